@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from blockbuster import blockbuster_ctx
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def isolated_environment(monkeypatch, tmp_path_factory):
+    """Keep every test away from the developer's own state, credentials and collectors."""
+    for name in os.environ:
+        if name.startswith(("AWS_", "OTEL_", "EVALSINKS_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("EVALSINKS_STATE_DIR", str(tmp_path_factory.mktemp("state")))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+
+
+@pytest.fixture(autouse=True)
+def blockbuster():
+    """Fail a test in which the library blocks the event loop."""
+    with blockbuster_ctx("evalsinks") as buster:
+        yield buster
