@@ -1,0 +1,1 @@
+"""The built-in sinks, and the URLs that name them."""

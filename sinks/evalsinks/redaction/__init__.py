@@ -1,0 +1,1 @@
+"""The gate: everything that leaves the process is first projected, scrubbed and sealed here."""

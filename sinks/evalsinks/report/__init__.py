@@ -1,0 +1,1 @@
+"""The result model and its report/v1 form. Nothing here does I/O."""

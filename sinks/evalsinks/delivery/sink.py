@@ -1,0 +1,94 @@
+"""The seam between delivery and destinations."""
+
+from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
+from enum import Enum
+from typing import Literal, NamedTuple, Protocol, get_args, runtime_checkable
+
+from evalsinks.redaction.payload import Payload
+
+ErrorClass = Literal[
+    "unavailable",  # Cannot be reached, or failed on its side.
+    "timeout",
+    "throttled",
+    "credentials",  # Missing, wrong or expired.
+    "permission",
+    "misconfigured",  # No such bucket, the wrong port, an untrusted certificate.
+    "rejected",  # Refused for what the payload is. The only class that is not retried.
+    "internal",  # The sink raised something other than SinkError.
+]
+
+
+class Hint(Enum):
+    """Fixed sentences that say what is wrong and what to change. A sink lists its own in a subclass.
+
+    Being an enumeration keeps a server's or an exception's text out of receipts and logs.
+    """
+
+
+class SinkError(Exception):
+    """One attempt failed. `retry_after` is the destination's wish, in seconds; `rejected` counts refused records.
+
+    Raise it outside the `except` block that caught the foreign error, which would otherwise stay as its context.
+    """
+
+    def __init__(
+        self, kind: ErrorClass, hint: Hint | None = None, *, retry_after: float | None = None, rejected: int = 0
+    ) -> None:
+        if kind not in get_args(ErrorClass) or not isinstance(hint, Hint | None):
+            raise TypeError("SinkError takes an error class and a member of a Hint enumeration")
+        super().__init__(kind, hint)
+        self.kind: ErrorClass = kind
+        self.hint = hint
+        self.retry_after = retry_after
+        self.rejected = rejected
+
+    @property
+    def retryable(self) -> bool:
+        return self.kind != "rejected"
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.hint.value}" if self.hint else self.kind
+
+
+@runtime_checkable
+class Sink(Protocol):
+    """A destination. `name` is stable across restarts and free of credentials.
+
+    Optional, and used where present:
+
+    - `__aenter__` and `__aexit__`. A sink whose opening failed is opened again, and so is one after a fork.
+    - `url`: resolved and free of credentials, so that another process can finish this sink's backlog.
+    - `async check()`: tries the destination, stores nothing, and returns or raises as `write` does.
+    - `use_redactor(redactor)`: called before opening, for a sink that adds text of its own to what it sends.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    async def write(self, payload: Payload) -> Sequence[Hint] | None:
+        """Make one attempt, and return only when the destination has the data. Never queue, retry or sleep.
+
+        Several calls may be under way at once. Any hints returned become notes in the receipt.
+        """
+
+
+class StoredObject(NamedTuple):
+    key: str
+    size: int
+    modified: datetime
+
+
+@runtime_checkable
+class Store(Sink, Protocol):
+    """A sink that can be read back. Both calls raise `SinkError`."""
+
+    def list(self, prefix: str = "") -> AsyncIterator[StoredObject]:
+        """Every object whose key starts with the prefix, in the order of their keys."""
+
+    async def read(self, key: str) -> bytes | None:
+        """The object's bytes, or None if there is no such key."""
+
+
+class StoreNote(Hint):
+    SUPERSEDED = "The destination already had a newer report with this id, so this one is under superseded/."

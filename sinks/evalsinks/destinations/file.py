@@ -1,0 +1,78 @@
+"""The sink for a local or mounted folder."""
+
+import errno
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Self, TypeVar
+from urllib.parse import unquote
+
+from aiofiles.base import wrap
+
+from evalsinks.delivery.sink import ErrorClass, Hint, SinkError, StoredObject, StoreNote
+from evalsinks.delivery.threads import Threads
+from evalsinks.destinations import folder
+from evalsinks.destinations.urls import split_url
+from evalsinks.redaction.payload import Payload, require_payload
+from evalsinks.state import SettingsError, StrPath, absolute
+
+T = TypeVar("T")
+
+
+class FileHint(Hint):
+    NOT_ALLOWED = "This user may not use the folder. Change its owner or mode, or choose another."
+    READ_ONLY = "The folder is on a read-only file system. Choose another."
+    FULL = "The folder's disk is full or over its quota. Free some space."
+    NOT_A_FOLDER = "A file or a symbolic link stands where a folder is needed. Move it away."
+    NAME_TAKEN = "A folder stands where the file should go. Move it away."
+    BAD_NAME = "This file system does not accept the name. Use a shorter or plainer id."
+    FAILED = "The file system reported an error. Check the disk or the mount."
+
+
+_FAILURES: dict[int | None, tuple[ErrorClass, FileHint]] = {
+    **dict.fromkeys([errno.EACCES, errno.EPERM], ("permission", FileHint.NOT_ALLOWED)),
+    errno.EROFS: ("permission", FileHint.READ_ONLY),
+    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT], ("unavailable", FileHint.FULL)),
+    **dict.fromkeys([errno.ENOTDIR, errno.ELOOP, errno.EEXIST], ("misconfigured", FileHint.NOT_A_FOLDER)),
+    errno.EISDIR: ("rejected", FileHint.NAME_TAKEN),
+    **dict.fromkeys([errno.ENAMETOOLONG, errno.EILSEQ], ("rejected", FileHint.BAD_NAME)),
+}
+
+
+class FileSink:
+    """Writes each payload to its key under a folder, atomically and durably, with mode 0600."""
+
+    def __init__(self, path: StrPath, *, name: str | None = None) -> None:
+        self.path = absolute(path)
+        self.name = name or os.fspath(path)
+        self.url = self.path.as_uri()
+        self._threads = Threads(8)  # Its own, so that a dead mount holds up nothing else.
+
+    @classmethod
+    def from_url(cls, url: str) -> Self:
+        parts, _ = split_url(url, ())
+        if parts.netloc not in ("", "localhost") or not parts.path:
+            raise SettingsError("a file: URL takes a local path, as in file:///var/evals")
+        return cls(unquote(parts.path, errors="surrogateescape"))
+
+    async def write(self, payload: Payload) -> Sequence[Hint] | None:
+        require_payload(payload)
+        holds_key = await self._call(folder.store, payload)
+        return None if holds_key or not payload.superseded_key(payload.digest) else [StoreNote.SUPERSEDED]
+
+    async def check(self) -> None:
+        await self._call(folder.probe)
+
+    async def read(self, key: str) -> bytes | None:
+        return await self._call(folder.read, key)
+
+    async def list(self, prefix: str = "") -> AsyncIterator[StoredObject]:
+        for stored in await self._call(folder.scan, prefix):
+            yield stored
+
+    async def _call(self, function: Callable[..., T], *args: object) -> T:
+        # One hop for the whole operation: a hop for each system call halves the rate.
+        try:
+            return await wrap(function)(self.path, *args, executor=self._threads)
+        except OSError as error:
+            kind, hint = _FAILURES.get(error.errno, ("unavailable", FileHint.FAILED))
+        raise SinkError(kind, hint)

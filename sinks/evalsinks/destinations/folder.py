@@ -1,0 +1,146 @@
+"""Atomic, durable file access that cannot leave one folder. Every call here blocks.
+
+Each path segment is opened relative to its parent without following links, so no race can redirect a write.
+"""
+
+import fcntl
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from evalsinks.delivery.sink import StoredObject
+from evalsinks.redaction.payload import Payload, digest_of
+from evalsinks.state import make_private_folder
+
+_TEMPORARY_PREFIX = ".evalsinks-"
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY
+
+
+def store(root: Path, payload: Payload) -> bool:
+    """Put the payload at its key, unless something newer is there. Returns whether the key now holds its bytes."""
+    with _parent(root, payload.key, create=True) as (folder, name):
+        with _temporary(folder, payload.body, payload.stamp) as temporary, _locked(folder):
+            old, old_stamp = _read(folder, name) or (payload.body, -1)
+            same = old == payload.body
+            wins = (payload.stamp, payload.body) > (old_stamp, old)
+            if not same:
+                loser, loser_stamp = (old, old_stamp) if wins else (payload.body, payload.stamp)
+                if key := payload.superseded_key(digest_of(loser)):
+                    _replace(root, key, loser, loser_stamp)
+            if wins:
+                os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        os.fsync(folder)
+    return wins or same
+
+
+def read(root: Path, key: str) -> bytes | None:
+    with suppress(FileNotFoundError, NotADirectoryError), _parent(root, key, create=False) as (folder, name):
+        found = _read(folder, name)
+        return found[0] if found else None
+    return None
+
+
+def scan(root: Path, prefix: str) -> list[StoredObject]:
+    found, pending = [], [""]
+    for parent in pending:
+        with suppress(FileNotFoundError), os.scandir(root / parent) as entries:
+            for entry in entries:
+                key = parent + entry.name
+                if entry.is_dir(follow_symlinks=False):
+                    if f"{key}/".startswith(prefix) or prefix.startswith(f"{key}/"):
+                        pending.append(f"{key}/")
+                elif key.startswith(prefix) and entry.is_file(follow_symlinks=False) and not _is_temporary(entry.name):
+                    with suppress(FileNotFoundError):
+                        status = entry.stat()
+                        found.append(StoredObject(key, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC)))
+    return sorted(found)
+
+
+def probe(root: Path) -> None:
+    """Write and remove a file where the first real write would have to, without making the folder."""
+    nearest = next(folder for folder in (root, *root.parents) if os.path.lexists(folder))
+    with _parent(nearest, "probe", create=False) as (folder, _), _temporary(folder, b"probe", 0):
+        pass
+
+
+def _is_temporary(name: str) -> bool:
+    return name.startswith(_TEMPORARY_PREFIX) and name.endswith(".tmp")
+
+
+def _replace(root: Path, key: str, body: bytes, stamp: int) -> None:
+    with _parent(root, key, create=True) as (folder, name), _temporary(folder, body, stamp) as temporary:
+        os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        os.fsync(folder)
+
+
+@contextmanager
+def _parent(root: Path, key: str, *, create: bool) -> Iterator[tuple[int, str]]:
+    """The open folder that holds the key, and the key's last segment."""
+    *segments, name = key.split("/")
+    if {"", ".", ".."} & {*segments, name}:
+        raise FileNotFoundError("not a key")
+    try:
+        folder = os.open(root, _FOLDER)
+    except FileNotFoundError:
+        if not create:
+            raise
+        make_private_folder(root)
+        folder = os.open(root, _FOLDER)
+    try:
+        for segment in segments:
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(segment, 0o700, dir_fd=folder)
+                os.fsync(folder)  # Whoever made it may not have synced it yet.
+            outer, folder = folder, os.open(segment, _FOLDER | os.O_NOFOLLOW, dir_fd=folder)
+            os.close(outer)
+        yield folder, name
+    finally:
+        os.close(folder)
+
+
+@contextmanager
+def _temporary(folder: int, body: bytes, stamp: int) -> Iterator[str]:
+    """A hidden, synced file, which is removed unless it has been renamed."""
+    name = f"{_TEMPORARY_PREFIX}{secrets.token_hex(16)}.tmp"
+    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+    try:
+        try:
+            remaining = memoryview(body)
+            while remaining:
+                remaining = remaining[os.write(descriptor, remaining) :]
+            with suppress(PermissionError):  # Some network mounts keep their own times; arrival then orders writes.
+                os.utime(descriptor, ns=(stamp, stamp))
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        yield name
+    finally:
+        with suppress(OSError):
+            os.unlink(name, dir_fd=folder)
+
+
+@contextmanager
+def _locked(folder: int) -> Iterator[None]:
+    """Racing writers compare and rename in turn. Locking the folder itself leaves no file in it."""
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        fcntl.flock(folder, fcntl.LOCK_UN)  # Closing is not enough if a fork has copied the descriptor.
+
+
+def _read(folder: int, name: str) -> tuple[bytes, int] | None:
+    """A regular file's bytes and stamp. A link counts as nothing: a rename replaces it, not its target."""
+    try:
+        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+        return file.read(), status.st_mtime_ns

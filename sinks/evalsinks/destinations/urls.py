@@ -1,0 +1,67 @@
+"""From a URL to a sink. A URL can hold a credential, so errors quote none of it."""
+
+import os
+import pkgutil
+import re
+from collections.abc import Callable, Collection
+from urllib.parse import SplitResult, parse_qsl, urlsplit
+
+from evalsinks.delivery.sink import Sink
+from evalsinks.state import SettingsError, StrPath
+
+ENTRY_POINT_GROUP = "evalsinks.sinks"
+
+_FILE = "evalsinks.destinations.file:FileSink"
+_OTEL = "evalsinks.destinations.otel:OTelSink"
+_BUILT_IN = {
+    "file": _FILE,
+    "s3": "evalsinks.destinations.s3:S3Sink",
+    **dict.fromkeys(["otlp", "otlp+http", "otlp+https", "otlp+grpc", "otlp+grpcs"], _OTEL),
+}
+_SCHEME = re.compile(r"([a-z][a-z0-9+.-]+):", re.IGNORECASE | re.ASCII)
+
+
+def sink_from_url(url: StrPath) -> Sink:
+    """The sink that a URL names. A path, or a URL without a scheme, is a folder."""
+    if isinstance(url, str) and (scheme := _SCHEME.match(url.strip())):
+        return _factory(scheme[1].lower())(url.strip())
+    if not os.fspath(url).strip():
+        raise SettingsError("a sink's URL is empty; for the working folder, write .")
+    sink: Sink = pkgutil.resolve_name(_FILE)(url)
+    return sink
+
+
+def _factory(scheme: str) -> Callable[[str], Sink]:
+    factory: Callable[[str], Sink]
+    if scheme in _BUILT_IN:
+        factory = pkgutil.resolve_name(_BUILT_IN[scheme]).from_url
+        return factory
+    from importlib.metadata import entry_points
+
+    added = entry_points(group=ENTRY_POINT_GROUP)
+    if scheme not in added.names:
+        known = ", ".join(sorted({*_BUILT_IN, *added.names}))
+        raise SettingsError(f"a sink's URL has an unknown scheme; use one of {known}, or start a folder with ./")
+    factory = added[scheme].load()
+    return factory
+
+
+def split_url(url: str, options: Collection[str]) -> tuple[SplitResult, dict[str, str]]:
+    """A URL's parts and its query, which may hold only the given options, once each."""
+    try:
+        parts: SplitResult | None = urlsplit(url)
+        _ = parts and parts.port
+    except ValueError:
+        parts = None
+    if parts is None or not url.isprintable():
+        raise SettingsError("a sink's URL is malformed; check its host and port")
+    if "@" in parts.netloc:
+        raise SettingsError("a sink's URL must not hold a user name or password; give credentials in the environment")
+    if "#" in url:
+        raise SettingsError("a sink's URL must not hold #; write it as %23")
+    pairs = parse_qsl(parts.query, keep_blank_values=True)
+    query = dict(pairs)
+    if len(query) < len(pairs) or not query.keys() <= set(options):
+        known = f"the options are {', '.join(options)}" if options else "it takes none"
+        raise SettingsError(f"a sink's URL has an unknown or repeated option; {known}")
+    return parts, query

@@ -1,0 +1,69 @@
+"""The only thing that a sink accepts."""
+
+import hashlib
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Literal, NoReturn
+
+from evalsinks.report import keys
+
+Kind = Literal["report", "samples", "run", "events", "dashboard"]
+
+
+class Payload:
+    """Redacted bytes and their place. Only a `Redactor` makes one, and it cannot be changed."""
+
+    __slots__ = ("body", "digest", "key", "kind", "redactions", "stamp", "streamed")
+
+    kind: Kind
+    key: str
+    """Its path in a folder or bucket."""
+    body: bytes
+    digest: str
+    """The body's SHA-256, in hexadecimal."""
+    stamp: int
+    """When it was first accepted, in nanoseconds. A store replaces only what has a lower stamp."""
+    streamed: bool
+    """Whether this is a live run's report, whose samples have already travelled in batches."""
+    redactions: Mapping[str, int]
+    """Matches masked in sealing it, by kind."""
+
+    def __init__(self) -> None:
+        raise TypeError("only Redactor.seal makes a Payload")
+
+    def __init_subclass__(cls) -> None:
+        raise TypeError("Payload cannot be subclassed")
+
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
+        raise AttributeError("a Payload cannot be changed")
+
+    __delattr__ = __setattr__
+
+    def __repr__(self) -> str:
+        return f"<Payload {self.kind} {self.key!r}, {len(self.body)} bytes>"
+
+    def superseded_key(self, digest: str) -> str | None:
+        """Where a store keeps the content with this digest when it loses this key, or None if it need not."""
+        is_whole_report = self.kind == "report" and "/" not in self.key
+        return keys.superseded(self.key.removesuffix(".json"), digest) if is_whole_report else None
+
+
+def require_payload(payload: object) -> None:
+    """For a sink's `write`, so that no look-alike gets past the gate."""
+    if type(payload) is not Payload:
+        raise TypeError("a sink accepts only a Payload, which Redactor.seal makes")
+
+
+def digest_of(body: bytes) -> str:
+    return hashlib.sha256(body).hexdigest()
+
+
+def _mint(
+    kind: Kind, key: str, body: bytes, stamp: int, *, streamed: bool = False, redactions: Mapping[str, int] = {}
+) -> Payload:
+    """For the redactor, and for the outbox to restore what the redactor made. A test keeps it to those."""
+    payload = object.__new__(Payload)
+    values = (body, digest_of(body), key, kind, MappingProxyType(dict(redactions)), stamp, streamed)
+    for name, value in zip(Payload.__slots__, values, strict=True):
+        object.__setattr__(payload, name, value)
+    return payload

@@ -1,0 +1,152 @@
+"""Sealing: project, scrub, validate and encode, once."""
+
+import copy
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from msgspec.structs import force_setattr
+
+from evalsinks.redaction import key as redaction_key
+from evalsinks.redaction.payload import Payload, _mint
+from evalsinks.redaction.scrubbing import Detector, Scrubbed, Scrubber
+from evalsinks.redaction.stamps import next_stamp
+from evalsinks.report import building, codec, keys, rules, scores, strings
+from evalsinks.report.model import Report, Sample
+from evalsinks.report.strings import Column
+from evalsinks.state import StrPath, state_folder
+
+_DOTTED_VERSION = re.compile(r"v?\d+(?:\.\d+){3}", re.ASCII)
+
+
+class SealedSamples(NamedTuple):
+    """Scrubbed, valid samples, and the wire line of each."""
+
+    samples: Sequence[Sample]
+    lines: Sequence[bytes]
+    redactions: Mapping[str, int]
+
+
+class Redactor:
+    """Masks credentials and personal data. It has no off switch; the options add rules or spare given values.
+
+    `key` defaults to `EVALSINKS_REDACTION_KEY`, and then to one made once in the state folder. `patterns` maps a
+    kind's name to an RE2 pattern. A detector returns `(start, end, kind)` for each match in a text. If a rule
+    raises, `RedactionError` is raised and nothing is sealed.
+    """
+
+    def __init__(
+        self,
+        *,
+        key: str | bytes | None = None,
+        state_dir: StrPath | None = None,
+        patterns: Mapping[str, str] = {},
+        literals: Iterable[str] = (),
+        detectors: Iterable[Detector] = (),
+        allow: Iterable[str] = (),
+        drop_excerpts: bool = False,
+    ) -> None:
+        self._key = redaction_key.given_key(key)
+        self._state_dir = state_dir
+        self._patterns, self._detectors = dict(patterns), tuple(detectors)
+        self._literals, self._allow = _as_tuple(literals), _as_tuple(allow)
+        self._drop_excerpts = drop_excerpts
+        if patterns:
+            self._scrubber_with(b"only to refuse a bad pattern now")
+
+    def with_state_dir(self, state_dir: Path) -> Self:
+        """This redactor, keeping its key in the given folder unless it was told otherwise."""
+        if self._key or self._state_dir or "scrubber" in vars(self):
+            return self
+        bound = copy.copy(self)
+        bound._state_dir = state_dir
+        return bound
+
+    @cached_property
+    def scrubber(self) -> Scrubber:
+        """Made on first use, which may read or create the key's file."""
+        return self._scrubber_with(self._key or redaction_key.stored_key(state_folder(self._state_dir)))
+
+    def _scrubber_with(self, key: bytes) -> Scrubber:
+        return Scrubber(
+            key, patterns=self._patterns, literals=self._literals, detectors=self._detectors, allow=self._allow
+        )
+
+    def scrub(self, text: str) -> str:
+        """The text, with each match replaced by `[kind.fingerprint.pseudonym]`."""
+        return self.scrubber.scrub(text)
+
+    def seal(self, report: Report) -> Payload:
+        """The report as it may leave the process. Raises `ReportError` if it is invalid or its id is no file name."""
+        report, redactions = self.clean(report)
+        return _mint("report", keys.report(report.id), codec.encode(report), next_stamp(), redactions=redactions)
+
+    def clean(self, report: Report) -> tuple[Report, Mapping[str, int]]:
+        """A valid, canonical report with nothing left to scrub, and the matches by kind."""
+        report = codec.canonical(report)
+        keys.checked_id(report.id)
+        found = self._find(strings.columns([report]))
+        if not found:
+            return report, {}
+        report = building.unchecked_copy(report)
+        redactions = self._rewrite(strings.columns([report]), found)
+        force_setattr(report, "id", self._fit(report.id, keys.MAX_ID_BYTES))
+        rules.canonicalize_samples(report.samples)
+        return rules.canonicalize_report(report), redactions
+
+    def seal_samples(self, samples: Iterable[Sample]) -> SealedSamples:
+        """A live run's samples as they may be stored, in the order given."""
+        copies = building.checked_samples(samples)
+        columns = strings.columns(copies)
+        redactions: Mapping[str, int] = {}
+        if found := self._find(columns):
+            redactions = self._rewrite(columns, found)
+            rules.canonicalize_samples(copies)
+        return SealedSamples(copies, codec.encode_samples(copies), redactions)
+
+    def _find(self, columns: Sequence[Column]) -> dict[str, Scrubbed | None]:
+        """The strings that may have to change. An excerpt to drop maps to None, unless it has a match too."""
+        texts: set[str] = set()
+        dropped: set[str] = set()
+        for column in columns:
+            if self._drop_excerpts and column.role == "excerpt":
+                dropped |= {text for text in column.values if text and not scores.is_score_text(text)}
+            texts |= column.values
+        return {**dict.fromkeys(dropped), **self.scrubber.changes(texts)}
+
+    def _rewrite(self, columns: Sequence[Column], found: Mapping[str, Scrubbed | None]) -> Counter[str]:
+        redactions: Counter[str] = Counter()
+        for column in columns:
+            changes, kinds = {}, {}
+            for text in column.values & found.keys():
+                scrubbed = found[text]
+                if scrubbed is None or (self._drop_excerpts and column.role == "excerpt"):
+                    if column.role == "excerpt":
+                        changes[text] = ""
+                elif not (column.role == "revision" and _is_version(text, scrubbed)):
+                    changes[text], kinds[text] = self._fit(scrubbed.text, column.max_bytes), scrubbed.kinds
+            if changes:
+                redactions.update(kind for text in column.rewrite(changes) for kind in kinds.get(text, ()))
+        return redactions
+
+    def _fit(self, scrubbed: str, max_bytes: int | None) -> str:
+        """Cut what markers made too long. The ending stands for the whole, so distinct ids stay distinct."""
+        if max_bytes is None or len(scrubbed.encode()) <= max_bytes:
+            return scrubbed
+        ending = self.scrubber.marker("cut", scrubbed)
+        cut = strings.shorten(scrubbed, max_bytes, ending)
+        head = cut.removesuffix(ending)
+        if head.rfind("[") > head.rfind("]"):  # Half a marker is noise.
+            cut = head[: head.rfind("[")] + ending
+        return cut if self.scrub(cut) == cut else ending  # A cut can expose a new match.
+
+
+def _is_version(text: str, scrubbed: Scrubbed) -> bool:
+    return all(kind.startswith("ip") for kind in scrubbed.kinds) and _DOTTED_VERSION.fullmatch(text) is not None
+
+
+def _as_tuple(values: Iterable[str]) -> tuple[str, ...]:
+    return (values,) if isinstance(values, str) else tuple(values)

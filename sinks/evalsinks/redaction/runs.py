@@ -1,0 +1,39 @@
+"""Sealing a live run's batches, report and `run.json`, from what `Redactor` has already cleaned."""
+
+from collections.abc import Sequence
+
+from evalsinks.redaction.payload import Payload, _mint, digest_of
+from evalsinks.redaction.redactor import Redactor
+from evalsinks.report import building, codec, keys, runs
+from evalsinks.report.errors import ReportError
+from evalsinks.report.model import Report, Sample
+from evalsinks.report.runs import RunHead, RunManifest
+
+
+def seal_head(redactor: Redactor, id: str | None, suite: str, target: str, started_at: str) -> RunHead:
+    """Check and scrub what names a run. Its id is how people find it again, so scrubbing must not change that."""
+    trial = building.build(id, suite, target, started_at, None, [Sample(scenario_id="any")])
+    clean, _ = redactor.clean(trial)
+    if clean.id != trial.id:
+        raise ReportError("looks like a credential or personal data, so it would be masked; choose another", "id")
+    return RunHead(id=clean.id, suite=clean.suite, target=clean.target, started_at=clean.started_at)
+
+
+def seal_batch(
+    head: RunHead, writer: str, sequence: int, added_nanos: Sequence[int], lines: Sequence[bytes], stamp: int
+) -> Payload:
+    """`lines` come from `Redactor.seal_samples`, by way of the run's journal."""
+    return _mint("samples", keys.batch(head.id, writer, sequence), runs.encode_batch(head, added_nanos, lines), stamp)
+
+
+def seal_streamed(redactor: Redactor, report: Report, stamp: int, *, is_part: bool) -> Payload:
+    """A run's report, or one part of it. It is scrubbed again, since its samples may have been read from a store."""
+    clean, redactions = redactor.clean(report)
+    body = codec.encode(clean)
+    key = keys.part(clean.id, digest_of(body)) if is_part else keys.report(clean.id)
+    return _mint("report", key, body, stamp, streamed=True, redactions=redactions)
+
+
+def seal_manifest(manifest: RunManifest, stamp: int) -> Payload:
+    """The manifest's only free text is that of a head from `seal_head`."""
+    return _mint("run", keys.manifest(manifest.id), runs.encode_manifest(manifest), stamp)

@@ -1,0 +1,44 @@
+"""Where each kind of payload lives in a folder or bucket."""
+
+import re
+
+from evalsinks.report.errors import ReportError
+
+MAX_ID_BYTES = 200
+_UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+
+
+def checked_id(id: str) -> str:
+    """The id, if it can be one name in every store. S3 lists keys in XML, which has no control characters."""
+    if _UNSAFE.search(id) or id.strip() in ("", ".", "..") or len(id.encode()) > MAX_ID_BYTES:
+        rule = f"must work as one file name: 1 to {MAX_ID_BYTES} bytes, no slash, backslash or control character"
+        raise ReportError(f"{rule}, and not . or ..", "id")
+    return id
+
+
+def report(id: str) -> str:
+    return f"{checked_id(id)}.json"
+
+
+def superseded(id: str, digest: str) -> str:
+    return f"superseded/{checked_id(id)}/{digest}.json"
+
+
+def run_folder(id: str) -> str:
+    return f"runs/{checked_id(id)}/"
+
+
+def manifest(id: str) -> str:
+    return f"{run_folder(id)}run.json"
+
+
+def batch(id: str, writer: str, sequence: int) -> str:
+    return f"{run_folder(id)}{writer}-{sequence:06d}.jsonl"
+
+
+def part(id: str, digest: str) -> str:
+    return f"{run_folder(id)}parts/{digest}.json"
+
+
+def events(date: str, writer: str, sequence: int) -> str:
+    return f"events/{date}/{writer}-{sequence:06d}.jsonl"

@@ -1,0 +1,90 @@
+"""The two formats of a live run: its batches of samples, and its `run.json`."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from evalsinks.report import codec, times
+from evalsinks.report.errors import ReportError
+from evalsinks.report.model import Sample, Summary
+from evalsinks.report.parsing import Parser
+from evalsinks.report.record import Count, Hash, Name, OptionalName, Record, ReportId, Revision, Time
+
+RunStatus = Literal["running", "completed", "cancelled", "failed", "interrupted"]
+
+
+class RunHead(Record, frozen=True, kw_only=True):
+    """What is known of a run when it opens."""
+
+    id: ReportId
+    suite: Revision
+    target: Name
+    started_at: Time
+
+
+class BatchHeader(Record, frozen=True, kw_only=True):
+    """The first line of a batch. Sample `n` was added `offsets_us[n]` microseconds after `added_at`."""
+
+    version: Literal["samples/v1"]
+    run: RunHead
+    added_at: Time
+    offsets_us: tuple[Count, ...]
+
+    def added_nanos(self) -> list[int]:
+        first = times.to_nanos(self.added_at) or 0
+        return [first + offset * 1000 for offset in self.offsets_us]
+
+
+class Part(Record, frozen=True, kw_only=True):
+    """One report of a run that is too large for a single one, at `runs/<id>/parts/<digest>.json`."""
+
+    digest: Hash
+    samples: Count
+
+
+class RunManifest(Record, frozen=True, kw_only=True):
+    """`run.json`. A run that has ended has its report's digest in `report`, or `parts`, or, if withheld, neither."""
+
+    version: Literal["run/v1"]
+    id: ReportId
+    status: RunStatus
+    suite: Revision
+    target: OptionalName
+    started_at: Time
+    ended_at: Time
+    summary: Summary
+    report: Hash = ""
+    parts: tuple[Part, ...] = ()
+
+
+class Batch(NamedTuple):
+    header: BatchHeader
+    samples: tuple[Sample, ...]
+
+
+_headers = Parser(BatchHeader, "header", version="samples/v1")
+_manifests = Parser(RunManifest, version="run/v1")
+
+
+def encode_batch(run: RunHead, added_nanos: Sequence[int], lines: Sequence[bytes]) -> bytes:
+    first = min(added_nanos)
+    offsets = tuple((added - first) // 1000 for added in added_nanos)
+    header = BatchHeader(version="samples/v1", run=run, added_at=times.from_nanos(first), offsets_us=offsets)
+    return b"\n".join([msgspec.json.encode(header), *lines, b""])
+
+
+def decode_batch(data: bytes) -> Batch:
+    first, *lines = data.removesuffix(b"\n").split(b"\n")
+    header = _headers.read(first)
+    if len(lines) != len(header.offsets_us):
+        raise ReportError("the batch does not have as many samples as its header says")
+    return Batch(header, codec.decode_samples(lines))
+
+
+def encode_manifest(manifest: RunManifest) -> bytes:
+    return msgspec.json.encode(manifest)
+
+
+def decode_manifest(data: bytes) -> RunManifest:
+    return _manifests.read(data)

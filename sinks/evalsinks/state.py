@@ -1,0 +1,56 @@
+"""The state folder, which holds the redaction key, the outbox and live runs."""
+
+import contextlib
+import os
+from pathlib import Path
+
+StrPath = str | os.PathLike[str]
+
+
+class SettingsError(ValueError):
+    """A setting or a sink's URL is wrong. The message says what to change, and quotes no value."""
+
+
+def state_folder(given: StrPath | None = None) -> Path:
+    if chosen := given or os.environ.get("EVALSINKS_STATE_DIR"):
+        return absolute(chosen)
+    import platformdirs
+
+    return platformdirs.user_state_path("evalsinks")
+
+
+def absolute(path: StrPath) -> Path:
+    """Fixed now, so that a later change of working folder moves nothing."""
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def make_private_folder(folder: Path) -> None:
+    """Make the folder and any missing parents, for this user alone and durably."""
+    if not folder.is_dir():
+        make_private_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        sync_folder(folder.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_once(path: Path, content: bytes) -> bytes:
+    """Create a private file unless it exists, and return what it holds. Of racing processes, one wins."""
+    if not path.exists():
+        import tempfile
+
+        make_private_folder(path.parent)
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".") as temporary:
+            temporary.write(content)
+            temporary.flush()
+            os.fsync(temporary.fileno())
+            with contextlib.suppress(FileExistsError):
+                os.link(temporary.name, path)
+        sync_folder(path.parent)
+    return path.read_bytes()

@@ -1,0 +1,108 @@
+import errno
+import os
+import stat
+
+import pytest
+
+from evalsinks import FileSink, SinkError
+from evalsinks.destinations.file import FileHint
+from evalsinks.testing import MemorySink, StoreContract, example_report, sealed
+
+
+class TestFileSink(StoreContract):
+    @pytest.fixture
+    def sink(self, tmp_path):
+        return FileSink(tmp_path / "not" / "yet")
+
+    @pytest.fixture
+    def broken_sink(self, tmp_path):
+        (tmp_path / "file").touch()
+        return FileSink(tmp_path / "file" / "reports")
+
+
+class TestMemorySink(StoreContract):
+    test_an_outage_is_a_retryable_error_without_foreign_text = None  # Memory has no outages.
+
+    @pytest.fixture
+    def sink(self):
+        return MemorySink()
+
+
+async def test_the_file_is_private_and_carries_the_stamp(tmp_path):
+    payload = sealed(example_report())
+    await FileSink(tmp_path).write(payload)
+    status = (tmp_path / "example.json").stat()
+    assert (stat.S_IMODE(status.st_mode), status.st_mtime_ns) == (0o600, payload.stamp)
+    assert os.listdir(tmp_path) == ["example.json"]
+
+
+async def test_the_file_is_synced_then_renamed_then_the_folder_is_synced(tmp_path, monkeypatch):
+    steps, fsync, rename = [], os.fsync, os.rename
+
+    def recording_fsync(descriptor):
+        steps.append("sync folder" if stat.S_ISDIR(os.fstat(descriptor).st_mode) else "sync file")
+        fsync(descriptor)
+
+    def recording_rename(source, target, **folders):
+        steps.append(f"rename {'hidden' if source.startswith('.') else 'visible'} to {target}")
+        rename(source, target, **folders)
+
+    monkeypatch.setattr(os, "fsync", recording_fsync)
+    monkeypatch.setattr(os, "rename", recording_rename)
+    await FileSink(tmp_path).write(sealed(example_report()))
+    assert steps == ["sync file", "rename hidden to example.json", "sync folder"]
+
+
+@pytest.mark.parametrize("step", ["write", "fsync", "rename"])
+async def test_a_failed_step_leaves_nothing_behind(tmp_path, monkeypatch, step):
+    def fail(*args, **kwargs):
+        raise OSError(errno.ENOSPC, "full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, step, fail)
+        with pytest.raises(SinkError) as caught:
+            await FileSink(tmp_path).write(sealed(example_report()))
+    assert (caught.value.hint, caught.value.retryable, os.listdir(tmp_path)) == (FileHint.FULL, True, [])
+
+
+async def test_a_link_at_the_name_is_replaced_not_followed(tmp_path):
+    outside, folder = tmp_path / "outside", tmp_path / "reports"
+    outside.write_bytes(b"mine")
+    folder.mkdir()
+    (folder / "example.json").symlink_to(outside)
+    sink, payload = FileSink(folder), sealed(example_report())
+    assert await sink.read("example.json") is None
+    await sink.write(payload)
+    assert outside.read_bytes() == b"mine"
+    assert [path.read_bytes() for path in folder.iterdir()] == [payload.body]
+
+
+async def test_a_linked_subfolder_is_not_followed(tmp_path):
+    outside, folder = tmp_path / "outside", tmp_path / "reports"
+    outside.mkdir()
+    sink, old = FileSink(folder), sealed(example_report(score=0.1))
+    await sink.write(old)
+    (folder / "superseded").symlink_to(outside)
+    with pytest.raises(SinkError) as caught:
+        await sink.write(sealed(example_report(score=0.2)))
+    assert (caught.value.hint, os.listdir(outside)) == (FileHint.NOT_A_FOLDER, [])
+    assert await sink.read(old.key) == old.body
+
+
+@pytest.mark.parametrize("key", ["../secret", "/secret", "a/../../secret"])
+async def test_reading_cannot_leave_the_folder(tmp_path, key):
+    (tmp_path / "secret").write_bytes(b"mine")
+    (tmp_path / "reports" / "a").mkdir(parents=True)
+    assert await FileSink(tmp_path / "reports").read(key) is None
+
+
+async def test_a_folder_in_the_files_place_is_a_rejection(tmp_path):
+    (tmp_path / "example.json").mkdir()
+    with pytest.raises(SinkError) as caught:
+        await FileSink(tmp_path).write(sealed(example_report()))
+    assert (caught.value.hint, caught.value.retryable) == (FileHint.NAME_TAKEN, False)
+
+
+async def test_check_makes_nothing(tmp_path):
+    await FileSink(tmp_path / "a" / "b").check()
+    assert os.listdir(tmp_path) == []
