@@ -31,4 +31,6 @@ def isolated_environment(monkeypatch, tmp_path_factory):
 def blockbuster():
     """Fail a test in which the library blocks the event loop."""
     with blockbuster_ctx("evalsinks") as buster:
+        buster.functions["os.path.abspath"].can_block_in("evalsinks/state.py", "absolute")  # It reads no disk.
+        buster.functions["os.getcwd"].can_block_in("evalsinks/state.py", "absolute")
         yield buster

@@ -4,6 +4,7 @@ import os
 import pkgutil
 import re
 from collections.abc import Callable, Collection
+from typing import cast
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 from evalsinks.delivery.sink import Sink
@@ -11,6 +12,7 @@ from evalsinks.state import SettingsError, StrPath
 
 ENTRY_POINT_GROUP = "evalsinks.sinks"
 
+_Factory = Callable[[str], Sink]
 _FILE = "evalsinks.destinations.file:FileSink"
 _OTEL = "evalsinks.destinations.otel:OTelSink"
 _BUILT_IN = {
@@ -31,19 +33,16 @@ def sink_from_url(url: StrPath) -> Sink:
     return sink
 
 
-def _factory(scheme: str) -> Callable[[str], Sink]:
-    factory: Callable[[str], Sink]
+def _factory(scheme: str) -> _Factory:
     if scheme in _BUILT_IN:
-        factory = pkgutil.resolve_name(_BUILT_IN[scheme]).from_url
-        return factory
+        return cast(_Factory, pkgutil.resolve_name(_BUILT_IN[scheme]).from_url)
     from importlib.metadata import entry_points
 
     added = entry_points(group=ENTRY_POINT_GROUP)
     if scheme not in added.names:
         known = ", ".join(sorted({*_BUILT_IN, *added.names}))
         raise SettingsError(f"a sink's URL has an unknown scheme; use one of {known}, or start a folder with ./")
-    factory = added[scheme].load()
-    return factory
+    return cast(_Factory, added[scheme].load())
 
 
 def split_url(url: str, options: Collection[str]) -> tuple[SplitResult, dict[str, str]]:
