@@ -1,0 +1,65 @@
+"""Texts are scanned many at a time, as UTF-8 joined by a byte that UTF-8 never holds.
+
+A block starts and ends with that byte. No rule's value may include it, so a text gives the same result in any block.
+"""
+
+from collections.abc import Iterable, Iterator
+
+EDGE = b"\xff"
+BLANK = b"\xfe"  # Also never in UTF-8. It overwrites the markers that a text already holds.
+
+# Start, end, rank and kind. Where spans overlap, the lowest rank names the marker.
+Span = tuple[int, int, int, str]
+USER_RANK = -1  # Vendors' formats follow, from zero.
+KNOWN_RANK = 500  # Literal values. The rules that guess from shape or context follow.
+
+# Each rule that fires costs another pass over its block, and each call to RE2 gives up the GIL: this balances the two.
+_BLOCK_BYTES = 4000
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8", "surrogatepass")
+
+
+def join(texts: Iterable[str]) -> bytes:
+    return EDGE.join([b"", *[text.encode("utf-8", "surrogatepass") for text in texts], b""])
+
+
+def split(joined: bytes) -> Iterator[bytes]:
+    """Cut joined texts into blocks."""
+    start = 0
+    while (end := joined.find(EDGE, start + _BLOCK_BYTES, -1)) != -1:
+        yield joined[start : end + 1]
+        start = end
+    yield joined[start:]
+
+
+def members(block: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each text of a block, after its offset."""
+    offset = 1
+    for member in block[1:-1].split(EDGE):
+        yield offset, member
+        offset += len(member) + 1
+
+
+def blank(block: bytes, spans: Iterable[Span]) -> bytes:
+    blanked = bytearray(block)
+    for start, end, _, _ in spans:
+        blanked[start:end] = BLANK * (end - start)
+    return bytes(blanked)
+
+
+def merge(spans: Iterable[Span]) -> list[Span]:
+    """Put spans in order, and make one of those that overlap."""
+    merged: list[Span] = []
+    for span in sorted(spans):
+        if merged and span[0] < merged[-1][1]:
+            last = merged[-1]
+            merged[-1] = (last[0], max(last[1], span[1]), *min(last[2:], span[2:]))
+        else:
+            merged.append(span)
+    return merged

@@ -1,0 +1,73 @@
+"""Credentials that only their surroundings give away."""
+
+from evalsinks.redaction.scrubbing import credential_checks as checks
+from evalsinks.redaction.scrubbing.rule import Rule
+
+_PASSWORD = r"(?i:pass(?:w(?:or)?d|phrase|code)?|pwd?)"
+_SECRET = r"(?i:secret|token|key|cred(?:ential)?s?|auth(?:orization)?|jwt|[_-]pat|sess(?:ion)?id)"
+_SUFFIX = r"(?i:[_.-]?(?:\d{1,2}|value|base|b64|base64|data|hash|str|string|prod|dev|test|old|new|confirm(?:ation)?))?"
+# `=`, `:`, `:=` or `=>`, after the name's closing quote or bracket and any type annotation.
+_IS = r"""(?:["'`]\]?|\*\*)?[ \t]*(?::[ \t]*(?i:str|string)[ \t]*=|=>|:=|[=!]==?|[=:])(?:\*\* )?[ \t]*"""
+_SCHEME = r"(?i:(?:bearer|basic|token|bot|api-?key|key|ssws|negotiate|ntlm) +)?"
+
+_BARE = r"""[^\s"'`\\&;,<\xff]"""
+_BARE_RUN = rf"""(?:{_BARE}|\\[^\s"'\\nrtux\xff])+"""
+# A closing quote is not required, since the text may have been cut off.
+_QUOTED = (
+    rf"""(?:[bfur]?"{_SCHEME}((?:[^"\\\n\xff]|\\[^\xff])+)"""
+    rf"""|[bfur]?'{_SCHEME}((?:[^'\\\n\xff]|\\[^\xff])+)"""
+    r"|`([^`\s\xff]+))"
+)
+_VALUE = rf"""(?:{_QUOTED}|{_SCHEME}({_BARE_RUN}(?:[&;,<'][^\s"'`\\&;,<=/\xff]+)*))"""
+_TOKEN = r"[\w+/~-][\w.+/~-]{14,}[\w+/~-]=*"
+_MENTION = f"(?:{_SECRET}|(?i:password))"
+_SPACE = r"[^\w\xfe\xff.+/~-]+"
+_GAP = r"[^A-Za-z0-9\xfe\xff]"
+
+CONTEXTS = (
+    # scheme://user:password@host, where the password may hold an @ or a slash
+    Rule(
+        "password",
+        r"""://[^\s:/"\xff]*:([^\s@"\xff]+(?:@[^\s@"?,\xff]*[^\s@"?,/\xff])*)@""",
+        checks.is_url_password,
+    ),
+    Rule("token", r"://([\w.~-]{16,})(?::(?:x-oauth-basic)?)?@", checks.is_generated),
+    Rule("password", r"[^\w/:][\w.-]+:([^\s@\xff]+)@tcp\(", checks.is_literal),
+    Rule("password", r"jdbc:oracle:\w+:\w+/([^\s@\xff]+)@", checks.is_literal),
+    Rule("signature", r"[?&;](?i:(?:x-(?:amz|goog|oss)-|oauth_)?signature|sig|hmac)=([\w%+/=.~-]{16,})"),
+    Rule("token", r"[?&]code=([\w%+/=.~-]{20,})", checks.is_generated),
+    Rule("cookie", rf"""(?i:cookie){_IS}["']?([\w.-]+=[^\s"';\xff]+(?:; ?[\w.-]+=[^\s"';\xff]*)*)"""),
+    Rule("authorization", rf"(?i:authorization){_IS}{_VALUE}", checks.is_authorization, checks.trim_value),
+    Rule("authorization", r"(?:Bearer|bearer|BEARER)[ +]([\w.+/~-]{7,}[\w+/~-]=*)", checks.is_not_words),
+    Rule("authorization", r"Basic ([A-Za-z0-9+/]{8,}=*)", checks.is_basic_credential),
+    Rule("authorization", r'Digest [^\n\xff]*?response="?([0-9a-f]{32,})'),
+    # name=value, "name": "value" and their like
+    Rule("password", rf"{_PASSWORD}{_SUFFIX}{_IS}{_VALUE}", checks.is_assigned_password, checks.trim_value),
+    Rule("secret", rf"{_SECRET}{_SUFFIX}{_IS}{_VALUE}", checks.is_assigned_secret, checks.trim_value),
+    # --name value, also in a printed argument list
+    Rule(
+        "secret",
+        rf"""--(?:[a-z]+-)*(?:{_PASSWORD}|{_SECRET}|apikey)(?:["'], ?| +){_VALUE}""",
+        checks.is_flag_secret,
+        checks.trim_value,
+    ),
+    # setPassword("value"), SecretStr("value") and ("name", "value")
+    Rule("secret", rf"""(?:{_PASSWORD}|{_SECRET})(?:\(|["'], ?(?:"value": ?)?){_QUOTED}""", checks.is_paired_secret),
+    Rule("secret", rf"<[\w:.-]*(?:{_PASSWORD}|{_SECRET})>([^<\n\xff]+)</", checks.is_element_secret),
+    Rule("password", r"""\s(?:-u|--user|--proxy-user)[ =]?["']?[\w.@-]*:([^\s"'\xff]+)""", checks.is_user_password),
+    Rule("password", rf"(?:mysql(?:dump|admin)?|mariadb)(?: [^\s\xff]+){{0,8}}? -p{_VALUE}", checks.is_literal),
+    Rule("password", rf"(?:sshpass|login(?: [^\s\xff]+){{0,4}}?) -p +{_VALUE}", checks.is_literal),
+    Rule("password", rf"redis-cli(?: [^\s\xff]+){{0,6}}? -a +{_VALUE}", checks.is_literal),
+    Rule("password", rf"(?:(?i:identified by)|PASSWORD) +{_QUOTED}", checks.is_literal),
+    Rule("password", r"\slogin\s+[^\s\xff]+\s+password\s+([^\s\xff]+)", checks.is_not_words),
+    # "my password is ...", "Incorrect API key provided: ..."
+    Rule(
+        "password", rf"(?i:pass(?:word|phrase|code)) (?:(?:is|was|to):? )?{_VALUE}", checks.is_stated, checks.trim_value
+    ),
+    Rule(
+        "secret",
+        rf"(?:{_MENTION}[-_]|{_MENTION}(?:{_GAP}+[A-Za-z]+){{0,2}}?{_SPACE}|(?i:access|private|api){_SPACE})({_TOKEN})",
+        checks.is_announced,
+        also=r"[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z]{2}",
+    ),
+)

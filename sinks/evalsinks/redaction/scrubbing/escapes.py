@@ -1,0 +1,63 @@
+"""See through one layer of what wraps values in logs: backslash escapes, percent-encoding, entities and colours."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+
+from evalsinks.redaction.scrubbing.blocks import BLANK, EDGE, Span, encode
+
+# RE2 and `re` read this alike.
+ESCAPE = (
+    r"\x1b\[[0-9;]{0,24}[A-Za-z]"
+    r"|\\(?:[nrt\"'/\\]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|033)"
+    r"|%[0-9a-fA-F]{2}"
+    r"|&(?:quot|apos|amp|lt|gt|#[0-9]{2,3}|#x[0-9a-fA-F]{2});"
+)
+_ESCAPE = re.compile(f"({ESCAPE})".encode())
+_NAMED = {
+    b"\\n": b"\n", b"\\r": b"\r", b"\\t": b"\t", b"\\033": b"\x1b",
+    b'\\"': b'"', b"\\'": b"'", b"\\/": b"/", b"\\\\": b"\\",
+    b"&quot;": b'"', b"&apos;": b"'", b"&amp;": b"&", b"&lt;": b"<", b"&gt;": b">",
+}  # fmt: skip
+
+
+def _meaning(escape: bytes) -> bytes:
+    if escape.startswith(b"\x1b"):
+        return b""
+    if escape.startswith(b"&#"):
+        return encode(chr(int(escape[3:-1], 16) if b"x" in escape else int(escape[2:-1])))
+    if escape.startswith(b"\\u"):
+        return encode(chr(int(escape[2:], 16)))
+    byte = bytes([int(escape[-2:], 16)])
+    return byte if byte < BLANK else b"?"
+
+
+class Unescaped:
+    """The texts of a block that hold escapes, with one layer undone, and the way back to the block's offsets."""
+
+    def __init__(self, block: bytes, texts: Iterable[tuple[int, int]]) -> None:
+        # Both lists hold, by turns, a piece that was replaced and one that was kept.
+        self._before: list[bytes] = []
+        self._after: list[bytes] = []
+        done = 0
+        for start, end in texts:
+            pieces = _ESCAPE.split(block[start:end])
+            self._before += [block[done:start], *pieces]
+            pieces[1::2] = [_NAMED.get(escape) or _meaning(escape) for escape in pieces[1::2]]
+            self._after += [EDGE, *pieces]
+            done = end
+        self.block = b"".join(self._after) + EDGE
+
+    def restore(self, spans: Iterable[Span]) -> Iterator[Span]:
+        """Move spans of the unescaped block to their places in the original."""
+        before, after = _offsets(self._before), _offsets(self._after)
+        for start, end, rank, kind in spans:
+            first, last = bisect_right(after, start) - 1, bisect_left(after, end) - 1
+            head = before[first] + (start - after[first] if first % 2 else 0)
+            tail = before[last + 1] - (after[last + 1] - end if last % 2 else 0)
+            yield head, tail, rank, kind
+
+
+def _offsets(pieces: list[bytes]) -> list[int]:
+    return [0, *accumulate(map(len, pieces))]

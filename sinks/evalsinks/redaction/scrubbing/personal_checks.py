@@ -1,0 +1,175 @@
+"""Decide whether what a personal-data rule found is that, and not an id, a version, a time or a sum."""
+
+import ipaddress
+import re
+
+from evalsinks.redaction.scrubbing.names import word_set, words_of
+from evalsinks.redaction.scrubbing.registries import CARD_NUMBER, IBAN_LENGTHS, RARE_CARD_NUMBER, TOP_LEVEL_DOMAINS
+from evalsinks.redaction.scrubbing.rule import Candidate
+
+_REVISION = re.compile(r"(?:v\d+|\d+\.\d+|\d{4}-\d\d-\d\d|\dx|main|master|latest|HEAD)\.(?!com$|net$|org$)")
+_FULL_NAME = re.compile(r"[A-Za-z]{2,}\.[A-Za-z]{2,}\d*@[A-Za-z-]{3,}\.[a-z]+")
+_URL_USER = re.compile(r"://[^\s/]*:[^\s/]*$")
+_DATE = re.compile(r"(?:19|20)\d\d([ ./-]?)[01]\d\1[0-3]\d|[0-3]?\d([ ./-])[0-3]?\d\2(?:19|20)\d\d|\d{4}-\d{4}$")
+_OPERATOR_BEFORE = re.compile(r"(?:[\d)] ?[-+*/x^=]|\d[,.]) ?$")
+_OPERATOR_AFTER = re.compile(r" ?[+*^=] ?[\d(-]| [-/x] \d|\.\d")
+_ID_BEFORE = re.compile(r"(?:\d[_-]|_-|[\s=:]-)$")
+_VERSION_BEFORE = re.compile(r"(?i)(?:(?:version|\bver|\bv|revision|\brev|release|build|section)\W{,4}|[=~<>]=)$")
+_ADDRESS_WORDS = word_set("ip ipv addr address host from to client server remote peer dns http https")
+_COUNTERS = word_set("id ids seed timestamp ts time ns nanos count bytes size total sum answer result hash")
+_SHARED_ACCOUNTS = word_set("""
+    user users username runner runneradmin ubuntu debian ec2-user admin administrator root app appuser node jovyan
+    circleci jenkins travis docker linuxbrew shared public default guest agent sandbox worker airflow ray
+    nonroot vscode me you
+""")
+# Where a national number, which starts with a zero, is looked up.
+_REGIONS = ("GB", "DE", "FR", "IN", "AU", "JP", "NL")
+_DOUBLED = str.maketrans("0123456789", "0246813579")
+
+
+def _digits(value: str) -> str:
+    return "".join(filter(str.isdigit, value))
+
+
+def _is_in_a_sum(found: Candidate) -> bool:
+    return bool(_OPERATOR_BEFORE.search(found.before[-4:]) or _OPERATOR_AFTER.match(found.after))
+
+
+def _is_in_an_id(found: Candidate) -> bool:
+    return bool(_ID_BEFORE.search(found.before[-2:]) or re.match(r"[_-]\d", found.after))
+
+
+def trim_email(found: Candidate) -> str:
+    """Take off a file's extension, or the first word of a sentence that follows without a space."""
+    value = found.value
+    shorter, _, last = value.rpartition(".")
+    if last.lower() not in TOP_LEVEL_DOMAINS and shorter.rpartition(".")[2].lower() in TOP_LEVEL_DOMAINS:
+        return shorter
+    return value
+
+
+def is_email(found: Candidate) -> bool:
+    name, _, domain = found.value.partition("@")
+    is_credential = _URL_USER.search(found.before) or (
+        found.before.endswith("://") and len(name) >= 16 and name.isalnum()
+    )
+    if name == "git" or is_credential or _REVISION.match(domain):
+        return False
+    return domain.rpartition(".")[2].lower() in TOP_LEVEL_DOMAINS or bool(_FULL_NAME.fullmatch(found.value))
+
+
+def trim_iban(found: Candidate) -> str:
+    """Take off the words that follow a number written in groups."""
+    length = IBAN_LENGTHS[found.value[:2].upper()]
+    length += 0 if found.value.isalnum() else (length - 1) // 4
+    return "" if found.value[length : length + 1].isalnum() or len(found.value) < length else found.value[:length]
+
+
+def is_iban(found: Candidate) -> bool:
+    code = "".join(filter(str.isalnum, found.value))
+    return int("".join(str(int(character, 36)) for character in code[4:] + code[:4])) % 97 == 1
+
+
+def _passes_luhn(digits: str) -> bool:
+    return sum(map(int, digits[-1::-2] + digits[-2::-2].translate(_DOUBLED))) % 10 == 0
+
+
+def trim_card(found: Candidate) -> str:
+    """Take off a security code that follows sixteen digits."""
+    return found.value[:19] if _passes_luhn(_digits(found.value[:19])) else found.value
+
+
+def is_card(found: Candidate) -> bool:
+    digits = _digits(found.value)
+    is_a_word = found.before[-1:] in ("", " ", "\n") and found.after[:1] not in ("-", "_", "/")
+    if not (CARD_NUMBER.fullmatch(digits) or (is_a_word and RARE_CARD_NUMBER.fullmatch(digits))):
+        return False
+    if not _passes_luhn(digits) or _is_in_an_id(found) or _is_in_a_sum(found):
+        return False
+    return digits != found.value or _COUNTERS.isdisjoint(words_of(found.before)[-1:])
+
+
+def is_mentioned_card(found: Candidate) -> bool:
+    """After the word "card", a mistyped number is still someone's. A timestamp is not."""
+    return not re.fullmatch(r"1\d{12}(?:\d{3}){,2}", found.value) and _COUNTERS.isdisjoint(words_of(found.before)[-1:])
+
+
+def is_ssn(found: Candidate) -> bool:
+    area, group, serial = found.value.split("-")
+    was_issued = area != "000" and group != "00" and serial != "0000"
+    return was_issued and not _is_in_an_id(found) and not _is_in_a_sum(found)
+
+
+def is_ipv4(found: Candidate) -> bool:
+    value, before = found.value, found.before
+    if value.startswith(("0.", "127.", "255.")) or value.endswith(".0.0") or _VERSION_BEFORE.search(before[-12:]):
+        return False
+    # 1.2.3.4 and name-12.1.0.2 are versions, unless a port or a word says otherwise.
+    is_small = len(value) == 7 or (len(value) <= 9 and before.endswith(("@", "-", "_")) and value[:3] != "10.")
+    return not is_small or bool(re.match(r":\d", found.after)) or not _ADDRESS_WORDS.isdisjoint(words_of(before)[-2:])
+
+
+def is_ipv6(found: Candidate) -> bool:
+    try:
+        address = ipaddress.IPv6Address(found.value)
+    except ValueError:
+        return False
+    if address.ipv4_mapped:
+        return not (address.ipv4_mapped.is_loopback or address.ipv4_mapped.is_unspecified)
+    groups = [group for group in found.value.split(":") if group]
+    if len(groups) == 8:
+        return int(address) > 1 and max(map(len, groups)) > 2  # Pairs of hex digits are a fingerprint.
+    # Not a slice such as [100::2], or a path such as Face::add.
+    return len(groups) > 2 or (
+        len(groups) == 2 and bool(re.match("(?i)2[0-9a-f]{3}:|f[cde]..:", found.value)) and not groups[0].endswith("00")
+    )
+
+
+def _is_dialable(number: str, region: str | None = None, *, assigned: bool = True) -> bool:
+    import phonenumbers  # It takes longer to load than all the rest.
+
+    try:
+        parsed = phonenumbers.parse(number, region)
+    except phonenumbers.NumberParseException:
+        return False
+    if assigned:
+        return phonenumbers.is_valid_number(parsed)
+    return phonenumbers.is_possible_number_with_reason(parsed) == phonenumbers.ValidationResult.IS_POSSIBLE
+
+
+def trim_phone(found: Candidate) -> str:
+    """Take off another number that follows after a space."""
+    shorter = found.value.rpartition(" ")[0]
+    if len(shorter) > 9 and not _is_dialable(found.value, assigned=False):
+        return shorter
+    return found.value
+
+
+def is_phone(found: Candidate) -> bool:
+    value = found.value
+    is_decimal = re.match(r"\+\d+\.\d+(?: |$)", value)
+    if is_decimal or _OPERATOR_AFTER.match(found.after) or found.before.endswith(")") or _DATE.match(value, 1):
+        return False
+    # A bare run of digits may be a signed number, so it must be in a range that is in use.
+    return _is_dialable(value, assigned=value[1:].isdigit() and len(value) < 12)
+
+
+def is_north_american_phone(found: Candidate) -> bool:
+    return not _is_in_a_sum(found)
+
+
+def is_national_phone(found: Candidate) -> bool:
+    value = found.value
+    if not 10 <= len(_digits(value)) <= 12 or _DATE.match(value) or re.search(r"\d $", found.before[-2:]):
+        return False
+    return not _is_in_a_sum(found) and any(_is_dialable(value, region) for region in _REGIONS)
+
+
+def is_mentioned_phone(found: Candidate) -> bool:
+    value = found.value
+    is_amount = re.fullmatch(r"\d+\.\d+|1\d{12}|\d+0000", value) or found.before.endswith("$") or _is_in_a_sum(found)
+    return not is_amount and not _DATE.match(value) and _COUNTERS.isdisjoint(words_of(found.before)[-1:])
+
+
+def is_personal_account(found: Candidate) -> bool:
+    return found.value.lower() not in _SHARED_ACCOUNTS and found.value[0] not in "${["

@@ -1,0 +1,73 @@
+"""What a built-in rule is, and how it finds its values."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from evalsinks.redaction.scrubbing.automata import Pattern
+from evalsinks.redaction.scrubbing.blocks import Span
+
+# RE2 cannot look around, so a pattern takes in the byte beside its value. The edge of a text is such a byte.
+BREAK = r"[^A-Za-z0-9]"
+
+_CONTEXT = 72
+_JUDGED = 512  # Checks use `re`, so they see a bounded start of the value.
+_SECOND_LOOK = 96
+
+
+class Candidate(NamedTuple):
+    """A pattern's match, with what stands beside it in the same text. Each character stands for one byte."""
+
+    before: str
+    value: str
+    after: str
+
+
+class Rule(NamedTuple):
+    """One way to recognise one kind of value."""
+
+    kind: str
+    pattern: str
+    """RE2 syntax, over bytes. The value is the first group that took part, or else the whole match."""
+    confirm: Callable[[Candidate], object] | None = None
+    """The value is masked only if this returns something true."""
+    trim: Callable[[Candidate], str] | None = None
+    """Returns the start of a value whose pattern can run on too far."""
+    also: str | None = None
+    """A second pattern that the value must hold. It turns down most candidates before any Python runs."""
+
+
+class Matcher:
+    """A rule, ready to run."""
+
+    def __init__(self, rule: Rule, rank: int) -> None:
+        self._rule, self._rank = rule, rank
+        self._pattern = Pattern(rule.pattern)
+        self._also = Pattern(rule.also) if rule.also else None
+
+    def find(self, block: bytes) -> list[Span]:
+        if self._also and self._also.search(block, 0, len(block))[0][0] == -1:
+            return []
+        spans, position, size = [], 0, len(block)
+        while (groups := self._pattern.search(block, position, size))[0][0] != -1:
+            start, end = max(groups[1:], default=groups[0])
+            kept = self._kept(block, start, end)
+            if kept:
+                spans.append((start, start + kept, self._rank, self._rule.kind))
+            # What was turned down may hold the start of a real match. Looking again at its tail alone stays linear.
+            position = max(start + kept, end - _SECOND_LOOK) if kept or start > groups[0][0] else end
+        return spans
+
+    def _kept(self, block: bytes, start: int, end: int) -> int:
+        confirm, trim = self._rule.confirm, self._rule.trim
+        if self._also and self._also.search(block, start, end)[0][0] == -1:
+            return 0
+        if confirm is None and trim is None:
+            return end - start
+        before = block[max(start - _CONTEXT, 0) : start].decode("latin-1").rpartition("\xff")[2]
+        value = block[start:end].decode("latin-1")
+        after = block[end : end + _CONTEXT].decode("latin-1").partition("\xff")[0]
+        if trim:
+            kept = trim(Candidate(before, value, after))
+            value, after = kept, value[len(kept) :] + after
+        judged = value.replace("\xfe", "")[:_JUDGED]  # Without the markers that it holds.
+        return len(value) if judged and (confirm is None or confirm(Candidate(before, judged, after))) else 0

@@ -1,0 +1,101 @@
+"""What holds for any text."""
+
+import re
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evalsinks.redaction.scrubbing import Scrubber, automata, rule, scanner
+from evalsinks.redaction.scrubbing.markers import MARKER
+from tests.support import secrets
+
+FAKES = [*secrets.credentials(), *secrets.personal_data()]
+GLUE = [
+    *" \n\t\x00\"'`\\/.,;:=&@-_+%()[]{}<>",
+    *("\\n", '\\"', "%20", "%40", "%ff", "\\xfe", "\\u00e9", "\\ud800", "&quot;", "\x1b[31m", "é", "\ud800", "日"),
+    *("password", "password=", 'token": "', "key=", "--api-key ", "Bearer ", "://a:", "phone ", "card ", "/home/"),
+    *("sk-", "eyJ", "1", "4111", "1.2.", "a1B2c3D4e5", "example.com", "CUST-", "plum", "Cookie: a="),
+    *(Scrubber(b"another key").marker(kind, "value") for kind in ("password", "customer")),
+]
+values = st.sampled_from([fake.value for fake in FAKES] + [planted.text for planted in secrets.in_context()])
+pieces = st.one_of(
+    st.sampled_from(GLUE),
+    st.sampled_from(GLUE),
+    values,
+    st.builds(lambda value, cut: value[:cut], values, st.integers(1, 50)),
+    st.text(max_size=4),
+)
+texts = st.lists(pieces, max_size=8).map("".join)
+scrubbers = st.sampled_from(
+    [Scrubber(b"key"), Scrubber(b"key", patterns={"customer": r"CUST-\w+|^1$"}, literals=["plum"], allow=["4111"])]
+)
+
+
+@settings(max_examples=500)
+@given(scrubbers, texts)
+def test_scrubbing_again_changes_nothing_whatever_the_key(scrubber, text):
+    once = scrubber.scrub(text)
+    assert scrubber.scrub(once) == once
+    assert Scrubber(b"another key").scrub(once) == once
+
+
+def open_gate(gate, data):
+    return list(range(len(gate._sources)))
+
+
+@settings(max_examples=150)
+@given(scrubbers, st.lists(texts, max_size=8))
+def test_a_gated_batch_finds_just_what_every_rule_finds_in_each_text_alone(scrubber, batch):
+    changed = scrubber.changes(batch)
+    with mock.patch.object(automata.Gate, "fired", open_gate), mock.patch.object(scanner, "has_long_run", bool):
+        assert [changed[text].text if text in changed else text for text in batch] == list(map(scrubber.scrub, batch))
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(FAKES), texts, texts)
+def test_no_part_of_a_match_is_left_in_the_text_or_the_counts(fake, before, after):
+    parts = {fake.value[at : at + 8] for at in range(len(fake.value) - 7)}
+    if any(part in before or part in after for part in parts):
+        before = after = ""
+    text = f"{before} and {fake.value} and {after}"
+    result = Scrubber(b"key").changes([text])[text]
+    assert not any(part in result.text for part in parts if part not in fake.kind)
+    assert set(result.kinds) <= {kind.decode() for kind in scanner._KINDS} | {"secret"}
+    assert len(re.findall(MARKER, result.text)) >= len(result.kinds) > 0
+
+
+REPEATED = [
+    *("a", "1", "A1b", "a@", "a.", "a@a.", "1.", "1 ", "1-", "1:", "+1", "%25", "\\", "\\\\n", "\x1b[", "&amp;", "["),
+    *("key=", "key-", "token ", "password=", 'password="', "password=a,", "://a:", "://a:b@", "sk-", " sk-a", "eyJ"),
+    *("--token ", "Cookie: a=", "/home/a", "phone ", "4111 ", "DE00 ", "jo@example.com ", "-----BEGIN PRIVATE KEY"),
+    "[custom.bbbb.bbbbbbbbbbbbbbbb]",
+]
+
+
+@pytest.mark.parametrize("unit", REPEATED)
+def test_work_grows_in_line_with_the_text(scrubber, unit):
+    """Count what RE2 matches and what the checks are handed, since a clock would be at the mercy of the machine."""
+    search, candidate = automata.Pattern.search, rule.Candidate
+
+    def work(size):
+        counts = [size]
+
+        def counted_search(pattern, data, start, end):
+            groups = search(pattern, data, start, end)
+            counts.append(1 + (end if groups[0][1] == -1 else groups[0][1]) - start)
+            return groups
+
+        def counted_candidate(*parts):
+            counts.append(sum(map(len, parts)))
+            return candidate(*parts)
+
+        with (
+            mock.patch.object(automata.Pattern, "search", counted_search),
+            mock.patch.object(rule, "Candidate", counted_candidate),
+        ):
+            scrubber.scrub(unit * (size // len(unit)))
+        return sum(counts)
+
+    assert work(16_000) <= 10 * work(2_000)
