@@ -1,0 +1,1 @@
+"""Other tools' results and events, on their way in."""

@@ -1,0 +1,95 @@
+"""What every importer takes and gives."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from evalsinks.integrations.mapping import names
+from evalsinks.integrations.mapping.verdicts import PassRules
+from evalsinks.report import codec, keys
+from evalsinks.report.building import build, checked_samples
+from evalsinks.report.errors import ReportError
+from evalsinks.report.model import Report, Sample
+from evalsinks.report.rules import sample_key
+from evalsinks.report.runs import RunStatus
+
+
+class NotResultsError(ReportError):
+    """The file is in none of the formats, as opposed to being a broken file in one of them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportOptions:
+    """How to read other runners' files. None of it applies to report/v1.
+
+    `pass_if` holds rules such as `f1>=0.5`. `id`, `suite` and `target` replace what the file says; where it gives
+    several reports, their ids are `id-0`, `id-1` and so on. The rest describe a table.
+    """
+
+    pass_if: Sequence[str] = ()
+    id: str | None = None
+    suite: str | None = None
+    target: str | None = None
+    id_column: str | None = None
+    score_columns: Sequence[str] = ()
+    trial_column: str | None = None
+    target_column: str | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+
+
+class Imported(NamedTuple):
+    """A report, and how its run ended. report/v1 has no place for the status, so a file of it is `completed`."""
+
+    report: Report
+    status: RunStatus = "completed"
+
+
+class Draft(NamedTuple):
+    """A report as a file describes it. With no `id`, one is made from `format` and the results themselves."""
+
+    format: str
+    id: str | None
+    suite: str
+    target: str
+    samples: Sequence[Sample]
+    started: datetime | None = None
+    ended: datetime | None = None
+    status: RunStatus = "completed"
+
+
+class Job(NamedTuple):
+    """One import under way. `path` is None for a stream."""
+
+    options: ImportOptions
+    rules: PassRules
+    warn: Callable[[str], None]
+    path: Path | None
+
+
+def moment(text: object) -> datetime | None:
+    """A time with no zone is read as UTC, so that a file gives the same bytes on every machine."""
+    try:
+        parsed = datetime.fromisoformat(str(text))
+    except ValueError:
+        return None
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+
+
+def finish(drafts: Sequence[Draft], options: ImportOptions) -> list[Imported]:
+    results = []
+    for index, draft in enumerate(drafts):
+        samples = sorted(checked_samples(draft.samples), key=sample_key)
+        suite, target = options.suite or draft.suite, options.target or draft.target
+        if options.id is not None:
+            id = keys.checked_id(options.id if len(drafts) == 1 else f"{options.id}-{index}")
+        elif (own := draft.id) is not None:
+            id = own
+        else:
+            content = [names.digest(text).encode() for text in (suite, target, str(draft.started))]
+            id = f"{draft.format}-{names.digest(b''.join(content + codec.encode_samples(samples)))}"
+        ended = None if draft.started and draft.ended and draft.ended < draft.started else draft.ended
+        results.append(Imported(build(id, suite, target, draft.started, ended, samples), draft.status))
+    return results

@@ -1,0 +1,123 @@
+"""Open a source, and hand it to the importer of its format."""
+
+import io
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from evalsinks import logs
+from evalsinks.integrations.importers.base import Draft, Imported, ImportOptions, Job, NotResultsError, finish
+from evalsinks.integrations.mapping.verdicts import PassRules
+from evalsinks.report import codec
+from evalsinks.report.errors import ReportError, TooLargeError
+from evalsinks.report.model import Report
+
+Source = str | os.PathLike[str] | BinaryIO
+
+MAX_PIPED_BYTES = 512 << 20
+_HEAD_BYTES = 4096
+_DEFAULTS = ImportOptions()
+_REPORT = re.compile(r'\{\s*"(version"\s*:\s*"report\\?/|report"\s*:\s*\{)')
+_JSON = re.compile(r'\{\s*["}]|\[\s*([\[{\]"\d]|\Z)|\{\s*\Z')
+_SAMPLES_FILE = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl")
+
+
+def read_reports(
+    source: Source, options: ImportOptions = _DEFAULTS, *, warn: Callable[[str], None] = logs.warn
+) -> list[Report]:
+    """The reports of `read_results`, without their runs' statuses."""
+    return [result.report for result in read_results(source, options, warn=warn)]
+
+
+def read_results(
+    source: Source, options: ImportOptions = _DEFAULTS, *, warn: Callable[[str], None] = logs.warn
+) -> list[Imported]:
+    """Read a file or a binary stream: one report for each target, not yet scrubbed. This blocks.
+
+    Raises `NotResultsError` for a file in none of the formats, `ReportError` for a broken or empty one, and `OSError`.
+    Neither they nor the sentences given to `warn` quote the file's content or name.
+    """
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    job = Job(options, PassRules(options.pass_if), warn, path)
+    with _opened(source) as stream:
+        try:
+            found = _read(stream, job)
+        except UnicodeError:
+            problem = "the file is not UTF-8 text; save it as UTF-8, or name its encoding with --encoding"
+        except (KeyError, TypeError, AttributeError, IndexError, OverflowError):
+            # These files have no schema, and the exception's text could quote them.
+            problem = "the file looks like a runner's results, but a field is missing or has the wrong type"
+        else:
+            if isinstance(found, Report):
+                return [Imported(found)]
+            for position in job.rules.unused():
+                warn(f"pass rule {position} names no evaluator or score in the file")
+            return finish(found, options)
+    raise ReportError(problem)
+
+
+def without_companions(paths: Iterable[Path]) -> list[Path]:
+    """The paths, less each lm-evaluation-harness samples file that is read with a results file among them."""
+    given = dict.fromkeys(paths)
+    return [path for path in given if results_file_of(path) not in given]
+
+
+def results_file_of(path: Path) -> Path | None:
+    match = _SAMPLES_FILE.fullmatch(path.name)
+    return match and path.with_name(f"results_{match[2]}.json")
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[BinaryIO]:
+    if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as stream:
+            yield _rewindable(stream)
+    else:
+        yield _rewindable(source)
+
+
+def _rewindable(stream: BinaryIO) -> BinaryIO:
+    """A pipe is held in memory, because a temporary file would put unredacted text on disk."""
+    if stream.seekable() and stream.tell() == 0:
+        return stream
+    held = io.BytesIO()
+    while chunk := stream.read(1 << 20):
+        if held.write(chunk) and held.tell() > MAX_PIPED_BYTES:
+            raise TooLargeError(f"piped input is limited to {MAX_PIPED_BYTES >> 20} MiB; name the file instead")
+    held.seek(0)
+    return held
+
+
+def _read(stream: BinaryIO, job: Job) -> Report | list[Draft]:
+    head = stream.read(_HEAD_BYTES)
+    stream.seek(0)
+    if head.startswith(b"PK\x03\x04"):
+        from evalsinks.integrations.importers import inspect_log
+
+        return inspect_log.read_archive(stream, job)
+    encoding = json.detect_encoding(head)
+    start = head.decode(encoding, errors="ignore").lstrip("\ufeff \t\r\n")
+    if _REPORT.match(start):
+        return _decode(stream, encoding)
+    if _JSON.match(start) or (not start and len(head) == _HEAD_BYTES):
+        from evalsinks.integrations.importers import documents
+
+        drafts = documents.read(stream, job)
+        return _decode(stream, encoding) if drafts is None else drafts
+    if not start:
+        raise ReportError("the file is empty")
+    if "\x00" in start:
+        raise NotResultsError("the file is neither text nor an Inspect archive")
+    raise NotResultsError("the file is in none of the formats that evalsinks reads")
+
+
+def _decode(stream: BinaryIO, encoding: str) -> Report:
+    width = 1 if encoding.startswith("utf-8") else 2
+    codec.check_size(stream.seek(0, io.SEEK_END) // width - 3)
+    stream.seek(0)
+    data = stream.read()
+    return codec.decode(data if encoding == "utf-8" else data.decode(encoding).encode())

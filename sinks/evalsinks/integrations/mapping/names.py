@@ -1,0 +1,48 @@
+"""Names and ids made from other tools' text."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Container
+
+from evalsinks.report.parsing import mend
+from evalsinks.report.record import MAX_NAME_BYTES
+
+UNKNOWN = "unknown"
+_FILE_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,119}", re.ASCII)
+_LOCATION = re.compile(
+    r"://|\\|^[/.~]|^[A-Za-z]:/|^(exec|file|golang|python|ruby|webhook|package):|\.([cm]?[jt]s|py|sh|ya?ml|json)(:|$)"
+)
+
+
+def digest(text: str | bytes) -> str:
+    """Twelve characters that stand for the text. Unlike hex, they cannot pass for a phone or card number."""
+    raw = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+    return base64.b32encode(hashlib.sha256(raw).digest())[:12].decode().lower()
+
+
+def name(text: str) -> str:
+    """The text as a report/v1 name. If too long it is replaced whole: a cut could hide a secret from the scrubber."""
+    if text.isascii() and 0 < len(text) <= MAX_NAME_BYTES:
+        return text
+    mended = mend(text)
+    return mended if 0 < len(mended.encode()) <= MAX_NAME_BYTES else f"~{digest(text)}"
+
+
+def model_name(text: str) -> str:
+    """A model's or provider's name. A URL, command or path, which can hold credentials or a user name, is hashed."""
+    return f"target-{digest(text)}" if _LOCATION.search(text) else name(text or UNKNOWN)
+
+
+def file_name(text: str) -> str:
+    """The text if it works as a file name everywhere, and otherwise its digest."""
+    return text if _FILE_NAME.fullmatch(text) else digest(text)
+
+
+def unused(wanted: str, taken: Container[str]) -> str:
+    """The name, with the first of `#2`, `#3`, ... that makes it new."""
+    candidate, count = name(wanted), 1
+    while candidate in taken:
+        count += 1
+        candidate = name(f"{wanted}#{count}")
+    return candidate

@@ -1,0 +1,64 @@
+"""What every mapping does to finish a sample."""
+
+import re
+from collections.abc import Sequence
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from evalsinks.integrations.mapping import names
+from evalsinks.report.evidence import Evidence, Timing, Usage
+from evalsinks.report.model import Assessment, Finding, Sample
+from evalsinks.report.record import Status, TargetError
+
+USAGE_ID = "target.usage"
+LATENCY_ID = "target.latency"
+UNSCORED = "unscored"
+
+_CLASS_NAME = re.compile(r"[\w.]*", re.ASCII)
+_evaluator = attrgetter("evaluator")
+
+
+def without_scores(evaluator: str, status: Status, revision: str = "v1") -> Assessment:
+    return Assessment(evaluator=names.name(evaluator), revision=revision, status=status)
+
+
+def error_class(message: str) -> TargetError:
+    """The class of an error whose message starts with the name of the exception's type."""
+    kind = match[0] if (match := _CLASS_NAME.match(message)) else ""
+    if "Timeout" in kind or kind.endswith("DeadlineExceeded"):
+        return "timeout"
+    if kind.endswith(("CancelledError", "Cancelled", "KeyboardInterrupt")):
+        return "cancelled"
+    return "invalid_observation" if kind.endswith("ValidationError") else "failed"
+
+
+def usage(model: str, **counts: object) -> list[Evidence]:
+    """The target's token counts, by `Usage`'s names, if it reported any."""
+    known = {name: int(n) for name, n in counts.items() if isinstance(n, int | float) and 0 < n < 2**63}
+    return [Evidence(id=USAGE_ID, usage=Usage(model=model, **known))] if known else []
+
+
+def latency(seconds: object) -> list[Evidence]:
+    """How long the target took. As a measurement, it would make every comparison say `changed`."""
+    if not isinstance(seconds, int | float) or not 0 <= seconds < 1e9:
+        return []
+    return [Evidence(id=LATENCY_ID, timing=Timing(label="target", duration_nanos=round(seconds * 1e9)))]
+
+
+def assessed(
+    scenario: str,
+    trial: int,
+    assessments: Sequence[Assessment],
+    evidence: Sequence[Evidence] = (),
+    findings: Sequence[Finding] = (),
+) -> Sample:
+    """Evidence and findings about the target go on the first assessment alone, so that sums count them once."""
+    first, *rest = sorted(assessments, key=_evaluator) or [without_scores(UNSCORED, "unverified")]
+    if evidence or findings:
+        first = replace(first, evidence=(*first.evidence, *evidence), findings=(*first.findings, *findings))
+    return Sample(scenario_id=names.name(scenario), trial_index=trial, assessments=(first, *rest))
+
+
+def failed(scenario: str, trial: int, error: TargetError) -> Sample:
+    return Sample(scenario_id=names.name(scenario), trial_index=trial, target_error=error)
