@@ -2,6 +2,7 @@
 
 from evalsinks.delivery.sink import Hint, Sink, SinkError, Store
 from evalsinks.destinations.file import FileSink
+from evalsinks.destinations.s3 import S3Sink
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import RedactionError
@@ -51,6 +52,7 @@ __all__ = [
     "Reference",
     "Report",
     "ReportError",
+    "S3Sink",
     "Sample",
     "SettingsError",
     "Sink",
