@@ -145,9 +145,9 @@ def _body(rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
             yield row
 
 
-def is_number(cell: str) -> bool:
-    """Whether the cell is a number with either decimal mark."""
-    return any(_number(cell, mark) is not None for mark in _FORMS)
+def readings(cell: str) -> set[float]:
+    """What the cell could mean with either decimal mark: nothing, one number or two."""
+    return {value for mark in _FORMS if (value := _number(cell, mark)) is not None}
 
 
 def decimal_mark(cells: Collection[str]) -> Mark | None:
@@ -170,12 +170,13 @@ def numbers(
     """
     distinct = dict.fromkeys(cells)
     mark = decimal or decimal_mark(distinct)
+    mixed = mark is None and any(map(_only_mark, distinct))
     read: dict[str, float | None] = {}
     for cell in distinct:
         value = read[cell] = _number(cell, mark or ".")
-        if value is None and is_number(cell):
+        if value is None and readings(cell):
             problem = "has another decimal mark than the rest of its column"
-        elif not mark and _in_doubt(cell, value, delimiter) and not any(map(_only_mark, distinct)):
+        elif not mark and not mixed and _in_doubt(cell, delimiter):
             problem = "could have a decimal mark or a thousands separator; say which with --decimal . or --decimal ,"
         else:
             continue
@@ -183,8 +184,8 @@ def numbers(
     return [read[cell] for cell in cells]
 
 
-def _in_doubt(cell: str, value: float | None, delimiter: str) -> bool:
-    return ("," in cell or (delimiter == ";" and "." in cell)) and _number(cell, ",") not in (None, value)
+def _in_doubt(cell: str, delimiter: str) -> bool:
+    return ("," in cell or (delimiter == ";" and "." in cell)) and len(readings(cell)) > 1
 
 
 def _only_mark(cell: str) -> Mark | None:

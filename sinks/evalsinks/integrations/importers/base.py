@@ -1,5 +1,6 @@
 """What every importer takes and gives."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,6 +15,8 @@ from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Report, Sample
 from evalsinks.report.rules import sample_key
 from evalsinks.report.runs import RunStatus
+
+_LM_EVAL_SAMPLES = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl", re.IGNORECASE)
 
 
 class NotResultsError(ReportError):
@@ -76,6 +79,15 @@ def moment(text: object) -> datetime | None:
     except ValueError:
         return None
     return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+
+
+def lm_eval_task(samples_file: Path) -> str | None:
+    return match[1] if (match := _LM_EVAL_SAMPLES.fullmatch(samples_file.name)) else None
+
+
+def lm_eval_results_file(samples_file: Path) -> Path | None:
+    match = _LM_EVAL_SAMPLES.fullmatch(samples_file.name)
+    return match and samples_file.with_name(f"results_{match[2]}.json")
 
 
 def finish(drafts: Sequence[Draft], options: ImportOptions) -> list[Imported]:

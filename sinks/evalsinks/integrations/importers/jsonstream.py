@@ -17,7 +17,7 @@ _MARGIN = 32  # A token that the buffer's end cuts can parse, or fail, this far 
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 _parse = json.JSONDecoder().raw_decode
 
-Plan = Mapping[str, "Plan | Callable[[Any], object]"]
+Plan = Mapping[tuple[str, ...], Callable[[Any], object]]
 
 
 class JsonStream:
@@ -76,20 +76,19 @@ class JsonStream:
             self.peek()
             yield self.line, self.value()
 
-    def pruned(self, plan: Plan) -> Any:
+    def pruned(self, plan: Plan, path: tuple[str, ...] = ()) -> Any:
         """The next value. Where the plan has a function for an array, each object in it is replaced as it is read."""
-        if self.peek() != "{":
+        if self.peek() == "[" and path in plan:
+            return [plan[path](item) if isinstance(item, dict) else item for _, item in self.items()]
+        if self.peek() != "{" or not any(planned[: len(path)] == path for planned in plan):
             return self.value()
         found = {}
         for _ in self._entries("{", "}"):
             if self.peek() != '"':
                 raise ReportError(f"the file {self._syntax_problem()}")
-            step = plan.get(key := self.value())
+            key = self.value()
             self._expect(":")
-            if callable(step) and self.peek() == "[":
-                found[key] = [step(item) if isinstance(item, dict) else item for _, item in self.items()]
-            else:
-                found[key] = self.pruned(step) if isinstance(step, Mapping) else self.value()
+            found[key] = self.pruned(plan, (*path, key))
         return found
 
     def _entries(self, opening: str, closing: str) -> Iterator[None]:

@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from evalsinks import logs
-from evalsinks.integrations.importers.base import Draft, Imported, ImportOptions, Job, NotResultsError, finish
+from evalsinks.integrations.importers.base import (
+    Draft,
+    Imported,
+    ImportOptions,
+    Job,
+    NotResultsError,
+    finish,
+    lm_eval_results_file,
+)
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report import codec
 from evalsinks.report.errors import ReportError, TooLargeError
@@ -20,10 +28,10 @@ Source = str | os.PathLike[str] | BinaryIO
 
 MAX_PIPED_BYTES = 512 << 20
 _HEAD_BYTES = 4096
+_OTHER_FORMATS = (b"\x1f\x8b", b"\x89PNG", b"\xff\xd8", b"%PDF", b"PAR1", b"\x28\xb5\x2f\xfd")
 _DEFAULTS = ImportOptions()
 _REPORT = re.compile(r'\{\s*"(version"\s*:\s*"report\\?/|report"\s*:\s*\{)')
 _JSON = re.compile(r'\{\s*["}]|\[\s*([\[{\]"\d]|\Z)|\{\s*\Z')
-_SAMPLES_FILE = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl")
 
 
 def read_reports(
@@ -48,7 +56,7 @@ def read_results(
             found = _read(stream, job)
         except UnicodeError:
             problem = "the file is not UTF-8 text; save it as UTF-8, or name its encoding with --encoding"
-        except (KeyError, TypeError, AttributeError, IndexError, OverflowError):
+        except (KeyError, TypeError, AttributeError, IndexError, OverflowError, RecursionError):
             # These files have no schema, and the exception's text could quote them.
             problem = "the file looks like a runner's results, but a field is missing or has the wrong type"
         else:
@@ -63,12 +71,7 @@ def read_results(
 def without_companions(paths: Iterable[Path]) -> list[Path]:
     """The paths, less each lm-evaluation-harness samples file that is read with a results file among them."""
     given = dict.fromkeys(paths)
-    return [path for path in given if results_file_of(path) not in given]
-
-
-def results_file_of(path: Path) -> Path | None:
-    match = _SAMPLES_FILE.fullmatch(path.name)
-    return match and path.with_name(f"results_{match[2]}.json")
+    return [path for path in given if lm_eval_results_file(path) not in given]
 
 
 @contextmanager
@@ -110,9 +113,11 @@ def _read(stream: BinaryIO, job: Job) -> Report | list[Draft]:
         return _decode(stream, encoding) if drafts is None else drafts
     if not start:
         raise ReportError("the file is empty")
-    if "\x00" in start:
+    if start.count("\x00") > len(start) // 100 + 1 or head.startswith(_OTHER_FORMATS):
         raise NotResultsError("the file is neither text nor an Inspect archive")
-    raise NotResultsError("the file is in none of the formats that evalsinks reads")
+    from evalsinks.integrations.importers import score_table
+
+    return score_table.read_delimited(stream, job)
 
 
 def _decode(stream: BinaryIO, encoding: str) -> Report:

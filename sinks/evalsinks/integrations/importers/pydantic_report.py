@@ -1,0 +1,28 @@
+"""A pydantic-evals report, saved with `EvaluationReportAdapter.dump_json`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from evalsinks.integrations.importers.base import Draft, Job
+from evalsinks.integrations.mapping import names
+from evalsinks.integrations.mapping.pydantic_evals import Outcome, outcome_of, sample
+from evalsinks.report.errors import ReportError
+
+
+def slim(case: dict[str, Any]) -> Outcome | None:
+    has_run = "task_duration" in case or "error_stacktrace" in case  # A saved dataset has `cases` too.
+    return outcome_of(case) if has_run and "name" in case else None
+
+
+def recognises(document: Mapping[str, Any]) -> bool:
+    cases = document.get("cases")
+    return isinstance(cases, list) and (isinstance(cases[0], Outcome) if cases else "failures" in document)
+
+
+def read_document(report: Mapping[str, Any], job: Job) -> list[Draft]:
+    """Read a report whose cases and failures have been through `slim`."""
+    made = [sample(outcome, job.rules) for outcome in (*report["cases"], *(report.get("failures") or ()))]
+    if not made:
+        raise ReportError("the pydantic-evals report has no cases to import")
+    suite, target = report.get("dataset_name") or "pydantic-evals", report.get("name") or names.UNKNOWN
+    return [Draft("pydantic-evals", None, names.name(suite), names.name(target), made)]

@@ -1,0 +1,64 @@
+"""pydantic-evals' cases, as `EvaluationReportAdapter` dumps them."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from evalsinks.integrations.mapping import names, samples
+from evalsinks.integrations.mapping.verdicts import PassRules, Score, read_score
+from evalsinks.report.evidence import Evidence
+from evalsinks.report.model import Assessment, Sample
+from evalsinks.report.record import TargetError
+
+RESULT_GROUPS = ("assertions", "scores", "labels")
+_REPEAT = re.compile(r" \[(\d{1,9})/\d+\]\Z", re.ASCII)
+
+
+class Outcome(NamedTuple):
+    """All that is read of a case. Each result has its revision, and its scores or None if the evaluator raised."""
+
+    scenario: str
+    trial: int
+    error: TargetError | None
+    results: dict[str, tuple[str, list[Score] | None]]
+    evidence: list[Evidence]
+
+
+def outcome_of(case: Mapping[str, Any]) -> Outcome:
+    source = case.get("source_case_name")
+    repeat = _REPEAT.search(case["name"]) if source else None
+    results: dict[str, tuple[str, list[Score] | None]] = {}
+    for group in RESULT_GROUPS:
+        for name, result in (case.get(group) or {}).items():
+            # A label is free text, which can be the model's output.
+            results[name] = _revision(result), [] if group == "labels" else [read_score(result["value"])]
+    for failure in case.get("evaluator_failures") or ():
+        name, count = failure["name"], 1
+        while name in results:  # As pydantic-evals would have numbered its result.
+            name = f"{failure['name']}_{(count := count + 1)}"
+        results[name] = _revision(failure), None
+    metrics = case.get("metrics") or {}
+    tokens = {name: metrics.get(name) for name in ("input_tokens", "output_tokens", "cache_read_tokens")}
+    return Outcome(
+        scenario=source or case["name"],
+        trial=int(repeat[1]) - 1 if repeat else 0,
+        error=samples.error_class(case["error_message"]) if "error_message" in case else None,
+        results=results,
+        evidence=samples.usage("", **tokens) + samples.latency(case.get("task_duration")),
+    )
+
+
+def _revision(result: Mapping[str, Any]) -> str:
+    return names.name(result.get("evaluator_version") or "v1")
+
+
+def sample(outcome: Outcome, rules: PassRules) -> Sample:
+    if outcome.error:
+        return samples.failed(outcome.scenario, outcome.trial, outcome.error)
+    assessments: list[Assessment] = []
+    for name, (revision, scores) in outcome.results.items():
+        if scores is None:
+            assessments.append(samples.without_scores(name, "error", revision))
+        else:
+            assessments += rules.assess(name, scores, revision)
+    return samples.assessed(outcome.scenario, outcome.trial, assessments, outcome.evidence)
