@@ -2,6 +2,7 @@
 
 from evalsinks.delivery.sink import Hint, Sink, SinkError, Store
 from evalsinks.destinations.file import FileSink
+from evalsinks.destinations.otel import OTelSink
 from evalsinks.destinations.s3 import S3Sink
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
@@ -45,6 +46,7 @@ __all__ = [
     "Hint",
     "Measurement",
     "MessageIndex",
+    "OTelSink",
     "Payload",
     "Provenance",
     "RedactionError",

@@ -1,0 +1,37 @@
+"""Reading a server's answer: what HTTP and gRPC have in common."""
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from evalsinks.destinations.otel.hints import OTelHint
+
+MAX_ANSWER_BYTES = 1 << 20
+
+_STATUSES = {
+    **dict.fromkeys(range(300, 400), OTelHint.REDIRECTED),
+    **dict.fromkeys(range(500, 600), OTelHint.SERVER_FAILED),
+    **dict.fromkeys([400, 422], OTelHint.INVALID),
+    401: OTelHint.UNAUTHENTICATED,
+    402: OTelHint.THROTTLED,
+    403: OTelHint.FORBIDDEN,
+    **dict.fromkeys([404, 405, 501], OTelHint.NOT_IMPLEMENTED),
+    407: OTelHint.PROXY_REFUSED,
+    **dict.fromkeys([408, 504], OTelHint.TIMED_OUT),
+    413: OTelHint.TOO_LARGE,
+    415: OTelHint.BAD_ENCODING,
+    **dict.fromkeys([426, 505], OTelHint.NOT_HTTP),
+    429: OTelHint.THROTTLED,
+    503: OTelHint.NOT_READY,
+}
+
+
+def hint_for_status(status: int) -> OTelHint:
+    return _STATUSES.get(status, OTelHint.BAD_REQUEST)
+
+
+def dropped_records(response: bytes) -> int | None:
+    """The count in an export response, which has one shape for all signals, or None if it is no such response."""
+    try:
+        return max(0, ExportTraceServiceResponse.FromString(response).partial_success.rejected_spans)
+    except DecodeError:
+        return None

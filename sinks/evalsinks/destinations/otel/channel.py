@@ -1,0 +1,73 @@
+"""One signal's way to the destination: requests capped in bytes, sent in order and halved when too large."""
+
+from collections.abc import Callable
+from typing import ParamSpec, Protocol, TypeVar
+
+from evalsinks.delivery.sink import SinkError
+from evalsinks.delivery.threads import Threads
+from evalsinks.destinations.otel.hints import OTelHint, failure
+from evalsinks.destinations.otel.progress import SignalProgress
+from evalsinks.destinations.otel.settings import Endpoint
+from evalsinks.destinations.otel.wire import Envelope, Records, Request
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+MAX_REQUEST_BYTES = 1_000_000  # Under nginx's default limit, and a quarter of gRPC's.
+
+
+class Transport(Protocol):
+    def encode(self, request: bytes) -> bytes:
+        """The bytes to send. It may run on any thread."""
+
+    async def send(self, body: bytes) -> int | SinkError:
+        """Send one request. Returns how many records the destination dropped from it, or why it failed."""
+
+    async def close(self) -> None: ...
+
+
+async def compute(threads: Threads | None, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Small work is given no threads: the hop would cost more than the work."""
+    return await threads.run(function, *args, **kwargs) if threads else function(*args, **kwargs)
+
+
+class Channel:
+    def __init__(self, endpoint: Endpoint, transport: Transport, envelope: Envelope) -> None:
+        self.transport = transport
+        self._envelope = envelope
+        self._max_bytes = MAX_REQUEST_BYTES
+        self._must_exist = endpoint.is_own
+
+    def is_absent(self, error: SinkError | None) -> bool:
+        """Whether the backend lacks this signal. Once it has taken the signal, the same answer means an outage."""
+        return error is not None and error.hint is OTelHint.NOT_IMPLEMENTED and not self._must_exist
+
+    async def probe(self) -> SinkError | None:
+        answer = await self._exchange(self.transport.encode(b""))
+        if isinstance(answer, int):
+            return None
+        return answer if answer.retryable else failure(OTelHint.BAD_REQUEST)
+
+    async def send(self, records: Records, progress: SignalProgress, threads: Threads | None) -> SinkError | None:
+        """Send what is pending. A refusal is noted in `progress`; any other failure stops it and is returned."""
+        while progress.pending:
+            request, body = await compute(threads, self._build, records, progress.pending[0])
+            answer = await self._exchange(body) if request.records else 0
+            if isinstance(answer, int):
+                progress.accept(request.items, answer)
+            elif answer.retryable:
+                return answer
+            elif answer.hint is OTelHint.TOO_LARGE and request.can_shrink:
+                self._max_bytes = min(self._max_bytes, len(request.body) // 2)
+            else:
+                progress.refuse(request.items, request.records, OTelHint(answer.hint))
+        return None
+
+    def _build(self, records: Records, items: range) -> tuple[Request, bytes]:
+        request = self._envelope.fill(records, items, self._max_bytes)
+        return request, self.transport.encode(request.body)
+
+    async def _exchange(self, body: bytes) -> int | SinkError:
+        answer = await self.transport.send(body)
+        self._must_exist |= isinstance(answer, int)
+        return answer

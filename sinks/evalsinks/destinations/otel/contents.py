@@ -1,0 +1,88 @@
+"""What each kind of payload becomes. A new kind needs a function here and a line in `_READERS`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from evalsinks.destinations.otel import metrics
+from evalsinks.destinations.otel.hints import OTelHint, failure
+from evalsinks.destinations.otel.results import Run, SampleEncoder, run_span
+from evalsinks.destinations.otel.settings import Signal
+from evalsinks.destinations.otel.wire import MAX_INT, Records
+from evalsinks.redaction.payload import Kind, Payload
+from evalsinks.report import codec, runs, times
+from evalsinks.report.model import Sample
+
+
+class Contents(NamedTuple):
+    """The same payload must always give the same items in the same order: a retry resumes by position."""
+
+    records: Mapping[Signal, Records] = {}
+    tally: Callable[[], metrics.Tally] | None = None
+
+
+def has_contents(payload: Payload) -> bool:
+    """A streamed report's assessments have gone already, in its run's batches."""
+    return payload.kind != "dashboard" and not payload.streamed
+
+
+def contents_of(payload: Payload) -> Contents:
+    if payload.kind not in _READERS:
+        raise failure(OTelHint.UNSUPPORTED)
+    return _READERS[payload.kind](payload)
+
+
+def _report(payload: Payload) -> Contents:
+    report = codec.decode(payload.body)
+    run = Run(f"report\0{payload.digest}", report.id, report.suite, report.target)
+    start, end = _period(report.started_at, report.ended_at, payload.stamp)
+    # A nanosecond apart, because log stores drop lines that have the same time and text.
+    ends = range(end - len(report.samples) + 1, end + 1)
+    return _results(run, report.samples, ends, payload, run_span(run, "completed", report.summary, start, end))
+
+
+def _batch(payload: Payload) -> Contents:
+    header, samples = runs.decode_batch(payload.body)
+    added = header.added_nanos()
+    ends = [(_usable(nanos) or payload.stamp) + index % 1000 for index, nanos in enumerate(added)]
+    return _results(_live(header.run), samples, ends, payload, None)
+
+
+def _manifest(payload: Payload) -> Contents:
+    manifest = runs.decode_manifest(payload.body)
+    if manifest.status == "running":
+        return Contents()
+    start, end = _period(manifest.started_at, manifest.ended_at, payload.stamp)
+    span = run_span(_live(manifest), manifest.status, manifest.summary, start, end)
+    return Contents({"traces": Records(1, lambda _: [span])})
+
+
+_READERS: dict[Kind, Callable[[Payload], Contents]] = {"report": _report, "samples": _batch, "run": _manifest}
+
+
+def _live(run: runs.RunHead | runs.RunManifest) -> Run:
+    """Workers that join a run agree on its id and suite, but not on when it started."""
+    return Run(f"run\0{run.id}\0{run.suite}", run.id, run.suite, run.target)
+
+
+def _results(
+    run: Run, samples: Sequence[Sample], ends: Sequence[int], payload: Payload, root: bytes | None
+) -> Contents:
+    encoder = SampleEncoder(run, samples, ends, payload.stamp)
+    spans = Records(len(samples), encoder.span)
+    if root:  # Last, as from any tracer: some backends take the root span to mean that the trace is whole.
+        spans = Records(len(samples) + 1, lambda index: encoder.span(index) if index < len(samples) else [root])
+    records: dict[Signal, Records] = {"traces": spans}
+    if any(sample.assessments for sample in samples):
+        records["logs"] = Records(len(samples), encoder.events)
+    return Contents(records, (lambda: metrics.tally(run, samples)) if samples else None)
+
+
+def _period(started_at: str, ended_at: str, stamp: int) -> tuple[int, int]:
+    start, end = _usable(times.to_nanos(started_at)), _usable(times.to_nanos(ended_at))
+    end = end or start or stamp
+    return min(start or end, end), end
+
+
+def _usable(nanos: int | None) -> int | None:
+    """OTLP has no times before 1970, and backends none after 2262. The first second stands for "unset"."""
+    return nanos if nanos and 10**9 <= nanos < MAX_INT - 1000 else None

@@ -1,0 +1,157 @@
+"""An open sink: one attempt at a payload across the signals, and what its outcome is."""
+
+import asyncio
+import ctypes
+import os
+import uuid
+from collections.abc import Mapping
+from weakref import WeakSet, WeakValueDictionary
+
+from evalsinks.delivery.sink import Hint, SinkError
+from evalsinks.delivery.threads import Threads
+from evalsinks.destinations.otel import names
+from evalsinks.destinations.otel.channel import Channel, Transport, compute
+from evalsinks.destinations.otel.contents import contents_of, has_contents
+from evalsinks.destinations.otel.counting import Counting
+from evalsinks.destinations.otel.hints import SKIPPED, OTelHint, failure
+from evalsinks.destinations.otel.metrics import Totals
+from evalsinks.destinations.otel.progress import Ledger, Progress, SignalProgress
+from evalsinks.destinations.otel.settings import Endpoint, Scalar, Settings, Signal
+from evalsinks.destinations.otel.wire import Envelope
+from evalsinks.redaction.payload import Payload
+from evalsinks.redaction.redactor import Redactor
+from evalsinks.redaction.scrubbing import is_secret_name
+
+_SMALL_BYTES = 32 << 10  # Under a millisecond of work.
+
+_Answers = dict[Signal, SinkError | None]
+
+
+class Memory:
+    """What outlasts closing and opening again, but not a fork."""
+
+    def __init__(self) -> None:
+        self.instance = str(uuid.uuid4())
+        self.ledger = Ledger()
+        self.totals = Totals()
+
+
+class Exporter:
+    """Made off the event loop, since it imports and reads files. Connections are made by the first request."""
+
+    def __init__(self, settings: Settings, redactor: Redactor, memory: Memory, threads: Threads) -> None:
+        self._ledger, self._threads = memory.ledger, threads
+        resource = _scrubbed(settings.resource, redactor)
+        self._channels = {
+            endpoint.signal: Channel(endpoint, _transport(endpoint), _envelope(resource, endpoint, memory.instance))
+            for endpoint in settings.endpoints
+        }
+        metrics = self._channels.get("metrics")
+        self._counting = metrics and Counting(metrics, memory.totals, threads)
+        self._writing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        _exporters.add(self)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(channel.transport.close() for channel in self._channels.values()))
+
+    async def check(self) -> list[Hint]:
+        answers = await self._probe()
+        self._raise_outage(answers)
+        if all(answers.values()):
+            raise failure(OTelHint.NOT_IMPLEMENTED)
+        return [SKIPPED[signal] for signal, error in answers.items() if error]
+
+    async def write(self, payload: Payload) -> list[Hint]:
+        if not has_contents(payload):
+            return []
+        async with self._writing.setdefault(payload.digest, asyncio.Lock()):
+            skipped = self._ledger.skipped_if_finished(payload.digest)
+            if skipped is None:
+                progress = self._ledger.progress(payload.digest)
+                skipped = await self._judge(await self._attempt(payload, progress), progress)
+                self._ledger.finish(payload.digest, skipped)
+        return [SKIPPED[signal] for signal in skipped]
+
+    async def _attempt(self, payload: Payload, progress: Progress) -> _Answers:
+        threads = self._threads if len(payload.body) > _SMALL_BYTES else None
+        contents = await compute(threads, contents_of, payload)
+        sends = {}
+        async with asyncio.TaskGroup() as group:
+            for signal, records in contents.records.items():
+                if channel := self._channels.get(signal):
+                    state = progress.signals.setdefault(signal, SignalProgress([range(records.items)]))
+                    sends[signal] = group.create_task(channel.send(records, state, threads))
+        answers = {signal: send.result() for signal, send in sends.items()}
+        # Totals go last. An unfinished payload may be retried by another process, which would count it again.
+        self._raise_outage(answers)
+        if self._counting and contents.tally:
+            answers["metrics"] = None
+            if "metrics" not in progress.signals or progress.signals["metrics"].pending:
+                answers["metrics"] = await self._counting.count(progress, await compute(threads, contents.tally))
+        return answers
+
+    async def _judge(self, answers: _Answers, progress: Progress) -> tuple[Signal, ...]:
+        """The signals that were skipped, if the payload counts as delivered."""
+        self._raise_outage(answers)
+        if answers and all(answers.values()):
+            is_otlp = len(answers) < len(self._channels) and not all((await self._probe()).values())
+            raise failure(OTelHint.NO_CARRIER if is_otlp else OTelHint.NOT_IMPLEMENTED)
+        states = progress.signals.values()
+        if rejected := sum(state.refused_records + state.dropped_records for state in states):
+            hint = next((state.refusal for state in states if state.refusal), OTelHint.PARTLY_REJECTED)
+            for state in states:
+                state.requeue_refused()
+            raise failure(hint, rejected=rejected)
+        return tuple(signal for signal, error in answers.items() if error)
+
+    async def _probe(self) -> _Answers:
+        errors = await asyncio.gather(*(channel.probe() for channel in self._channels.values()))
+        return dict(zip(self._channels, errors, strict=True))
+
+    def _raise_outage(self, answers: _Answers) -> None:
+        """Of several failures, raise the one that asks for the longest wait."""
+        errors = [error for signal, error in answers.items() if error and not self._channels[signal].is_absent(error)]
+        if errors:
+            raise max(errors, key=lambda error: error.retry_after or 0)
+
+
+def _transport(endpoint: Endpoint) -> Transport:
+    if endpoint.address.is_grpc:
+        from evalsinks.destinations.otel.over_grpc import GrpcTransport
+
+        return GrpcTransport(endpoint)
+    from evalsinks.destinations.otel.over_http import HttpTransport
+
+    return HttpTransport(endpoint)
+
+
+def _envelope(resource: Mapping[str, Scalar], endpoint: Endpoint, instance: str) -> Envelope:
+    """Totals with one instance id overwrite each other, so a configured id, which workers may share, is extended."""
+    given = resource.get(names.INSTANCE)
+    if given:
+        instance = f"{given}-{instance}" if endpoint.signal == "metrics" else str(given)
+    return Envelope({**resource, names.INSTANCE: instance})
+
+
+def _scrubbed(resource: Mapping[str, Scalar], redactor: Redactor) -> dict[str, Scalar]:
+    def clean(text: str) -> str:
+        return redactor.scrub(text.encode(errors="backslashreplace").decode())
+
+    def value_of(key: str, value: Scalar) -> Scalar:
+        if is_secret_name(key):
+            return redactor.scrubber.marker("secret", clean(str(value)))
+        text = clean(str(value))
+        return value if text == str(value) else text
+
+    return {clean(key): value_of(key, value) for key, value in resource.items()}
+
+
+def _abandon_inherited() -> None:
+    """Never free the parent's connections, even at exit: closing them would take them out of the parent's poller."""
+    for exporter in _exporters:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(exporter))
+    _exporters.clear()
+
+
+_exporters: WeakSet[Exporter] = WeakSet()
+os.register_at_fork(after_in_child=_abandon_inherited)

@@ -1,0 +1,149 @@
+"""A client's HTTP/2 connection, for one exchange at a time.
+
+grpcio is not used: its threads do not survive a fork, and a child that then calls it hangs or aborts.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import cast
+
+from h2 import events
+from h2.config import H2Configuration
+from h2.connection import ConnectionInputs, H2Connection, H2ConnectionStateMachine
+from h2.exceptions import H2Error
+
+from evalsinks.destinations.otel.answers import MAX_ANSWER_BYTES
+
+_SETTINGS_FRAME = 4
+
+# At DEBUG, hpack logs every header: our credentials, and the server's text. Other users of it keep their log.
+_is_ours = ContextVar("evalsinks_http2", default=False)
+for _logger in ("hpack.hpack", "hpack.table"):
+    logging.getLogger(_logger).addFilter(lambda _: not _is_ours.get())
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    token = _is_ours.set(True)
+    try:
+        yield
+    finally:
+        _is_ours.reset(token)
+
+
+class _OutlastsGoaway(H2ConnectionStateMachine):
+    """Servers retire connections routinely, and still answer what they have. h2 would read nothing more."""
+
+    def process_input(self, input_: ConnectionInputs) -> list[events.Event]:
+        return [] if input_ is ConnectionInputs.RECV_GOAWAY else super().process_input(input_)
+
+
+class NotHttp2Error(ConnectionError):
+    """The server's first words were those of another protocol."""
+
+
+@dataclass
+class Reply:
+    headers: dict[bytes, bytes] = field(default_factory=dict)
+    """With the trailers."""
+    body: bytes = b""
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self) -> None:
+        # The sink has checked its headers once already.
+        self._h2 = H2Connection(H2Configuration(validate_outbound_headers=False))
+        self._h2.state_machine = _OutlastsGoaway()
+        self._is_retired = False
+        self._greeting = b""
+        self._stream = 0
+        self._unsent = memoryview(b"")
+        self._reply = Reply()
+        self._done: asyncio.Future[Reply | Exception] | None = None
+        self._failure: Exception | None = None
+        self.closed = asyncio.Event()
+
+    @property
+    def is_usable(self) -> bool:
+        return not (self._failure or self._unsent or self._is_retired)
+
+    async def exchange(self, headers: Sequence[tuple[bytes, bytes]], body: bytes) -> Reply:
+        """Raises `OSError`. After that, or a cancellation, the connection must be aborted."""
+        if self._failure:
+            raise self._failure
+        self._done = asyncio.get_running_loop().create_future()
+        self._stream, self._unsent, self._reply = self._h2.get_next_available_stream_id(), memoryview(body), Reply()
+        with _unlogged():
+            self._h2.send_headers(self._stream, headers)
+        self._flush()
+        outcome = await self._done
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def abort(self) -> None:
+        self._fail(ConnectionAbortedError())
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._h2.initiate_connection()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._fail(exc if isinstance(exc, OSError) else ConnectionResetError())
+        self.closed.set()
+
+    @_unlogged()
+    def data_received(self, data: bytes) -> None:
+        self._greeting += data[: 4 - len(self._greeting)]
+        if len(self._greeting) == 4 and self._greeting[3] != _SETTINGS_FRAME:
+            self._fail(NotHttp2Error())
+            return
+        try:
+            for event in self._h2.receive_data(data):
+                self._handle(event)
+            if not self._failure:
+                self._flush()
+        except H2Error:
+            self._fail(ConnectionResetError())
+
+    def _handle(self, event: events.Event) -> None:
+        if isinstance(event, events.ConnectionTerminated):
+            self._is_retired = True
+            if event.error_code or not 0 < self._stream <= (event.last_stream_id or 0):
+                self._fail(ConnectionResetError())
+        elif getattr(event, "stream_id", None) != self._stream:
+            pass
+        elif isinstance(event, events.ResponseReceived | events.TrailersReceived):
+            self._reply.headers.update(event.headers)
+        elif isinstance(event, events.DataReceived):
+            self._reply.body += event.data[: MAX_ANSWER_BYTES - len(self._reply.body)]
+            self._h2.acknowledge_received_data(event.flow_controlled_length, self._stream)
+        elif isinstance(event, events.StreamEnded):
+            self._stream = 0
+            self._finish(self._reply)
+        elif isinstance(event, events.StreamReset):
+            self._fail(ConnectionResetError())
+
+    def _flush(self) -> None:
+        """Send as much of the request as the server has room for."""
+        while self._stream and self._unsent and (room := self._room()) > 0:
+            frame, self._unsent = self._unsent[:room], self._unsent[room:]
+            self._h2.send_data(self._stream, bytes(frame), end_stream=not self._unsent)
+        self._transport.write(self._h2.data_to_send())
+
+    def _room(self) -> int:
+        return min(self._h2.local_flow_control_window(self._stream), self._h2.max_outbound_frame_size)
+
+    def _finish(self, outcome: Reply | Exception) -> None:
+        if self._done and not self._done.done():
+            self._done.set_result(outcome)
+
+    def _fail(self, error: Exception) -> None:
+        if self._failure is None:
+            self._failure = error
+            self._finish(error)
+            self._transport.abort()

@@ -1,0 +1,175 @@
+"""Cumulative totals of statuses, scores and tokens."""
+
+import time
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from msgspec.structs import astuple
+from opentelemetry.proto.common.v1.common_pb2 import KeyValue
+from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_CUMULATIVE, Metric
+
+from evalsinks.destinations.otel import names
+from evalsinks.destinations.otel.results import Run, sample_status
+from evalsinks.destinations.otel.wire import MAX_INT, Records, Value, key_value
+from evalsinks.report.model import Sample
+from evalsinks.report.scores import scores
+
+MAX_SERIES = 2000
+"""For each metric. Later series lose their names and share one overflow series for each status, unit or type."""
+
+_POINTS_IN_A_RECORD = 8  # Few, so that a request can be made small.
+_RATIO_BOUNDS = tuple(tenth / 10 for tenth in range(11))
+_OTHER_BOUNDS = (0, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 1e3, 1e4, 1e5, 1e6)
+
+
+class _Definition(NamedTuple):
+    unit: str
+    description: str
+    names: tuple[str, ...]
+    """Attributes whose values users choose."""
+    label: str
+    """The attribute whose values are a closed set."""
+
+
+_RUN = (names.SUITE, names.TARGET)
+_DEFINITIONS = {
+    names.SAMPLES_METRIC: _Definition("{sample}", "Samples by their worst status", _RUN, names.SAMPLE_STATUS),
+    names.ASSESSMENTS_METRIC: _Definition(
+        "{assessment}", "Assessments by status", (*_RUN, names.EVALUATOR), names.SCORE_LABEL
+    ),
+    names.SCORES_METRIC: _Definition(
+        "", "Evaluators' measurements", (*_RUN, names.EVALUATOR, names.SCORE_NAME), names.SCORE_UNIT
+    ),
+    names.TOKENS_METRIC: _Definition(
+        "{token}", "Tokens in usage evidence", (*_RUN, names.EVALUATOR, names.MODEL), names.TOKEN_TYPE
+    ),
+}
+
+
+class Series(NamedTuple):
+    metric: str
+    names: tuple[str, ...]
+    """Empty for an overflow series."""
+    label: str
+
+
+Tally = dict[Series, tuple[float, ...]]
+"""A counter has one number. A histogram has its sum, and then the count in each bucket."""
+
+
+def tally(run: Run, samples: Sequence[Sample]) -> Tally:
+    assessments = [assessment for sample in samples for assessment in sample.assessments]
+    values: defaultdict[tuple[str, str, str], list[float]] = defaultdict(list)
+    usages: defaultdict[tuple[str, str], list[tuple[int, ...]]] = defaultdict(list)
+    for assessment in assessments:
+        for score in scores(assessment):
+            values[assessment.evaluator, score.name, score.unit].append(score.value)
+        for entry in assessment.evidence:
+            if entry.usage:
+                usages[assessment.evaluator, entry.usage.model].append(astuple(entry.usage.tokens))
+
+    counted: Tally = {}
+    of_run = (run.suite, run.target)
+    for status, count in Counter(map(sample_status, samples)).items():
+        counted[Series(names.SAMPLES_METRIC, of_run, status)] = (count,)
+    for (evaluator, status), count in Counter([(each.evaluator, each.status) for each in assessments]).items():
+        counted[Series(names.ASSESSMENTS_METRIC, (*of_run, evaluator), status)] = (count,)
+    for (evaluator, name, unit), found in values.items():
+        counted[Series(names.SCORES_METRIC, (*of_run, evaluator, name), unit)] = _histogram(found, _bounds(unit))
+    for source, rows in usages.items():
+        for kind, count in zip(names.TOKEN_TYPES, map(sum, zip(*rows, strict=True)), strict=True):
+            if count:
+                counted[Series(names.TOKENS_METRIC, (*of_run, *source), kind)] = (count,)
+    return counted
+
+
+def _bounds(unit: str) -> Sequence[float]:
+    return _RATIO_BOUNDS if unit == "ratio" else _OTHER_BOUNDS
+
+
+def _histogram(values: list[float], bounds: Sequence[float]) -> tuple[float, ...]:
+    values.sort()
+    edges = [0, *(bisect_right(values, bound) for bound in bounds), len(values)]
+    return (sum(values, 0.0), *(above - below for below, above in pairwise(edges)))
+
+
+class Totals:
+    """All that one sink has counted in one process, and which series the destination has yet to acknowledge."""
+
+    def __init__(self) -> None:
+        self._values: Tally = {}
+        self._named: defaultdict[str, set[Series]] = defaultdict(set)
+        self._unsent: dict[Series, None] = {}
+        self._start = self._time = time.time_ns()
+
+    def add(self, tallies: Iterable[Tally]) -> Tally:
+        """Returns what `undo` needs."""
+        before: Tally = {}
+        for counted in tallies:
+            for series, amounts in counted.items():
+                series = self._admitted(series)  # noqa: PLW2901
+                old = self._values.get(series, ())
+                before.setdefault(series, old)
+                self._values[series] = tuple(map(sum, zip(old, amounts, strict=True))) if old else amounts
+                self._unsent[series] = None
+        return before
+
+    def undo(self, before: Tally) -> None:
+        """Take back the last addition. Only right if no destination has seen it: a total must never fall."""
+        self._values.update(before)
+
+    def _admitted(self, series: Series) -> Series:
+        named = self._named[series.metric]
+        if len(named) < MAX_SERIES:
+            named.add(series)
+        return series if series in named else series._replace(names=())
+
+    def unsent(self) -> Records:
+        # Stores keep milliseconds, and refuse a second value for the same one.
+        now = self._time = max(time.time_ns(), self._time + 10**6)
+        by_metric = defaultdict(list)
+        for series in self._unsent:
+            if amounts := self._values[series]:
+                by_metric[series.metric].append((series, amounts))
+        groups = [
+            points[first : first + _POINTS_IN_A_RECORD]
+            for points in by_metric.values()
+            for first in range(0, len(points), _POINTS_IN_A_RECORD)
+        ]
+        return Records(len(groups), lambda index: [_metric(groups[index], self._start, now)])
+
+    def mark_sent(self) -> None:
+        self._unsent.clear()
+
+
+def _metric(points: Sequence[tuple[Series, tuple[float, ...]]], start: int, now: int) -> bytes:
+    name = points[0][0].metric
+    metric = Metric(name=name, unit=_DEFINITIONS[name].unit, description=_DEFINITIONS[name].description)
+    if name == names.SCORES_METRIC:
+        metric.histogram.aggregation_temporality = AGGREGATION_TEMPORALITY_CUMULATIVE
+        for series, (total, *buckets) in points:
+            point = metric.histogram.data_points.add(start_time_unix_nano=start, time_unix_nano=now, sum=total)
+            point.count = int(sum(buckets))
+            point.bucket_counts.extend(map(int, buckets))
+            point.explicit_bounds.extend(_bounds(series.label))
+            point.attributes.extend(_attributes(series))
+    else:
+        metric.sum.aggregation_temporality, metric.sum.is_monotonic = AGGREGATION_TEMPORALITY_CUMULATIVE, True
+        for series, (total,) in points:
+            count = metric.sum.data_points.add(start_time_unix_nano=start, time_unix_nano=now)
+            count.as_int = min(int(total), MAX_INT)
+            count.attributes.extend(_attributes(series))
+    return metric.SerializeToString()
+
+
+@lru_cache(512)
+def _attributes(series: Series) -> list[KeyValue]:
+    definition = _DEFINITIONS[series.metric]
+    values: dict[str, Value] = {names.OVERFLOW: True}
+    if series.names:
+        values = dict(zip(definition.names, series.names, strict=True))
+    return [key_value(key, value) for key, value in {**values, definition.label: series.label}.items()]

@@ -1,0 +1,57 @@
+"""Every name that goes on the wire. The `gen_ai` and `test` conventions are still in development."""
+
+from functools import lru_cache
+
+SCOPE = "evalsinks"
+RUN_SPAN = "eval run"
+SAMPLE_SPAN = "eval sample"
+RESULT_EVENT = "gen_ai.evaluation.result"
+
+EVALUATOR = "gen_ai.evaluation.name"
+SCORE_LABEL = "gen_ai.evaluation.score.label"
+SCORE_VALUE = "gen_ai.evaluation.score.value"
+MODEL = "gen_ai.request.model"
+TOKEN_TYPE = "gen_ai.token.type"
+SUITE = "test.suite.name"
+SUITE_STATUS = "test.suite.run.status"
+CASE = "test.case.name"
+CASE_STATUS = "test.case.result.status"
+ERROR_TYPE = "error.type"
+INSTANCE = "service.instance.id"
+OVERFLOW = "otel.metric.overflow"
+
+RUN_ID = "evalsinks.run.id"
+RUN_STATUS = "evalsinks.run.status"
+RUN_SAMPLES = "evalsinks.run.samples"
+RUN_TARGET_ERRORS = "evalsinks.run.target_errors"
+RUN_ASSESSMENTS = "evalsinks.run.assessments.{}"
+TARGET = "evalsinks.target"
+TRIAL = "evalsinks.trial"
+SAMPLE_STATUS = "evalsinks.sample.status"
+REVISION = "evalsinks.evaluator.revision"
+DURATION = "evalsinks.evaluator.duration"
+FINDINGS = "evalsinks.findings"
+SCORE_NAME = "evalsinks.measurement.name"
+SCORE_UNIT = "evalsinks.measurement.unit"
+
+TOKEN_TYPES = ("input", "output", "cache_read", "cache_creation", "reasoning")  # In the order of `Tokens`.
+TOKENS = tuple(f"evalsinks.tokens.{kind}" for kind in TOKEN_TYPES)
+
+SAMPLES_METRIC = "evalsinks.samples"
+ASSESSMENTS_METRIC = "evalsinks.assessments"
+SCORES_METRIC = "evalsinks.scores"
+TOKENS_METRIC = "evalsinks.tokens"
+
+
+def status_of(evaluator: str) -> str:
+    return f"evalsinks.status.{_segment(evaluator)}"
+
+
+@lru_cache(1024)
+def score_of(evaluator: str, measurement: str) -> str:
+    return f"evalsinks.score.{_segment(evaluator)}.{_segment(measurement)}"
+
+
+def _segment(name: str) -> str:
+    """Without dots, so that two names never share a key, also where a backend nests keys at their dots."""
+    return name.replace("%", "%25").replace(".", "%2E")

@@ -1,0 +1,73 @@
+"""What the destination has accepted of each payload, so that a retry resends none of it."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from evalsinks.destinations.otel.hints import OTelHint
+from evalsinks.destinations.otel.settings import Signal
+
+MAX_PAYLOADS = 10_000
+"""Remembered of those that are unfinished, and again of those that are finished."""
+
+
+@dataclass(slots=True)
+class SignalProgress:
+    """Positions are those of a `Records`' items."""
+
+    pending: list[range]
+    refused: list[range] = field(default_factory=list)
+    """Requests refused whole. Nothing of them arrived, so they go again if a person retries the dead letter."""
+    refused_records: int = 0
+    dropped_records: int = 0
+    """Dropped from requests that were accepted. OTLP does not say which, so they never go again."""
+    refusal: OTelHint | None = None
+    has_arrived: bool = False
+
+    def accept(self, items: range, dropped: int) -> None:
+        self._pass(items)
+        self.dropped_records += dropped
+        self.has_arrived = True
+
+    def refuse(self, items: range, records: int, why: OTelHint) -> None:
+        self._pass(items)
+        self.refused.append(items)
+        self.refused_records += records
+        self.refusal = why
+
+    def requeue_refused(self) -> None:
+        self.pending[:0], self.refused, self.refused_records, self.refusal = self.refused, [], 0, None
+
+    def _pass(self, items: range) -> None:
+        rest = range(items.stop, self.pending[0].stop)
+        self.pending[:1] = [rest] if rest else []
+
+
+@dataclass(slots=True)
+class Progress:
+    signals: dict[Signal, SignalProgress] = field(default_factory=dict)
+    is_counted: bool = False
+    """Whether the payload is in the totals."""
+
+
+class Ledger:
+    """Progress by digest. Finished payloads are kept apart, so that a flood of them pushes out no unfinished one."""
+
+    def __init__(self) -> None:
+        self._unfinished: OrderedDict[str, Progress] = OrderedDict()
+        self._finished: OrderedDict[str, tuple[Signal, ...]] = OrderedDict()
+
+    def skipped_if_finished(self, digest: str) -> tuple[Signal, ...] | None:
+        return self._finished.get(digest)
+
+    def progress(self, digest: str) -> Progress:
+        progress = self._unfinished.setdefault(digest, Progress())
+        self._unfinished.move_to_end(digest)
+        if len(self._unfinished) > MAX_PAYLOADS:
+            self._unfinished.popitem(last=False)
+        return progress
+
+    def finish(self, digest: str, skipped: tuple[Signal, ...]) -> None:
+        self._unfinished.pop(digest, None)
+        self._finished[digest] = skipped
+        if len(self._finished) > MAX_PAYLOADS:
+            self._finished.popitem(last=False)

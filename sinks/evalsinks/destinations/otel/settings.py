@@ -1,0 +1,249 @@
+"""Where each signal goes and how, from a URL, arguments and the `OTEL_*` variables. Errors quote no value."""
+
+import hashlib
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, get_args
+from urllib.parse import SplitResult, unquote, urlencode
+
+from evalsinks.destinations.urls import split_url
+from evalsinks.redaction.scrubbing import is_secret_name, remember_secret
+from evalsinks.state import SettingsError, StrPath, absolute
+
+Scalar = str | int | float | bool
+Signal = Literal["traces", "logs", "metrics"]
+SIGNALS: tuple[Signal, ...] = get_args(Signal)
+
+_PREFIX = "OTEL_EXPORTER_OTLP_"
+_DEFAULT_PORTS = {"otlp+http": 4318, "otlp+https": 443, "otlp+grpc": 4317, "otlp+grpcs": 443}
+_DEFAULT_TIMEOUT = 30.0
+_HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
+_OWN_HEADERS = {"content-type", "content-encoding", "content-length", "transfer-encoding"}
+_CREDENTIAL_HEADER = re.compile(r"auth|key|token|secret|licen[sc]e|dsn|honeycomb-team")
+_OPAQUE_VALUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+/=_]{20,}")
+_TOKEN_IN_PATH = re.compile(r"(?<=/)[\w=%+~-]{40,}(?![\w.:])")
+
+
+class Address(NamedTuple):
+    scheme: str
+    host: str
+    """With its port."""
+    path: str
+
+    @property
+    def is_grpc(self) -> bool:
+        return "grpc" in self.scheme
+
+    @property
+    def is_secure(self) -> bool:
+        return self.scheme.endswith("s")
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.host}{self.path}"
+
+    def of(self, signal: Signal) -> "Address":
+        """A signal's address under this base."""
+        return self if self.is_grpc else self._replace(path=f"{self.path}/v1/{signal}")
+
+
+class TlsFiles(NamedTuple):
+    certificate: StrPath | None = None
+    client_certificate: StrPath | None = None
+    client_key: StrPath | None = None
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    signal: Signal
+    address: Address = field(repr=False)
+    is_own: bool
+    """Whether the address was given for this signal alone, so that "no such service" means a wrong address."""
+    headers: Mapping[str, str] = field(repr=False)
+    gzip: bool
+    timeout: float
+    tls: TlsFiles
+
+
+class Settings:
+    """An argument outranks the URL, which outranks a signal's own variable, which outranks the general one."""
+
+    def __init__(
+        self,
+        url: str,
+        signals: Iterable[str] | None,
+        headers: Mapping[str, str],
+        compression: str | None,
+        timeout: float | None,
+        tls: TlsFiles,
+        resource: Mapping[str, Scalar],
+    ) -> None:
+        parts, query = split_url(url, ("signals", "compression", *SIGNALS))
+        base, own = _addresses(parts, query)
+        chosen = _signals(query.get("signals") if signals is None else signals, base, own, parts.scheme == "otlp")
+        compression = compression or query.get("compression")
+        self.endpoints = [
+            Endpoint(
+                signal,
+                address,
+                signal in own,
+                _headers(signal, headers),
+                _is_gzip(compression or _variable(signal, "COMPRESSION")),
+                _timeout(signal, timeout),
+                _tls_files(signal, tls),
+            )
+            for signal, address in chosen.items()
+        ]
+        options: dict[str, str] = {signal: str(own[signal]) for signal in chosen if signal in own}
+        if len(chosen) < len(SIGNALS):
+            options["signals"] = ",".join(chosen)
+        place = _joined(base, options)
+        self.name = _TOKEN_IN_PATH.sub(_hide, place)
+        options |= {"compression": compression} if compression else {}
+        self.url = _joined(base, options) if self.name == place else None
+        self.resource = _resource(resource)
+
+
+def _pairs(text: str) -> list[tuple[str, str | None]]:
+    """The items of a `key=value,key=value` variable. One without `=` has the value None."""
+    items = (item.partition("=") for item in text.split(",") if item.strip())
+    return [(unquote(key).strip(), unquote(value).strip() if equals else None) for key, equals, value in items]
+
+
+def _variable(signal: Signal, name: str) -> str:
+    return _environ(f"{_PREFIX}{signal.upper()}_{name}") or _environ(_PREFIX + name)
+
+
+def _environ(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _joined(base: Address | None, options: Mapping[str, str]) -> str:
+    return f"{base or 'otlp:'}?{urlencode(options, safe=':/,')}".removesuffix("?")
+
+
+def _hide(token: re.Match[str]) -> str:
+    remember_secret(unquote(token[0]))
+    return "~" + hashlib.sha256(token[0].encode()).hexdigest()[:8]
+
+
+def _addresses(parts: SplitResult, query: Mapping[str, str]) -> tuple[Address | None, dict[Signal, Address]]:
+    """The base address, and those of signals that have their own."""
+    # In a query, an unescaped "+" reads as a space.
+    own = {s: _address(split_url(query[s].replace("otlp ", "otlp+", 1), ())[0]) for s in SIGNALS if s in query}
+    if parts.scheme != "otlp":
+        return _base(_address(parts)), own
+    if parts.netloc or parts.path:
+        raise SettingsError("otlp: takes its address from OTEL_* variables; to give one, write otlp+http://host:4318")
+    return (None, own) if own else _addresses_from_environment()
+
+
+def _addresses_from_environment() -> tuple[Address | None, dict[Signal, Address]]:
+    general = _environ(_PREFIX + "ENDPOINT")
+    given = {signal: text for signal in SIGNALS if (text := _environ(f"{_PREFIX}{signal.upper()}_ENDPOINT"))}
+    own = {signal: _standard(text, _variable(signal, "PROTOCOL"), signal) for signal, text in given.items()}
+    if own and not general:
+        return None, own
+    base = _base(_standard(general, _environ(_PREFIX + "PROTOCOL"), None))
+    for signal in SIGNALS:
+        address = _base(_standard(general, _variable(signal, "PROTOCOL"), signal))
+        if address != base:
+            own.setdefault(signal, address.of(signal))
+    return base, own
+
+
+def _standard(endpoint: str, protocol: str, signal: Signal | None) -> Address:
+    """An address as the `OTEL_*` variables give it."""
+    if protocol.lower() not in ("", "grpc", "http/protobuf"):
+        raise SettingsError(f"{_PREFIX}PROTOCOL must be http/protobuf or grpc")
+    is_grpc = protocol.lower() == "grpc"
+    endpoint = endpoint or f"http://localhost:{4317 if is_grpc else 4318}"
+    if is_grpc and "://" not in endpoint:
+        insecure = _variable(signal, "INSECURE") if signal else _environ(_PREFIX + "INSECURE")
+        endpoint = f"{'http' if insecure.lower() == 'true' else 'https'}://{endpoint}"
+    if not endpoint.lower().startswith(("http://", "https://")) or re.search("[@?]", endpoint):
+        rule = "must start with http:// or https:// and hold no user name, password or query"
+        raise SettingsError(f"{_PREFIX}ENDPOINT, and a signal's own, {rule}; put credentials in {_PREFIX}HEADERS")
+    parts, _ = split_url(endpoint, ())
+    scheme = "otlp+" + (parts.scheme.replace("http", "grpc") if is_grpc else parts.scheme)
+    return _address(parts._replace(scheme=scheme), 80 if parts.scheme == "http" else 443)
+
+
+def _address(parts: SplitResult, default_port: int | None = None) -> Address:
+    if parts.scheme not in _DEFAULT_PORTS or not parts.hostname or " " in parts.netloc:
+        raise SettingsError(f"an OTLP address needs a host and one of the schemes {', '.join(_DEFAULT_PORTS)}")
+    host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+    address = Address(parts.scheme, f"{host}:{parts.port or default_port or _DEFAULT_PORTS[parts.scheme]}", parts.path)
+    if address.is_grpc and address.path.strip("/"):
+        raise SettingsError("a gRPC address takes no path; give only the host and port, or use OTLP/HTTP")
+    return address._replace(path="") if address.is_grpc else address
+
+
+def _base(address: Address) -> Address:
+    """Backends' guides often show the address for traces, so that ending is dropped."""
+    return address._replace(path=address.path.rstrip("/").removesuffix("/v1/traces"))
+
+
+def _signals(
+    given: Iterable[str] | None, base: Address | None, own: Mapping[Signal, Address], from_environment: bool
+) -> dict[Signal, Address]:
+    known = {**({signal: base.of(signal) for signal in SIGNALS} if base else {}), **own}
+    if given is None:
+        names = {s for s in known if not (from_environment and _environ(f"OTEL_{s.upper()}_EXPORTER") == "none")}
+        if not names:
+            raise SettingsError("the OTEL_*_EXPORTER variables turn off every signal; choose some with ?signals=")
+        return {signal: known[signal] for signal in SIGNALS if signal in names}
+    chosen = {name.strip() for name in (given.split(",") if isinstance(given, str) else given)}
+    if not chosen or not chosen <= known.keys():
+        raise SettingsError(f"signals must be one or more of those that have an address: {', '.join(known)}")
+    return {signal: known[signal] for signal in SIGNALS if signal in chosen}
+
+
+def _headers(signal: Signal, given: Mapping[str, str]) -> dict[str, str]:
+    headers = {}
+    for name, raw in [*_pairs(_variable(signal, "HEADERS")), *given.items()]:
+        value = raw.strip() if isinstance(raw, str) else "\0"
+        if not (_HEADER_NAME.fullmatch(name.lower()) and value.isascii() and value.isprintable()):
+            rule = "a plain name and a value of printable ASCII"
+            raise SettingsError(f"each OTLP header needs {rule}; {_PREFIX}HEADERS takes name=value,name=value")
+        if is_secret_name(name) or _CREDENTIAL_HEADER.search(name.lower()) or _OPAQUE_VALUE.fullmatch(value):
+            remember_secret(value)
+            remember_secret(value.rpartition(" ")[2])  # Without "Bearer" or "Basic".
+        headers[name.lower()] = value
+    return {name: value for name, value in headers.items() if name not in _OWN_HEADERS}
+
+
+def _is_gzip(compression: str) -> bool:
+    if compression.lower() not in ("", "none", "gzip"):
+        raise SettingsError("OTLP compression must be gzip or none")
+    return compression.lower() == "gzip"
+
+
+def _timeout(signal: Signal, seconds: float | None) -> float:
+    if seconds is None:
+        text = _variable(signal, "TIMEOUT") or "0"
+        number = float(text) if re.fullmatch(r"\d+(\.\d*)?", text, re.ASCII) else math.nan
+        # The specification counts milliseconds and the Python SDK seconds. Both are in use.
+        seconds = (number / 1000 if number >= 1000 else number) or _DEFAULT_TIMEOUT
+    if not 0 < seconds < math.inf:
+        raise SettingsError(f"timeout and {_PREFIX}TIMEOUT must be a positive number")
+    return seconds
+
+
+def _tls_files(signal: Signal, given: TlsFiles) -> TlsFiles:
+    paths = (path or _variable(signal, name.upper()) for name, path in given._asdict().items())
+    files = TlsFiles(*(absolute(path) if path else None for path in paths))
+    if files.client_key and not files.client_certificate:
+        raise SettingsError("an OTLP client key needs its client certificate too")
+    return files
+
+
+def _resource(given: Mapping[str, Scalar]) -> dict[str, Scalar]:
+    """Not yet scrubbed. The SDK's reader is not used, because it logs a malformed item as it stands."""
+    if not all(isinstance(key, str) and isinstance(value, Scalar) for key, value in given.items()):
+        raise SettingsError("a resource maps strings to strings, numbers and booleans")
+    listed = {key: value for key, value in _pairs(_environ("OTEL_RESOURCE_ATTRIBUTES")) if key and value is not None}
+    service = _environ("OTEL_SERVICE_NAME") or listed.get("service.name") or "evalsinks"
+    return {**listed, "service.name": service, **given}

@@ -1,0 +1,118 @@
+"""Protobuf messages put together from serialised parts.
+
+Joining two serialised messages merges them. So whatever repeats is serialised once, and a record is a join of
+bytes: several times faster than filling in a message for each.
+"""
+
+import gzip
+import struct
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, InstrumentationScope, KeyValue
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans
+
+from evalsinks.destinations.otel import names
+
+Value = str | int | float | bool | tuple[str, ...]
+
+MAX_INT = 2**63 - 1
+pack_double = struct.Struct("<d").pack
+
+
+def compress(request: bytes) -> bytes:
+    return gzip.compress(request, compresslevel=1, mtime=0)
+
+
+def nest(number: int, message: bytes) -> bytes:
+    """A serialised message as the field with this number, which is below 16, of another."""
+    return _field_head(number, len(message)) + message
+
+
+@lru_cache(4096)
+def _field_head(number: int, size: int) -> bytes:
+    head = [number << 3 | 2]
+    while size > 127:
+        head.append(size & 127 | 128)
+        size >>= 7
+    return bytes([*head, size])
+
+
+def key_value(key: str, value: Value) -> KeyValue:
+    pair = KeyValue(key=key)
+    if isinstance(value, str):
+        pair.value.string_value = value
+    elif isinstance(value, bool):
+        pair.value.bool_value = value
+    elif isinstance(value, int):
+        pair.value.int_value = max(-MAX_INT, min(value, MAX_INT))
+    elif isinstance(value, float):
+        pair.value.double_value = value
+    else:
+        pair.value.array_value.CopyFrom(ArrayValue(values=[AnyValue(string_value=item) for item in value]))
+    return pair
+
+
+class Attributes:
+    """Serialises attributes for the kind of message that keeps them in the field with this number."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+        self.cached = lru_cache(8192, typed=True)(self.one)
+        self.before_double = lru_cache(1024)(self._before_double)
+
+    def one(self, key: str, value: Value) -> bytes:
+        return nest(self._number, key_value(key, value).SerializeToString())
+
+    def all(self, values: Mapping[str, Value]) -> bytes:
+        return b"".join([self.cached(key, value) for key, value in values.items()])
+
+    def _before_double(self, key: str) -> bytes:
+        """An attribute without its last eight bytes, which `pack_double` supplies."""
+        return self.one(key, 0.0)[:-8]
+
+
+class Records(NamedTuple):
+    """What a payload has for one signal. `encode(n)` gives item n's serialised records, which travel together."""
+
+    items: int
+    encode: Callable[[int], list[bytes]]
+
+
+class Request(NamedTuple):
+    body: bytes
+    items: range
+    records: int
+    can_shrink: bool
+    """Whether it has the records of more than one item."""
+
+
+class Envelope:
+    """Wraps records in an export request. The three signals' requests have the same shape and field numbers."""
+
+    def __init__(self, resource: Mapping[str, Value]) -> None:
+        attributes = [key_value(key, value) for key, value in resource.items()]
+        self._resource = ResourceSpans(resource=Resource(attributes=attributes)).SerializeToString()
+        self._scope = ScopeSpans(scope=InstrumentationScope(name=names.SCOPE)).SerializeToString()
+
+    def fill(self, records: Records, items: range, max_bytes: int) -> Request:
+        """A request with as many of the items as fit, from the first on, and at least one."""
+        parts, stop, can_shrink = [self._scope], items.start, False
+        size = len(self._resource) + len(self._scope) + 12  # The two outer fields' heads.
+        for index in items:
+            kept = len(parts)
+            for record in records.encode(index):
+                head = _field_head(ScopeSpans.SPANS_FIELD_NUMBER, len(record))
+                size += len(head) + len(record)
+                parts += head, record
+            if size > max_bytes and kept > 1:
+                del parts[kept:]
+                break
+            stop = index + 1
+            can_shrink |= 1 < kept < len(parts)
+        scoped = nest(ResourceSpans.SCOPE_SPANS_FIELD_NUMBER, b"".join(parts))
+        body = nest(ExportTraceServiceRequest.RESOURCE_SPANS_FIELD_NUMBER, self._resource + scoped)
+        return Request(body, range(items.start, stop), len(parts) // 2, can_shrink)
