@@ -60,6 +60,13 @@ def test_other_variables_give_up_only_the_password_of_a_url(scrubber, monkeypatc
     )
 
 
+def test_a_list_of_headers_gives_up_its_credentials(scrubber, monkeypatch):
+    monkeypatch.setenv(
+        "OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20plum-orchard,x-team=a1B2c3D4e5,x-org=evals-prod"
+    )
+    assert list(scrubber.changes(["plum-orchard", "a1B2c3D4e5", "evals-prod"])) == ["plum-orchard", "a1B2c3D4e5"]
+
+
 @pytest.mark.parametrize("wrap", [str, json.dumps, repr, quote, quote_plus, lambda text: json.dumps(repr(text))])
 def test_a_remembered_secret_is_masked_by_every_scrubber_in_any_spelling(scrubber, wrap):
     secret = 'plum "orchard"\\é&9'

@@ -72,6 +72,8 @@ ORDINARY = r"""
     eos_token="<|endoftext|>" token="hello" sorted(rows, key=operator.itemgetter)
     The key insight is that the secret ingredient is patience.
     --api-key API_KEY --password-file /run/secrets/db
+    ?password=&user=jo&token=
+    layers 256 512 1024 2048, x@w.to(device), key: refund-17-a1b2c3d4e5f6
     docker run -u 1000:1000 evals
 """
 
@@ -92,6 +94,7 @@ def a_uuid(rng):
 GENERATED = {
     "uuid": lambda rng: f"{a_uuid(rng)} {str(a_uuid(rng)).upper()} Run-{a_uuid(rng)} secret-{a_uuid(rng)}",
     "uuid as a key": lambda rng: f"key={a_uuid(rng)} idempotency_key={a_uuid(rng)} for key {a_uuid(rng)}",
+    "uuid near a token": lambda rng: f"refreshing token for {a_uuid(rng)}",
     "digest": lambda rng: f"sha256:{rng.getrandbits(256):064x} {rng.getrandbits(160):040x} {rng.getrandbits(128):032X}",
     "digest as a key": lambda rng: f"cache_key={rng.getrandbits(256):064x} task-{rng.getrandbits(128):032x}",
     "integrity": lambda rng: f"sha512-{base64.b64encode(rng.randbytes(64)).decode()}",

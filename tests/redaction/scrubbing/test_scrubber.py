@@ -45,6 +45,13 @@ def test_no_match_spans_two_texts(scrubber):
     assert set(scrubber.changes(["password=", "hunter22", "jo@", "example.com", key, "plain"])) == {key}
 
 
+def test_a_batch_of_many_blocks_loses_no_text(scrubber):
+    texts = [f"{number} {'word ' * (number % 7) ** 4}{EMAIL}" for number in range(300)] + [""] * 3
+    assert {text: result.text for text, result in scrubber.changes(texts).items()} == {
+        text: text.replace(EMAIL, scrubber.marker("email", EMAIL)) for text in texts[:300]
+    }
+
+
 def test_surrogates_and_nuls_are_kept(scrubber):
     text = "\ud800\x00é\xff {} \udfff\ud83d\ude00\x00"
     assert scrubber.scrub(text.format(EMAIL)) == text.format(scrubber.marker("email", EMAIL))

@@ -3,7 +3,9 @@
 A block starts and ends with that byte. No rule's value may include it, so a text gives the same result in any block.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
 EDGE = b"\xff"
 BLANK = b"\xfe"  # Also never in UTF-8. It overwrites the markers that a text already holds.
@@ -13,8 +15,10 @@ Span = tuple[int, int, int, str]
 USER_RANK = -1  # Vendors' formats follow, from zero.
 KNOWN_RANK = 500  # Literal values. The rules that guess from shape or context follow.
 
-# Each rule that fires costs another pass over its block, and each call to RE2 gives up the GIL: this balances the two.
-_BLOCK_BYTES = 4000
+# Each rule that fires costs another pass over its block, so blocks are small. But each call to RE2 gives up the GIL,
+# which beside a busy thread takes milliseconds to get back, so a batch of ordinary size stays whole.
+_BLOCK_SIZE = 4000
+_WHOLE_BATCH = 64_000
 
 
 def encode(text: str) -> bytes:
@@ -25,17 +29,16 @@ def decode(data: bytes) -> str:
     return data.decode("utf-8", "surrogatepass")
 
 
-def join(texts: Iterable[str]) -> bytes:
-    return EDGE.join([b"", *[text.encode("utf-8", "surrogatepass") for text in texts], b""])
-
-
-def split(joined: bytes) -> Iterator[bytes]:
-    """Cut joined texts into blocks."""
+def pack(texts: Iterable[str]) -> Iterator[bytes]:
+    """The texts in blocks, made one at a time so that each is still in the processor's cache when it is scanned."""
+    listed = list(texts)
+    totals = [0, *accumulate(map(len, listed))]
+    size = _BLOCK_SIZE if totals[-1] > _WHOLE_BATCH else _WHOLE_BATCH + 1
     start = 0
-    while (end := joined.find(EDGE, start + _BLOCK_BYTES, -1)) != -1:
-        yield joined[start : end + 1]
+    while start < len(listed):
+        end = bisect_left(totals, totals[start] + size, start)
+        yield EDGE.join([b"", *[text.encode("utf-8", "surrogatepass") for text in listed[start:end]], b""])
         start = end
-    yield joined[start:]
 
 
 def members(block: bytes) -> Iterator[tuple[int, bytes]]:

@@ -8,17 +8,19 @@ _SECRET = r"(?i:secret|token|key|cred(?:ential)?s?|auth(?:orization)?|jwt|[_-]pa
 _SUFFIX = r"(?i:[_.-]?(?:\d{1,2}|value|base|b64|base64|data|hash|str|string|prod|dev|test|old|new|confirm(?:ation)?))?"
 # `=`, `:`, `:=` or `=>`, after the name's closing quote or bracket and any type annotation.
 _IS = r"""(?:["'`]\]?|\*\*)?[ \t]*(?::[ \t]*(?i:str|string)[ \t]*=|=>|:=|[=!]==?|[=:])(?:\*\* )?[ \t]*"""
-_SCHEME = r"(?i:(?:bearer|basic|token|bot|api-?key|key|ssws|negotiate|ntlm) +)?"
+_SCHEME = r"(?i:(?:bearer|basic|token|bot|api-?key|key|ssws|negotiate|ntlm)(?: +|%20))?"
+_OTHER_SCHEME = r"""["']?[A-Z][\w-]+ ([\w.+/:~-]{8,}=*)[^\w=\xfe]"""
 
 _BARE = r"""[^\s"'`\\&;,<\xff]"""
 _BARE_RUN = rf"""(?:{_BARE}|\\[^\s"'\\nrtux\xff])+"""
+_PIECE = r"""[^\s"'`\\&;,<=/\xff]+"""  # After a separator: more of the value, or the name of the next field.
 # A closing quote is not required, since the text may have been cut off.
 _QUOTED = (
     rf"""(?:[bfur]?"{_SCHEME}((?:[^"\\\n\xff]|\\[^\xff])+)"""
     rf"""|[bfur]?'{_SCHEME}((?:[^'\\\n\xff]|\\[^\xff])+)"""
     r"|`([^`\s\xff]+))"
 )
-_VALUE = rf"""(?:{_QUOTED}|{_SCHEME}({_BARE_RUN}(?:[&;,<'][^\s"'`\\&;,<=/\xff]+)*))"""
+_VALUE = rf"""(?:{_QUOTED}|{_SCHEME}((?:{_BARE_RUN}|[&;,<]{_PIECE})(?:[&;,<'`]+{_PIECE})*))"""
 _TOKEN = r"[\w+/~-][\w.+/~-]{14,}[\w+/~-]=*"
 _MENTION = f"(?:{_SECRET}|(?i:password))"
 _SPACE = r"[^\w\xfe\xff.+/~-]+"
@@ -28,18 +30,20 @@ CONTEXTS = (
     # scheme://user:password@host, where the password may hold an @ or a slash
     Rule(
         "password",
-        r"""://[^\s:/"\xff]*:([^\s@"\xff]+(?:@[^\s@"?,\xff]*[^\s@"?,/\xff])*)@""",
+        r"""://[^\s:/"\xff]*:(@*[^\s@"\xff]+(?:@+[^\s@"?,\xff]*[^\s@"?,/\xff])*@*)@""",
         checks.is_url_password,
     ),
     Rule("token", r"://([\w.~-]{16,})(?::(?:x-oauth-basic)?)?@", checks.is_generated),
     Rule("password", r"[^\w/:][\w.-]+:([^\s@\xff]+)@tcp\(", checks.is_literal),
     Rule("password", r"jdbc:oracle:\w+:\w+/([^\s@\xff]+)@", checks.is_literal),
     Rule("signature", r"[?&;](?i:(?:x-(?:amz|goog|oss)-|oauth_)?signature|sig|hmac)=([\w%+/=.~-]{16,})"),
+    Rule("signature", r"[ ,]Signature=([0-9a-f]{64,})"),
     Rule("token", r"[?&]code=([\w%+/=.~-]{20,})", checks.is_generated),
     Rule("cookie", rf"""(?i:cookie){_IS}["']?([\w.-]+=[^\s"';\xff]+(?:; ?[\w.-]+=[^\s"';\xff]*)*)"""),
     Rule("authorization", rf"(?i:authorization){_IS}{_VALUE}", checks.is_authorization, checks.trim_value),
+    Rule("authorization", rf"(?i:authorization){_IS}{_OTHER_SCHEME}", checks.is_not_words),
     Rule("authorization", r"(?:Bearer|bearer|BEARER)[ +]([\w.+/~-]{7,}[\w+/~-]=*)", checks.is_not_words),
-    Rule("authorization", r"Basic ([A-Za-z0-9+/]{8,}=*)", checks.is_basic_credential),
+    Rule("authorization", r"Basic ([A-Za-z0-9+/][a-z]*[A-Z0-9][A-Za-z0-9+/]{2,}=*)", checks.is_basic_credential),
     Rule("authorization", r'Digest [^\n\xff]*?response="?([0-9a-f]{32,})'),
     # name=value, "name": "value" and their like
     Rule("password", rf"{_PASSWORD}{_SUFFIX}{_IS}{_VALUE}", checks.is_assigned_password, checks.trim_value),
@@ -62,7 +66,10 @@ CONTEXTS = (
     Rule("password", r"\slogin\s+[^\s\xff]+\s+password\s+([^\s\xff]+)", checks.is_not_words),
     # "my password is ...", "Incorrect API key provided: ..."
     Rule(
-        "password", rf"(?i:pass(?:word|phrase|code)) (?:(?:is|was|to):? )?{_VALUE}", checks.is_stated, checks.trim_value
+        "password",
+        rf"(?i:pass(?:word|wd|phrase|code)) (?:(?:is|was|to):? )?{_VALUE}",
+        checks.is_stated,
+        checks.trim_value,
     ),
     Rule(
         "secret",

@@ -4,23 +4,23 @@ import binascii
 import re
 
 from evalsinks.redaction.scrubbing.identifiers import COMMON_ID, PROVIDER_ID, is_labelled_id, name_of
-from evalsinks.redaction.scrubbing.names import is_secret_name, word_set, words_of
+from evalsinks.redaction.scrubbing.names import is_secret_name, is_secret_word, word_set, words_of
 from evalsinks.redaction.scrubbing.randomness import churn, has_digit, is_gibberish, looks_random
 from evalsinks.redaction.scrubbing.rule import Candidate
 
 _NOT_VALUES = word_set("""
     true false none null nil undefined yes no on off str string int bool bytes text any optional required missing
-    empty unset invalid incorrect expired enabled disabled redacted hidden masked filtered password secret token
+    empty unset invalid incorrect expired enabled disabled redacted hidden masked filtered
     bearer basic digest
 """)
 _PLACEHOLDER = re.compile(
-    r"\$?\{\{?[\w .|:\[\]-]*\}*|\$\([\w ./-]*\)?|\$[A-Z_]+|\$[a-z_]+|<[\w -]*>|%\(?\w*\)?s|%[A-Z_]+%|[*xX.#_?-]+"
+    r"\$?\{\{?[\w .|:\[\]-]*\}*|\$\([\w ./-]*\)?|\$[A-Z_]+|\$[a-z_]+|<\|?[\w -]*\|?>|%\(?\w*\)?s|%[A-Z_]+%|[*xX.#_?-]+"
     r"|(?i:\[(?:redacted|hidden|filtered|masked|scrubbed).*|(?:your|insert|enter)[ _-][a-z _-]+)"
     r"|\s.*|[),;+\]}]+(?:\s.*)?",  # The quote before it closed a string.
     re.DOTALL,
 )
 _CODE = re.compile(
-    r"[A-Za-z_]++(?:\.[A-Za-z_]\w*+)*+[(\[][A-Za-z_.,=()\[\]']*+(?:\d[)\]])?"  # A call or a subscript
+    r"[A-Za-z_]++(?:\.[A-Za-z_]\w*+)*+[(\[][A-Za-z_.,:=*(){}\[\]']*+(?:\d[)\]])?"  # A call or a subscript
     r"|[a-z_]++(?:\.(?:[a-z_]++|[A-Z_]++))++|[A-Z][a-z]{2}[A-Za-z]*+\{\w*+|[(\[{].{,2}"
 )
 _WORDS = re.compile(r"[A-Za-z][a-z]*+(?:[ _./:-]++[A-Za-z][a-z]*+|[A-Z][a-z]{2,}+)*+|[A-Z_]+")
@@ -38,7 +38,7 @@ def trim_value(found: Candidate) -> str:
     value = found.value
     if _is_quoted(found):
         return value
-    if (cut := max(map(value.rfind, "&;,"))) > 0 and (found.after.startswith("=") or ":" in value[cut:]):
+    if (cut := max(map(value.rfind, "&;,"))) >= 0 and (found.after.startswith("=") or ":" in value[cut:]):
         value = value[:cut]
     value = value.rstrip(".:")
     for opener, closer in ("()", "{}", "[]", "()"):
@@ -61,7 +61,9 @@ def is_generated(found: Candidate) -> bool:
 
 
 def is_url_password(found: Candidate) -> bool:
-    is_port = re.match(r"\d{1,5}(?:[/?#,]|\\)", found.value) or "://[" in found.before[-8:]
+    # In `http://host:80/@jo` what looks like a password is a port and a path.
+    is_web = re.search(r"(?:http|ws)s?://[^/]*$", found.before) or "?" in found.value or found.value.endswith("/")
+    is_port = (is_web and re.match(r"\d{1,5}[/?#,'\\]", found.value)) or "://[" in found.before[-8:]
     return not is_port and not _PLACEHOLDER.fullmatch(found.value)
 
 
@@ -91,14 +93,14 @@ def _is_chosen(found: Candidate, name: str) -> bool:
     """Whether the value could be a secret that a person chose, which may well be a word."""
     value = found.value
     if _is_quoted(found):
-        return value.lower() == "password" or is_literal(found)
+        return is_literal(found)
     if not is_literal(found) or _is_code(found):
         return False
     if not _WORDS.fullmatch(value) or is_gibberish(value):
         return True
-    is_variable = value.lower().endswith(words_of(name)[-1]) and found.after.startswith((",", ")"))
+    is_argument = value.lower().endswith(words_of(name)[-1]) and found.after.startswith((",", ")"))
     is_sentence = found.before.endswith(" ") and re.match(r" [A-Za-z]+(?![\w=:])", found.after)
-    return not (is_variable or is_sentence)
+    return not (is_argument or is_sentence or name.startswith("self."))
 
 
 def is_assigned_password(found: Candidate) -> bool:
@@ -118,16 +120,21 @@ def _mixes_classes(found: Candidate) -> bool:
 
 
 def is_assigned_secret(found: Candidate) -> bool:
+    """The plainer the name is about holding a secret, the less random the value need look."""
     value = found.value
-    if len(value) < 6 or (_PATH.fullmatch(value) and not looks_random(value)):
+    if len(value) < 4 or (_PATH.fullmatch(value) and not looks_random(value)):
         return False
     name = name_of(found)
     words = words_of(name)
     if not is_secret_name(name):
-        return words in (["key"], ["pat"]) and len(value) >= 16 and _is_opaque(found) and not COMMON_ID.fullmatch(value)
-    if "secret" in words or not _OWNERS.isdisjoint(words[-2:-1]) or words[-1] in ("apikey", "authtoken"):
-        return _is_chosen(found, name) and not (value.isupper() and "_" in value and _WORDS.fullmatch(value))
-    return len(value) >= 8 and _is_opaque(found)
+        is_bare = words in (["key"], ["pat"]) and len(value) >= 16
+        return is_bare and _is_opaque(found) and not (COMMON_ID.fullmatch(value) or _has_words(value))
+    is_token = words[-1].endswith("token")  # A model's tokens are shorter than 12 characters.
+    is_owned = not _OWNERS.isdisjoint(words[-2:-1]) or words[-1] in ("apikey", "authtoken")
+    if is_owned or "secret" in words or (is_token and len(value) >= 12):
+        is_a_variable = value.isupper() and value.replace("_", "").isalpha() and is_secret_name(value)
+        return _is_chosen(found, name) and not is_a_variable
+    return (is_token and _mixes_classes(found)) or (len(value) >= 8 and _is_opaque(found))
 
 
 def _is_opaque(found: Candidate) -> bool:
@@ -172,14 +179,14 @@ def is_announced(found: Candidate) -> bool:
     if PROVIDER_ID.match(value) or _PATH.fullmatch(value) or _has_words(value):
         return False
     words = words_of(found.before)[-4:]
-    mentions = [at for at in range(len(words)) if is_secret_name("_".join(words[max(at - 1, 0) : at + 1]))]
+    mentions = [at for at in range(len(words)) if is_secret_word(["", *words][at], words[at])]
     is_next = any(set(words[at + 1 :]) <= {"is", "provided", "value"} for at in mentions)
     is_hinted = words[-1:] in (["access"], ["private"], ["api"])
     if found.before.endswith(("-", "_")):  # More often an id, such as secret-<uuid>.
         return is_next and len(value) >= 20 and not COMMON_ID.fullmatch(value)
     if COMMON_ID.fullmatch(value):
         return is_next or (is_hinted and found.before.rstrip("\"' ").endswith(("=", ":")))
-    return bool(mentions) or is_hinted
+    return is_hinted or (bool(mentions) and is_secret_name("_".join(words[max(mentions[-1] - 1, 0) :])))
 
 
 def _has_words(value: str) -> bool:

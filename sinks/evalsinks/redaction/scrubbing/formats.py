@@ -3,7 +3,7 @@
 Count characters only after a prefix: a count that can start anywhere multiplies the states of the gate.
 """
 
-from evalsinks.redaction.scrubbing.randomness import churn
+from evalsinks.redaction.scrubbing.randomness import churn, has_digit
 from evalsinks.redaction.scrubbing.rule import BREAK, Candidate, Rule
 
 ALNUM = "[A-Za-z0-9]"
@@ -24,7 +24,8 @@ def _word(kind: str, pattern: str) -> Rule:
 
 
 def _is_not_a_name(found: Candidate) -> bool:
-    return churn(found.value) >= 0.15 or max(map(len, found.value.replace("_", "-").split("-"))) >= 20
+    longest = max(found.value.replace("_", "-").split("-"), key=len)
+    return len(longest) >= (12 if has_digit(longest) else 16) or churn(found.value) >= 0.15
 
 
 FORMATS = (

@@ -16,6 +16,7 @@ _MOST_REMEMBERED = 1024
 _FEW = 12  # Up to this many values, a substring search for each is faster than one pass of RE2.
 _HARMLESS = re.compile(r".{0,7}|[-+]?\d+(?:\.\d+)?|[A-Za-z][a-z]{,10}|[A-Z]{,11}")
 _PATH = re.compile(r"(?:~|\.{,2})/[\w .@/-]*|[\w./-]+\.(?:json|pem|key|p12|txt|toml|ya?ml)")
+_HEADER = re.compile(r"(?:^|,) *([\w-]+)=([^,]+)")
 _URL_PASSWORD = re.compile(r"[\w+.-]+://[^:/@]*:([^/]+)@")
 
 
@@ -87,7 +88,11 @@ def find_process_secrets(block: bytes) -> list[Span]:
 def _secrets_in(environment: Mapping[Any, Any]) -> Iterator[str]:
     for raw_name, raw_value in environment.items():
         value = os.fsdecode(raw_value).strip().strip("\"'")
-        values = [value] if is_secret_name(os.fsdecode(raw_name)) else []
+        name = os.fsdecode(raw_name)
+        values = [value] if is_secret_name(name) else []
+        if name.endswith("_HEADERS"):  # As in OTEL_EXPORTER_OTLP_HEADERS=name=value,name=value
+            headers = [(header, unquote(text).rpartition(" ")[2]) for header, text in _HEADER.findall(value)]
+            values += [text for header, text in headers if is_secret_name(header) or looks_random(text)]
         if url := _URL_PASSWORD.match(value):
             values += [url[1], unquote(url[1])]
         yield from filter(_is_distinctive, values)

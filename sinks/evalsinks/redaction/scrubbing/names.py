@@ -65,14 +65,14 @@ def is_secret_name(name: str) -> bool:
         return True
     secret = False
     for previous, word in zip(["", *words], words, strict=False):
-        if _is_secret_word(previous, word):
+        if is_secret_word(previous, word):
             secret = True
         elif word in _ABOUT:
             secret = False
     return secret
 
 
-def _is_secret_word(previous: str, word: str) -> bool:
+def is_secret_word(previous: str, word: str) -> bool:
     if word in _EVERYDAY:
         return previous not in _EVERYDAY[word] and bool(previous or word == "token")
     if word in _OWNED:

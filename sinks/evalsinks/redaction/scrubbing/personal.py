@@ -19,7 +19,7 @@ _COUNTRIES = [code for country in IBAN_LENGTHS for code in (country, country.low
 _IBAN = rf"(?:{'|'.join(_COUNTRIES)}){_ACCOUNT}|(?:{'|'.join(_HEX_COUNTRIES)})\d\d(?: ?\d){{12,20}}"
 
 # A number stands alone when it is no part of a word, an id or a decimal.
-_BEFORE = r"[^\w.+-]"
+_BEFORE = r"(?:[^\w.+-]|[A-Za-z][._-])"
 _NO_DECIMAL = r"(?:[^A-Za-z0-9.]|[A-Za-z.]\.)"
 _AFTER = r"(?:[^\w.-]|[.-]\W)"
 
@@ -32,11 +32,13 @@ def _after_mention(words: str, value: str, *, gap: int) -> str:
 
 _CARD_WORDS = "(?:credit|debit)?card(?:number)?|cc|visa|mastercard|amex|maestro"
 _SSN_WORDS = "ssn|itin|social[ _-]?security(?:number)?"
-_PHONE_WORDS = "(?:tele|cell)?phone(?:number)?|tel|mobile|cell|fax|whatsapp|sms|(?:call|text|reach|contact) (?:me|us)"
+_PHONE_WORDS = "(?:tele|cell)?phone(?:number)?|tel|mobile|cell:|fax|whatsapp|sms|(?:call|text|reach|contact) (?:me|us)"
 
 _IPV6 = rf"::(?i:ffff):{_IPV4}|{_GROUP}(?::{_GROUP}){{7}}|[0-9A-Fa-f]{{3,4}}(?::{_GROUP}){{0,6}}::(?:{_GROUPS})?"
-_CARD_IN_GROUPS = r"[2-6]\d{3}(?:(?:[ -]\d{4}){3}(?:[ -]\d{3})?|[ -]\d{6}[ -]\d{4,5})"
-_NORTH_AMERICAN = r"(?:(?:00)?1[ .-])?(?:\(\d{3}\)[ -]?\d{3}[ .-]|\d{3}-\d{3}-|\d{3}\.\d{3}\.)\d{4}"
+_CARD_IN_GROUPS = r"[2-6]\d{3}(?:(?:[ .-]\d{4}){3}(?:[ -]\d{3})?|[ -]\d{6}[ -]\d{4,5})"
+_NORTH_AMERICAN = (
+    r"(?:(?:00)?1[ .-])?(?:\(\d{3}\)[ -]?\d{3}[ .-]|\d{3}-\d{3}-|\d{3}\.\d{3}\.|[2-9]\d\d [2-9]\d\d[ -])\d{4}"
+)
 _NATIONAL = r"(?:\(0\d{1,4}\) ?|0\d{1,4}[ -])\d\d(?:[ -]?\d){4,8}|0\d(?:\.\d\d){4}"
 _NAME = rf"(?:\w|{_LETTER})"
 _FOLDER = r"""[^\s\\/:*?"'<>|%,;)\xff]+"""

@@ -9,14 +9,14 @@ from evalsinks.redaction.scrubbing.rule import Candidate
 
 _REVISION = re.compile(r"(?:v\d+|\d+\.\d+|\d{4}-\d\d-\d\d|\dx|main|master|latest|HEAD)\.(?!com$|net$|org$)")
 _FULL_NAME = re.compile(r"[A-Za-z]{2,}\.[A-Za-z]{2,}\d*@[A-Za-z-]{3,}\.[a-z]+")
-_URL_USER = re.compile(r"://[^\s/]*:[^\s/]*$")
 _DATE = re.compile(r"(?:19|20)\d\d([ ./-]?)[01]\d\1[0-3]\d|[0-3]?\d([ ./-])[0-3]?\d\2(?:19|20)\d\d|\d{4}-\d{4}$")
-_OPERATOR_BEFORE = re.compile(r"(?:[\d)] ?[-+*/x^=]|\d[,.]) ?$")
-_OPERATOR_AFTER = re.compile(r" ?[+*^=] ?[\d(-]| [-/x] \d|\.\d")
-_ID_BEFORE = re.compile(r"(?:\d[_-]|_-|[\s=:]-)$")
+_OPERATOR_BEFORE = re.compile(r"[\d)] ?[+*^=] ?$")
+_OPERATOR_AFTER = re.compile(r" ?[+*^=] ?[\d(-]|\.\d")
+_MINUS_BEFORE = re.compile(r"\d [-/x] $|(?:^|[\s=:(])-$")
+_MINUS_AFTER = re.compile(r" [-/x] \d+(?![\d/])")
 _VERSION_BEFORE = re.compile(r"(?i)(?:(?:version|\bver|\bv|revision|\brev|release|build|section)\W{,4}|[=~<>]=)$")
 _ADDRESS_WORDS = word_set("ip ipv addr address host from to client server remote peer dns http https")
-_COUNTERS = word_set("id ids seed timestamp ts time ns nanos count bytes size total sum answer result hash")
+_COUNTERS = word_set("id ids seed timestamp ts time ns nanos count bytes size total sum hash")
 _SHARED_ACCOUNTS = word_set("""
     user users username runner runneradmin ubuntu debian ec2-user admin administrator root app appuser node jovyan
     circleci jenkins travis docker linuxbrew shared public default guest agent sandbox worker airflow ray
@@ -36,7 +36,11 @@ def _is_in_a_sum(found: Candidate) -> bool:
 
 
 def _is_in_an_id(found: Candidate) -> bool:
-    return bool(_ID_BEFORE.search(found.before[-2:]) or re.match(r"[_-]\d", found.after))
+    return bool(re.fullmatch(r"\d[_-]", found.before[-2:]) or re.match(r"[_-]\d", found.after))
+
+
+def _is_counted(found: Candidate) -> bool:
+    return not _COUNTERS.isdisjoint(words_of(found.before[-16:])[-1:])
 
 
 def trim_email(found: Candidate) -> str:
@@ -50,10 +54,7 @@ def trim_email(found: Candidate) -> str:
 
 def is_email(found: Candidate) -> bool:
     name, _, domain = found.value.partition("@")
-    is_credential = _URL_USER.search(found.before) or (
-        found.before.endswith("://") and len(name) >= 16 and name.isalnum()
-    )
-    if name == "git" or is_credential or _REVISION.match(domain):
+    if name == "git" or _REVISION.match(domain) or found.after.startswith("("):
         return False
     return domain.rpartition(".")[2].lower() in TOP_LEVEL_DOMAINS or bool(_FULL_NAME.fullmatch(found.value))
 
@@ -84,14 +85,15 @@ def is_card(found: Candidate) -> bool:
     is_a_word = found.before[-1:] in ("", " ", "\n") and found.after[:1] not in ("-", "_", "/")
     if not (CARD_NUMBER.fullmatch(digits) or (is_a_word and RARE_CARD_NUMBER.fullmatch(digits))):
         return False
-    if not _passes_luhn(digits) or _is_in_an_id(found) or _is_in_a_sum(found):
-        return False
-    return digits != found.value or _COUNTERS.isdisjoint(words_of(found.before)[-1:])
+    if digits != found.value:
+        return _passes_luhn(digits)
+    is_in_a_difference = _MINUS_BEFORE.search(found.before[-4:]) or _MINUS_AFTER.match(found.after)
+    return _passes_luhn(digits) and not (is_in_a_difference or _is_in_a_sum(found) or _is_counted(found))
 
 
 def is_mentioned_card(found: Candidate) -> bool:
     """After the word "card", a mistyped number is still someone's. A timestamp is not."""
-    return not re.fullmatch(r"1\d{12}(?:\d{3}){,2}", found.value) and _COUNTERS.isdisjoint(words_of(found.before)[-1:])
+    return not re.fullmatch(r"1\d{12}(?:\d{3}){,2}", found.value) and not _is_counted(found)
 
 
 def is_ssn(found: Candidate) -> bool:
@@ -155,6 +157,9 @@ def is_phone(found: Candidate) -> bool:
 
 
 def is_north_american_phone(found: Candidate) -> bool:
+    if re.fullmatch(r"[\d ]+", found.value):  # Or else three numbers in a row.
+        is_in_a_list = re.fullmatch(r"\d ", found.before[-2:]) or re.match(r" \d", found.after)
+        return not is_in_a_list and _is_dialable(found.value, "US")
     return not _is_in_a_sum(found)
 
 
@@ -168,7 +173,7 @@ def is_national_phone(found: Candidate) -> bool:
 def is_mentioned_phone(found: Candidate) -> bool:
     value = found.value
     is_amount = re.fullmatch(r"\d+\.\d+|1\d{12}|\d+0000", value) or found.before.endswith("$") or _is_in_a_sum(found)
-    return not is_amount and not _DATE.match(value) and _COUNTERS.isdisjoint(words_of(found.before)[-1:])
+    return not is_amount and not _DATE.match(value) and not _is_counted(found)
 
 
 def is_personal_account(found: Candidate) -> bool:

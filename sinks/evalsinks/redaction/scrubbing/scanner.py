@@ -59,6 +59,8 @@ class Scanner:
         for index in fired:
             if index < self._rules:
                 spans += _MATCHERS[index].find(block)
+        if len(spans) > 1:
+            spans = _without_hosts(block, spans)
         inner = self._look_through(block, layers) if layers and _HAS_ESCAPE in fired else []
         if inner:
             # In `\njo@example.com` a rule takes in the `n` until the escape is undone, so the inner match wins.
@@ -77,6 +79,12 @@ class Scanner:
         unescaped = Unescaped(block, _escaped_texts(block))
         spans = self._find(unescaped.block, _GATE.fired(unescaped.block), layers - 1)
         return list(unescaped.restore(spans)) if spans else []
+
+
+def _without_hosts(block: bytes, spans: list[Span]) -> list[Span]:
+    """Drop each address that is really a credential and its host, as in `postgres://jo:password@db.example.com`."""
+    ends = {span[1] for span in spans if span[3] in ("password", "token")}
+    return [span for span in spans if span[3] != "email" or block.find(b"@", span[0]) not in ends]
 
 
 def _escaped_texts(block: bytes) -> Iterator[tuple[int, int]]:

@@ -111,7 +111,7 @@ class Scrubber:
 
     def _round(self, texts: Collection[str], scanner: Scanner) -> dict[str, Scrubbed]:
         changed: dict[str, Scrubbed] = {}
-        for block in blocks.split(blocks.join(texts)):
+        for block in blocks.pack(texts):
             blanked, spans = scanner.scan(block)
             if self._detectors and scanner is self._everything:
                 spans += detect(self._detectors, block)

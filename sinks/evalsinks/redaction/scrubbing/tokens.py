@@ -58,7 +58,7 @@ def _is_plain(part: str) -> bool:
 
 def _is_noise(value: str) -> bool:
     is_unlike_a_name = has_digit(value) and has_few_vowels(value)
-    return churn(value) >= (0.25 if is_unlike_a_name else 0.36)
+    return churn(value) >= (0.22 if is_unlike_a_name else 0.36)
 
 
 def _long_token(alphabet: str, plain: str, telling: str) -> str:
