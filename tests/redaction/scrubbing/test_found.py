@@ -149,6 +149,7 @@ def test_nearly_all_tokens_of_unknown_make_are_masked(scrubber, alphabet, length
         ("password=&hunter22 ok", "password=MASKED ok"),
         ("Authorization: Custom plum1234", "Authorization: Custom MASKED"),
         ("Authorization=Bearer%20plum1234", "Authorization=Bearer%20MASKED"),
+        ("?key=" + "a1b2" * 8 + "&page=2", "?key=MASKED&page=2"),
         ("DB_PASS=hunter", "DB_PASS=MASKED"),
         ('password == "hunter"', 'password == "MASKED"'),
     ],

@@ -4,7 +4,8 @@ from evalsinks.redaction.scrubbing import credential_checks as checks
 from evalsinks.redaction.scrubbing.rule import Rule
 
 _PASSWORD = r"(?i:pass(?:w(?:or)?d|phrase|code)?|pwd?)"
-_SECRET = r"(?i:secret|token|key|cred(?:ential)?s?|auth(?:orization)?|jwt|[_-]pat|sess(?:ion)?id)"
+# `key` alone is common, and has a stricter rule of its own.
+_SECRET = r"(?i:secret|token|[\w.-]key|cred(?:ential)?s?|auth(?:orization)?|jwt|[_-]pat|sess(?:ion)?id)"
 _SUFFIX = r"(?i:[_.-]?(?:\d{1,2}|value|base|b64|base64|data|hash|str|string|prod|dev|test|old|new|confirm(?:ation)?))?"
 # `=`, `:`, `:=` or `=>`, after the name's closing quote or bracket and any type annotation.
 _IS = r"""(?:["'`]\]?|\*\*)?[ \t]*(?::[ \t]*(?i:str|string)[ \t]*=|=>|:=|[=!]==?|[=:])(?:\*\* )?[ \t]*"""
@@ -22,7 +23,7 @@ _QUOTED = (
 )
 _VALUE = rf"""(?:{_QUOTED}|{_SCHEME}((?:{_BARE_RUN}|[&;,<]{_PIECE})(?:[&;,<'`]+{_PIECE})*))"""
 _TOKEN = r"[\w+/~-][\w.+/~-]{14,}[\w+/~-]=*"
-_MENTION = f"(?:{_SECRET}|(?i:password))"
+_MENTION = f"(?:{_SECRET}|(?i:password|key))"
 _SPACE = r"[^\w\xfe\xff.+/~-]+"
 _GAP = r"[^A-Za-z0-9\xfe\xff]"
 
@@ -48,10 +49,11 @@ CONTEXTS = (
     # name=value, "name": "value" and their like
     Rule("password", rf"{_PASSWORD}{_SUFFIX}{_IS}{_VALUE}", checks.is_assigned_password, checks.trim_value),
     Rule("secret", rf"{_SECRET}{_SUFFIX}{_IS}{_VALUE}", checks.is_assigned_secret, checks.trim_value),
+    Rule("secret", rf"""[^\w.-](?i:key|pat){_IS}["']?({_TOKEN})""", checks.is_bare_key),
     # --name value, also in a printed argument list
     Rule(
         "secret",
-        rf"""--(?:[a-z]+-)*(?:{_PASSWORD}|{_SECRET}|apikey)(?:["'], ?| +){_VALUE}""",
+        rf"""--[a-z-]*(?:{_PASSWORD}|{_SECRET})(?:["'], ?| +){_VALUE}""",
         checks.is_flag_secret,
         checks.trim_value,
     ),

@@ -127,14 +127,18 @@ def is_assigned_secret(found: Candidate) -> bool:
     name = name_of(found)
     words = words_of(name)
     if not is_secret_name(name):
-        is_bare = words in (["key"], ["pat"]) and len(value) >= 16
-        return is_bare and _is_opaque(found) and not (COMMON_ID.fullmatch(value) or _has_words(value))
+        return False
     is_token = words[-1].endswith("token")  # A model's tokens are shorter than 12 characters.
     is_owned = not _OWNERS.isdisjoint(words[-2:-1]) or words[-1] in ("apikey", "authtoken")
     if is_owned or "secret" in words or (is_token and len(value) >= 12):
         is_a_variable = value.isupper() and value.replace("_", "").isalpha() and is_secret_name(value)
         return _is_chosen(found, name) and not is_a_variable
     return (is_token and _mixes_classes(found)) or (len(value) >= 8 and _is_opaque(found))
+
+
+def is_bare_key(found: Candidate) -> bool:
+    value = found.value
+    return _is_opaque(found) and not (COMMON_ID.fullmatch(value) or _PATH.fullmatch(value) or _has_words(value))
 
 
 def _is_opaque(found: Candidate) -> bool:

@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
+from evalsinks.redaction.scrubbing.automata import Pattern
 from evalsinks.redaction.scrubbing.blocks import BLANK, EDGE, Span, encode
 
 # RE2 and `re` read this alike.
@@ -14,6 +15,8 @@ ESCAPE = (
     r"|%[0-9a-fA-F]{2}"
     r"|&(?:quot|apos|amp|lt|gt|#[0-9]{2,3}|#x[0-9a-fA-F]{2});"
 )
+_LEADS, _LONGEST = b"\x1b\\%&", 27
+_ANY_ESCAPE = Pattern(ESCAPE)
 _ESCAPE = re.compile(f"({ESCAPE})".encode())
 _NAMED = {
     b"\\n": b"\n", b"\\r": b"\r", b"\\t": b"\t", b"\\033": b"\x1b",
@@ -36,17 +39,23 @@ def _meaning(escape: bytes) -> bytes:
 class Unescaped:
     """The texts of a block that hold escapes, with one layer undone, and the way back to the block's offsets."""
 
-    def __init__(self, block: bytes, texts: Iterable[tuple[int, int]]) -> None:
+    def __init__(self, block: bytes) -> None:
         # Both lists hold, by turns, a piece that was replaced and one that was kept.
         self._before: list[bytes] = []
         self._after: list[bytes] = []
-        done = 0
-        for start, end in texts:
-            pieces = _ESCAPE.split(block[start:end])
-            self._before += [block[done:start], *pieces]
+        end = 0
+        while (found := _ANY_ESCAPE.search(block, end, len(block))[0][0]) != -1:
+            start = block.rfind(EDGE, 0, found) + 1
+            self._before.append(block[end:start])
+            end = block.find(EDGE, found)
+            # `re` is slow to skip plain text, so it gets only the stretch from the first escape to the last.
+            stop = min(max(block.rfind(lead, found, end) for lead in _LEADS) + _LONGEST, end)
+            pieces = _ESCAPE.split(block[found:stop])
+            pieces[0] = block[start:found]
+            pieces[-1] += block[stop:end]
+            self._before += pieces
             pieces[1::2] = [_NAMED.get(escape) or _meaning(escape) for escape in pieces[1::2]]
             self._after += [EDGE, *pieces]
-            done = end
         self.block = b"".join(self._after) + EDGE
 
     def restore(self, spans: Iterable[Span]) -> Iterator[Span]:

@@ -1,9 +1,9 @@
 """Find the spans to mask in a block: a gate says which rules fire, and only those run."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
-from evalsinks.redaction.scrubbing.automata import Gate, Pattern
+from evalsinks.redaction.scrubbing.automata import Gate
 from evalsinks.redaction.scrubbing.blocks import BLANK, EDGE, KNOWN_RANK, USER_RANK, Span, blank
 from evalsinks.redaction.scrubbing.contexts import CONTEXTS
 from evalsinks.redaction.scrubbing.escapes import ESCAPE, Unescaped
@@ -26,7 +26,6 @@ _TOKEN_MATCHERS = [Matcher(rule, KNOWN_RANK + len(_RULES)) for rule in TOKENS]
 _TOKEN_GATE = Gate([rule.pattern for rule in TOKENS])
 
 _MARKER = re.compile(MARKER.encode())
-_ESCAPE = Pattern(ESCAPE)
 _LAYERS = 4  # Of escaping, as in a URL in JSON in a repr in JSON.
 _SHORTEST_SECRET = 8
 
@@ -76,7 +75,7 @@ class Scanner:
         return spans + inner
 
     def _look_through(self, block: bytes, layers: int) -> list[Span]:
-        unescaped = Unescaped(block, _escaped_texts(block))
+        unescaped = Unescaped(block)
         spans = self._find(unescaped.block, _GATE.fired(unescaped.block), layers - 1)
         return list(unescaped.restore(spans)) if spans else []
 
@@ -85,10 +84,3 @@ def _without_hosts(block: bytes, spans: list[Span]) -> list[Span]:
     """Drop each address that is really a credential and its host, as in `postgres://jo:password@db.example.com`."""
     ends = {span[1] for span in spans if span[3] in ("password", "token")}
     return [span for span in spans if span[3] != "email" or block.find(b"@", span[0]) not in ends]
-
-
-def _escaped_texts(block: bytes) -> Iterator[tuple[int, int]]:
-    end = 0
-    while (found := _ESCAPE.search(block, end, len(block))[0][0]) != -1:
-        start, end = block.rfind(EDGE, 0, found) + 1, block.find(EDGE, found)
-        yield start, end
