@@ -74,6 +74,8 @@ ORDINARY = r"""
     --api-key API_KEY --password-file /run/secrets/db
     ?password=&user=jo&token=
     layers 256 512 1024 2048, x@w.to(device), key: refund-17-a1b2c3d4e5f6
+    tool call 12345678, call 10-20 people, phone sales 2019-2024, a phone holds 10800-2500=<<10800-2500=8300>>
+    closed sessionid: 0x14ede63a5a70002
     docker run -u 1000:1000 evals
 """
 

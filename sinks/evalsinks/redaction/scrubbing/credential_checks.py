@@ -25,6 +25,7 @@ _CODE = re.compile(
 )
 _WORDS = re.compile(r"[A-Za-z][a-z]*+(?:[ _./:-]++[A-Za-z][a-z]*+|[A-Z][a-z]{2,}+)*+|[A-Z_]+")
 _PATH = re.compile(r"(?:~|\.{,2})/[\w.-]+/[\w./-]*|[a-z]+://.*")
+_HANDLE = re.compile(r"0x[0-9a-f]{1,16}")
 _LOWER_WORD = re.compile(r"(?<![A-Za-z0-9])(?![a-f]+\b)[a-z]{3,}+(?![A-Z0-9])")
 _OWNERS = word_set("api access secret private auth client app master signing encryption account refresh session bot")
 
@@ -142,10 +143,11 @@ def is_bare_key(found: Candidate) -> bool:
 
 
 def _is_opaque(found: Candidate) -> bool:
-    if not is_literal(found) or _is_code(found) or " " in found.value:
+    if not is_literal(found) or _is_code(found) or " " in found.value or _HANDLE.fullmatch(found.value):
         return False
     parts = re.split(r"[\W_]+", found.value)
-    return is_generated(found) or any(len(part) >= 12 and not _WORDS.fullmatch(part) for part in parts)
+    is_in_groups = sum(len(part) >= 4 and not (part.isalpha() or part.isdigit()) for part in parts) >= 3
+    return is_generated(found) or is_in_groups or any(len(p) >= 12 and not _WORDS.fullmatch(p) for p in parts)
 
 
 def is_flag_secret(found: Candidate) -> bool:

@@ -21,7 +21,7 @@ _IBAN = rf"(?:{'|'.join(_COUNTRIES)}){_ACCOUNT}|(?:{'|'.join(_HEX_COUNTRIES)})\d
 # A number stands alone when it is no part of a word, an id or a decimal.
 _BEFORE = r"(?:[^\w.+-]|[A-Za-z][._-])"
 _NO_DECIMAL = r"(?:[^A-Za-z0-9.]|[A-Za-z.]\.)"
-_AFTER = r"(?:[^\w.-]|[.-]\W)"
+_AFTER = r"(?:[^\w.-]|[.-]\W|-[A-Za-z]{3})"
 
 
 def _after_mention(words: str, value: str, *, gap: int) -> str:
@@ -40,6 +40,7 @@ _NORTH_AMERICAN = (
     r"(?:(?:00)?1[ .-])?(?:\(\d{3}\)[ -]?\d{3}[ .-]|\d{3}-\d{3}-|\d{3}\.\d{3}\.|[2-9]\d\d [2-9]\d\d[ -])\d{4}"
 )
 _NATIONAL = r"(?:\(0\d{1,4}\) ?|0\d{1,4}[ -])\d\d(?:[ -]?\d){4,8}|0\d(?:\.\d\d){4}"
+_IN_GROUPS = r"\(?\d{2,5}\)?[ -]\d(?:[ -]?\d){3,9}"
 _NAME = rf"(?:\w|{_LETTER})"
 _FOLDER = r"""[^\s\\/:*?"'<>|%,;)\xff]+"""
 
@@ -58,7 +59,8 @@ PERSONAL = (
     Rule("ip", rf"(?:[^A-Za-z0-9.]|\D\.)({_IPV4})(?:[^A-Za-z0-9.]|\.\D)", checks.is_ipv4),
     Rule("phone", rf"[^\w+](\+[1-9](?:\)?[ .-]?\(?\d){{7,16}}{_EXTENSION}){BREAK}", checks.is_phone, checks.trim_phone),
     Rule("phone", rf"{_BEFORE}({_NORTH_AMERICAN}{_EXTENSION}){_AFTER}", checks.is_north_american_phone),
-    Rule("phone", rf"[^\w.,:/+-]({_NATIONAL})(?:[^\w.:-]|[.-]\W)", checks.is_national_phone),
+    Rule("phone", rf"[^\w.,:/+-]({_NATIONAL}){_AFTER}", checks.is_national_phone),
+    Rule("phone", rf"[^\w)](\(\d{{2,4}}\) ?\d{{3,5}}[ -]\d{{3,4}}){_AFTER}", checks.is_no_sum),
     # A word nearby makes up for a looser shape, or a check digit that is wrong.
     Rule("iban", _after_mention("iban", r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){10,30}", gap=3)),
     Rule("card", _after_mention(_CARD_WORDS, r"\d{12,19}|\d{4}(?:[ -]\d{4}){3}", gap=4), checks.is_mentioned_card),
@@ -68,6 +70,9 @@ PERSONAL = (
         _after_mention(_PHONE_WORDS, rf"[+(]{{0,2}}\d(?:\)?[ .-]?\(?\d){{6,14}}{_EXTENSION}", gap=3),
         checks.is_mentioned_phone,
     ),
+    # These words have other senses, so the number must be written in groups, and stand right beside them.
+    Rule("phone", _after_mention("call|dial|ring", _IN_GROUPS, gap=0), checks.is_mentioned_phone),
+    Rule("phone", rf"{_BEFORE}({_IN_GROUPS})[ (-]+(?i:office|mobile|cell|fax)\W", checks.is_mentioned_phone),
     Rule(
         "user",
         rf"(?:[^\w.-]|/(?:var|usr|export|mnt/[a-z]|Data))/(?:home|Users)/({_NAME}(?:[.@-]?{_NAME})*)",

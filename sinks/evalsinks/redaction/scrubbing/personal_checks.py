@@ -9,9 +9,11 @@ from evalsinks.redaction.scrubbing.rule import Candidate
 
 _REVISION = re.compile(r"(?:v\d+|\d+\.\d+|\d{4}-\d\d-\d\d|\dx|main|master|latest|HEAD)\.(?!com$|net$|org$)")
 _FULL_NAME = re.compile(r"[A-Za-z]{2,}\.[A-Za-z]{2,}\d*@[A-Za-z-]{3,}\.[a-z]+")
-_DATE = re.compile(r"(?:19|20)\d\d([ ./-]?)[01]\d\1[0-3]\d|[0-3]?\d([ ./-])[0-3]?\d\2(?:19|20)\d\d|\d{4}-\d{4}$")
+_DATE = re.compile(
+    r"(?:19|20)\d\d([ ./-]?)[01]\d\1[0-3]\d|[0-3]?\d([ ./-])[0-3]?\d\2(?:19|20)\d\d|(?:19|20)\d\d-(?:19|20)\d\d$"
+)
 _OPERATOR_BEFORE = re.compile(r"[\d)] ?[+*^=] ?$")
-_OPERATOR_AFTER = re.compile(r" ?[+*^=] ?[\d(-]|\.\d")
+_OPERATOR_AFTER = re.compile(r" ?[+*^=] ?[\d(<-]|\.\d")
 _MINUS_BEFORE = re.compile(r"\d [-/x] $|(?:^|[\s=:(])-$")
 _MINUS_AFTER = re.compile(r" [-/x] \d+(?![\d/])")
 _VERSION_BEFORE = re.compile(r"(?i)(?:(?:version|\bver|\bv|revision|\brev|release|build|section)\W{,4}|[=~<>]=)$")
@@ -33,6 +35,10 @@ def _digits(value: str) -> str:
 
 def _is_in_a_sum(found: Candidate) -> bool:
     return bool(_OPERATOR_BEFORE.search(found.before[-4:]) or _OPERATOR_AFTER.match(found.after))
+
+
+def is_no_sum(found: Candidate) -> bool:
+    return not _is_in_a_sum(found)
 
 
 def _is_in_an_id(found: Candidate) -> bool:
@@ -160,12 +166,17 @@ def is_north_american_phone(found: Candidate) -> bool:
     if re.fullmatch(r"[\d ]+", found.value):  # Or else three numbers in a row.
         is_in_a_list = re.fullmatch(r"\d ", found.before[-2:]) or re.match(r" \d", found.after)
         return not is_in_a_list and _is_dialable(found.value, "US")
-    return not _is_in_a_sum(found)
+    return is_no_sum(found)
 
 
 def is_national_phone(found: Candidate) -> bool:
     value = found.value
-    if not 10 <= len(_digits(value)) <= 12 or _DATE.match(value) or re.search(r"\d $", found.before[-2:]):
+    if (
+        not 10 <= len(_digits(value)) <= 12
+        or _DATE.match(value)
+        or re.search(r"\d $", found.before[-2:])
+        or found.after[:1] == ":"
+    ):
         return False
     return not _is_in_a_sum(found) and any(_is_dialable(value, region) for region in _REGIONS)
 
@@ -173,7 +184,7 @@ def is_national_phone(found: Candidate) -> bool:
 def is_mentioned_phone(found: Candidate) -> bool:
     value = found.value
     is_amount = re.fullmatch(r"\d+\.\d+|1\d{12}|\d+0000", value) or found.before.endswith("$") or _is_in_a_sum(found)
-    return not is_amount and not _DATE.match(value) and not _is_counted(found)
+    return len(_digits(value)) >= 7 and not is_amount and not _DATE.match(value) and not _is_counted(found)
 
 
 def is_personal_account(found: Candidate) -> bool:
