@@ -126,7 +126,7 @@ class Receiver:
     `tls` is a trustme certificate to serve with, and `client_ca` an authority that clients must be signed by.
     """
 
-    def __init__(self, *, port=0, tls=None, client_ca=None, keep=True):
+    def __init__(self, *, port=0, tls=None, client_ca=None, keep=True, grpc_options=None):
         self.requests = []
         self.answer = lambda request: Answer()
         self.port = port
@@ -135,6 +135,7 @@ class Receiver:
         self._arrived = threading.Condition()
         self._stopping = threading.Event()
         self._grpc_server = None
+        self._grpc_options = list((grpc_options or {}).items())
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
@@ -245,7 +246,7 @@ class Receiver:
         import grpc
 
         self._grpc_threads = ThreadPoolExecutor(128)
-        self._grpc_server = server = grpc.server(self._grpc_threads)
+        self._grpc_server = server = grpc.server(self._grpc_threads, options=self._grpc_options)
         for signal, (message, _) in _MESSAGES.items():
             (service,) = message.DESCRIPTOR.file.services_by_name.values()
             export = {"Export": grpc.unary_unary_rpc_method_handler(partial(self._serve_grpc, signal))}

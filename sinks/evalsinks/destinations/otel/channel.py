@@ -5,7 +5,7 @@ from typing import ParamSpec, Protocol, TypeVar
 
 from evalsinks.delivery.sink import SinkError
 from evalsinks.delivery.threads import Threads
-from evalsinks.destinations.otel.hints import OTelHint, failure
+from evalsinks.destinations.otel.hints import NO_SUCH_SIGNAL, OTelHint, failure
 from evalsinks.destinations.otel.progress import SignalProgress
 from evalsinks.destinations.otel.settings import Endpoint
 from evalsinks.destinations.otel.wire import Envelope, Records, Request
@@ -14,6 +14,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_REQUEST_BYTES = 1_000_000  # Under nginx's default limit, and a quarter of gRPC's.
+_FITS_A_SOCKET = 64 << 10
 
 
 class Transport(Protocol):
@@ -40,7 +41,7 @@ class Channel:
 
     def is_absent(self, error: SinkError | None) -> bool:
         """Whether the backend lacks this signal. Once it has taken the signal, the same answer means an outage."""
-        return error is not None and error.hint is OTelHint.NOT_IMPLEMENTED and not self._must_exist
+        return error is not None and error.hint in NO_SUCH_SIGNAL and not self._must_exist
 
     async def probe(self) -> SinkError | None:
         answer = await self._exchange(self.transport.encode(b""))
@@ -56,12 +57,19 @@ class Channel:
             if isinstance(answer, int):
                 progress.accept(request.items, answer)
             elif answer.retryable:
-                return answer
+                return await self._explained(answer, body)
             elif answer.hint is OTelHint.TOO_LARGE and request.can_shrink:
                 self._max_bytes = min(self._max_bytes, len(request.body) // 2)
             else:
                 progress.refuse(request.items, request.records, OTelHint(answer.hint))
         return None
+
+    async def _explained(self, error: SinkError, body: bytes) -> SinkError:
+        """A server that lacks the signal may hang up on a long request before its answer can be read."""
+        if error.hint is OTelHint.DISCONNECTED and not self._must_exist and len(body) > _FITS_A_SOCKET:
+            answer = await self.probe()
+            return answer if answer and self.is_absent(answer) else error
+        return error
 
     def _build(self, records: Records, items: range) -> tuple[Request, bytes]:
         request = self._envelope.fill(records, items, self._max_bytes)

@@ -1,7 +1,7 @@
 """Adding payloads to the totals, once each, and exporting those."""
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from evalsinks.delivery.sink import SinkError
 from evalsinks.delivery.threads import Threads
@@ -43,14 +43,7 @@ class Counting:
             del joined.members[id(progress)]
         if isinstance(outcome, SinkError):
             return SinkError(outcome.kind, outcome.hint, retry_after=outcome.retry_after)
-        progress.signals["metrics"] = SignalProgress(
-            [],
-            outcome.refused.copy(),
-            outcome.refused_records,
-            outcome.dropped_records,
-            outcome.refusal,
-            outcome.has_arrived,
-        )
+        progress.signals["metrics"] = replace(outcome, pending=[])
         return None
 
     async def _export(self, joined: _Round) -> SignalProgress | SinkError:
@@ -58,12 +51,10 @@ class Counting:
         before = self._totals.add(tally for _, tally in new)
         for progress, _ in new:
             progress.is_counted = True
-        records = self._totals.unsent()
+        records = self._totals.records(tally for _, tally in joined.members.values())
         sent = SignalProgress([range(records.items)])
         error = await self._channel.send(records, sent, self._threads if records.items > _FEW_RECORDS else None)
-        if not (error or sent.refused):
-            self._totals.mark_sent()
-        elif not (sent.has_arrived or (error and error.hint in MAY_HAVE_ARRIVED)):
+        if not (sent.has_arrived or (error and error.hint in MAY_HAVE_ARRIVED)):
             # The retry may fall to another process, which would count these payloads too.
             self._totals.undo(before)
             for progress, _ in new:

@@ -57,8 +57,8 @@ class Exporter:
     async def check(self) -> list[Hint]:
         answers = await self._probe()
         self._raise_outage(answers)
-        if all(answers.values()):
-            raise failure(OTelHint.NOT_IMPLEMENTED)
+        if error := _if_all_failed(answers):
+            raise error
         return [SKIPPED[signal] for signal, error in answers.items() if error]
 
     async def write(self, payload: Payload) -> list[Hint]:
@@ -93,9 +93,10 @@ class Exporter:
     async def _judge(self, answers: _Answers, progress: Progress) -> tuple[Signal, ...]:
         """The signals that were skipped, if the payload counts as delivered."""
         self._raise_outage(answers)
-        if answers and all(answers.values()):
-            is_otlp = len(answers) < len(self._channels) and not all((await self._probe()).values())
-            raise failure(OTelHint.NO_CARRIER if is_otlp else OTelHint.NOT_IMPLEMENTED)
+        if error := _if_all_failed(answers):
+            # If the destination takes another signal, the address is right and waiting will not help.
+            is_right_address = len(answers) < len(self._channels) and not _if_all_failed(await self._probe())
+            raise failure(OTelHint.NO_CARRIER) if is_right_address else error
         states = progress.signals.values()
         if rejected := sum(state.refused_records + state.dropped_records for state in states):
             hint = next((state.refusal for state in states if state.refusal), OTelHint.PARTLY_REJECTED)
@@ -113,6 +114,10 @@ class Exporter:
         errors = [error for signal, error in answers.items() if error and not self._channels[signal].is_absent(error)]
         if errors:
             raise max(errors, key=lambda error: error.retry_after or 0)
+
+
+def _if_all_failed(answers: _Answers) -> SinkError | None:
+    return next(iter(answers.values()), None) if all(answers.values()) else None
 
 
 def _transport(endpoint: Endpoint) -> Transport:

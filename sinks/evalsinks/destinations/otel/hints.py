@@ -8,7 +8,8 @@ class OTelHint(Hint):
     UNKNOWN_HOST = "The host name does not resolve. Check its spelling and this machine's DNS."
     DISCONNECTED = (
         "The connection closed before an answer. If that goes on, check the scheme: "
-        "a gRPC port (usually 4317) needs otlp+grpc://, and a TLS port otlp+https:// or otlp+grpcs://."
+        "a gRPC port (usually 4317) needs otlp+grpc://, and a TLS port otlp+https:// or otlp+grpcs://. "
+        "A server that wants a client certificate also does this."
     )
     NOT_READY = "The collector cannot take data now. Check its log and the backend behind it."
     SERVER_FAILED = "The collector, or a proxy before it, failed. Check its log."
@@ -30,7 +31,8 @@ class OTelHint(Hint):
     TLS_FILES = "A certificate or key file is missing, unreadable, encrypted or not PEM. Check the paths that you set."
     REDIRECTED = "The server redirects, perhaps to a login page or to HTTPS. Use the final OTLP address."
     NOT_OTLP = "The answer is not OTLP: this may be a web page's address. Use the OTLP one, usually on port 4318."
-    NOT_IMPLEMENTED = "No OTLP service is at this path. Give the base address without /v1/traces, and check the port."
+    NOT_IMPLEMENTED = "No OTLP service is at this path. Check the port and the part of the path before /v1/."
+    NO_GRPC_SERVICE = "This port has no OTLP service over gRPC. For OTLP/HTTP (usually 4318) use otlp+http://."
     BAD_REQUEST = (
         "The server refuses even a valid request. Check the path and headers, use otlp+https:// for a TLS port, "
         "and leave out what it does not take, as in ?signals=traces."
@@ -39,7 +41,7 @@ class OTelHint(Hint):
     PARTLY_REJECTED = "The destination dropped some records and kept the rest. Its own log says why."
     INVALID = "The destination refused some records as invalid, perhaps as too old. Its own log says why."
     TOO_LARGE = "One sample alone is over the destination's limit on a request's size. Raise that limit."
-    NO_CARRIER = "The destination does not take the only signal that can carry this. Leave that out with ?signals=."
+    NO_CARRIER = "The destination does not take the only signal that can carry this. Choose its signals with ?signals=."
     UNSUPPORTED = "This kind of payload has no OpenTelemetry form. Send it to a folder or a bucket."
 
 
@@ -60,12 +62,13 @@ _BY_CLASS: dict[ErrorClass, list[OTelHint]] = {
     "permission": [_H.FORBIDDEN, _H.PROXY_REFUSED],
     "misconfigured": [
         *(_H.NOT_HTTP, _H.NOT_GRPC, _H.BAD_CERTIFICATE, _H.TLS_FAILED, _H.TLS_FILES),
-        *(_H.REDIRECTED, _H.NOT_OTLP, _H.NOT_IMPLEMENTED, _H.BAD_REQUEST, _H.BAD_ENCODING),
+        *(_H.REDIRECTED, _H.NOT_OTLP, _H.NOT_IMPLEMENTED, _H.NO_GRPC_SERVICE, _H.BAD_REQUEST, _H.BAD_ENCODING),
     ],
     "rejected": [_H.PARTLY_REJECTED, _H.INVALID, _H.TOO_LARGE, _H.NO_CARRIER, _H.UNSUPPORTED],
 }
 _CLASS_OF = {hint: kind for kind, hints in _BY_CLASS.items() for hint in hints}
 
+NO_SUCH_SIGNAL = {_H.NOT_IMPLEMENTED, _H.NO_GRPC_SERVICE}
 MAY_HAVE_ARRIVED = {_H.DISCONNECTED, _H.SERVER_FAILED, _H.TIMED_OUT, _H.NOT_OTLP}
 """Failures after which nobody knows whether the destination kept the request."""
 

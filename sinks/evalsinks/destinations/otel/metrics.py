@@ -98,24 +98,21 @@ def _histogram(values: list[float], bounds: Sequence[float]) -> tuple[float, ...
 
 
 class Totals:
-    """All that one sink has counted in one process, and which series the destination has yet to acknowledge."""
+    """All that one sink has counted in one process."""
 
     def __init__(self) -> None:
         self._values: Tally = {}
         self._named: defaultdict[str, set[Series]] = defaultdict(set)
-        self._unsent: dict[Series, None] = {}
         self._start = self._time = time.time_ns()
 
     def add(self, tallies: Iterable[Tally]) -> Tally:
         """Returns what `undo` needs."""
         before: Tally = {}
         for counted in tallies:
-            for series, amounts in counted.items():
-                series = self._admitted(series)  # noqa: PLW2901
+            for series, amounts in zip(map(self._admitted, counted), counted.values(), strict=True):
                 old = self._values.get(series, ())
                 before.setdefault(series, old)
                 self._values[series] = tuple(map(sum, zip(old, amounts, strict=True))) if old else amounts
-                self._unsent[series] = None
         return before
 
     def undo(self, before: Tally) -> None:
@@ -128,13 +125,12 @@ class Totals:
             named.add(series)
         return series if series in named else series._replace(names=())
 
-    def unsent(self) -> Records:
-        # Stores keep milliseconds, and refuse a second value for the same one.
-        now = self._time = max(time.time_ns(), self._time + 10**6)
+    def records(self, tallies: Iterable[Tally]) -> Records:
+        """The present totals of the series that these tallies have added to."""
+        now = self._tick()
         by_metric = defaultdict(list)
-        for series in self._unsent:
-            if amounts := self._values[series]:
-                by_metric[series.metric].append((series, amounts))
+        for series in dict.fromkeys(self._admitted(series) for counted in tallies for series in counted):
+            by_metric[series.metric].append((series, self._values[series]))
         groups = [
             points[first : first + _POINTS_IN_A_RECORD]
             for points in by_metric.values()
@@ -142,8 +138,11 @@ class Totals:
         ]
         return Records(len(groups), lambda index: [_metric(groups[index], self._start, now)])
 
-    def mark_sent(self) -> None:
-        self._unsent.clear()
+    def _tick(self) -> int:
+        """Stores refuse a second value for one millisecond, so a burst may run up to a second ahead of the clock."""
+        clock = time.time_ns()
+        self._time = max(clock, min(self._time + 10**6, clock + 10**9), self._time + 1)
+        return self._time
 
 
 def _metric(points: Sequence[tuple[Series, tuple[float, ...]]], start: int, now: int) -> bytes:

@@ -33,9 +33,13 @@ _CODES = {
     b"7": OTelHint.FORBIDDEN,  # PERMISSION_DENIED
     b"8": OTelHint.THROTTLED,  # RESOURCE_EXHAUSTED
     b"9": OTelHint.BAD_REQUEST,  # FAILED_PRECONDITION
-    b"12": OTelHint.NOT_IMPLEMENTED,  # UNIMPLEMENTED
+    b"12": OTelHint.NO_GRPC_SERVICE,  # UNIMPLEMENTED
     b"14": OTelHint.NOT_READY,  # UNAVAILABLE
     b"16": OTelHint.UNAUTHENTICATED,  # UNAUTHENTICATED
+}
+_WITHOUT_GRPC_STATUS = {
+    **dict.fromkeys([OTelHint.INVALID, OTelHint.BAD_ENCODING, OTelHint.NOT_HTTP], OTelHint.NOT_GRPC),
+    OTelHint.NOT_IMPLEMENTED: OTelHint.NO_GRPC_SERVICE,
 }
 # gRPC has no codes of their own for these two, so the servers' wording tells them apart.
 _TOO_LARGE = re.compile(rb"larger than max|too large|exceeds maximum size", re.IGNORECASE)
@@ -126,9 +130,8 @@ def _answer(reply: Reply) -> int | SinkError:
     code = reply.headers.get(b"grpc-status")
     if code is None:  # From a proxy, or a server of something else.
         status = reply.headers.get(b":status", b"")
-        hint = hint_for_status(int(status)) if len(status) == 3 and status.isdigit() else OTelHint.NOT_GRPC
-        is_other_server = status.startswith(b"2") or hint in (OTelHint.INVALID, OTelHint.BAD_ENCODING)
-        return failure(OTelHint.NOT_GRPC if is_other_server else hint)
+        hint = hint_for_status(int(status)) if re.fullmatch(rb"[345]\d\d", status) else OTelHint.NOT_GRPC
+        return failure(_WITHOUT_GRPC_STATUS.get(hint, hint))
     if code == b"0":
         dropped = _acknowledgement(reply.body)
         return failure(OTelHint.NOT_OTLP) if dropped is None else dropped

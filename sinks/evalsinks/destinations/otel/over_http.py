@@ -1,5 +1,6 @@
 """OTLP over HTTP, with protobuf bodies."""
 
+import io
 import ssl
 import time
 import urllib.request
@@ -16,13 +17,13 @@ from evalsinks.destinations.otel.settings import Endpoint
 from evalsinks.destinations.otel.wire import compress
 
 _PROTOBUF = "application/x-protobuf"
+_MAX_PLAIN_BYTES = 1 << 20  # aiohttp warns of a longer `bytes`.
 
 # The first that fits applies.
 _ERRORS: dict[type[Exception], OTelHint] = {
     TimeoutError: OTelHint.TIMED_OUT,
-    aiohttp.ClientConnectorCertificateError: OTelHint.BAD_CERTIFICATE,
+    ssl.SSLCertVerificationError: OTelHint.BAD_CERTIFICATE,
     ssl.SSLError: OTelHint.TLS_FAILED,
-    aiohttp.ClientSSLError: OTelHint.TLS_FAILED,
     aiohttp.ClientProxyConnectionError: OTelHint.PROXY_REFUSED,
     aiohttp.ClientHttpProxyError: OTelHint.PROXY_REFUSED,
     aiohttp.ClientConnectorDNSError: OTelHint.UNKNOWN_HOST,
@@ -89,8 +90,9 @@ class HttpTransport:
             timeout=aiohttp.ClientTimeout(total=self._timeout),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
+        data = body if len(body) <= _MAX_PLAIN_BYTES else io.BytesIO(body)
         async with self._session.post(
-            self._url, data=body, headers=self._headers, proxy=self._proxy, allow_redirects=False
+            self._url, data=data, headers=self._headers, proxy=self._proxy, allow_redirects=False
         ) as response:
             content = b""
             while len(content) < MAX_ANSWER_BYTES and (chunk := await response.content.readany()):

@@ -4,7 +4,7 @@ import hashlib
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 from urllib.parse import SplitResult, unquote, urlencode
@@ -24,7 +24,7 @@ _HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
 _OWN_HEADERS = {"content-type", "content-encoding", "content-length", "transfer-encoding"}
 _CREDENTIAL_HEADER = re.compile(r"auth|key|token|secret|licen[sc]e|dsn|honeycomb-team")
 _OPAQUE_VALUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+/=_]{20,}")
-_TOKEN_IN_PATH = re.compile(r"(?<=/)[\w=%+~-]{40,}(?![\w.:])")
+_TOKEN_IN_PATH = re.compile(r"[^/]{40,}")
 
 
 class Address(NamedTuple):
@@ -43,6 +43,10 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.host}{self.path}"
+
+    def masked(self) -> "Address":
+        """Some backends put the key in the path."""
+        return self._replace(path=_TOKEN_IN_PATH.sub(_hide, self.path))
 
     def of(self, signal: Signal) -> "Address":
         """A signal's address under this base."""
@@ -82,7 +86,8 @@ class Settings:
     ) -> None:
         parts, query = split_url(url, ("signals", "compression", *SIGNALS))
         base, own = _addresses(parts, query)
-        chosen = _signals(query.get("signals") if signals is None else signals, base, own, parts.scheme == "otlp")
+        from_environment = parts.scheme == "otlp" and query.keys().isdisjoint(SIGNALS)
+        chosen = _signals(query.get("signals") if signals is None else signals, base, own, from_environment)
         compression = compression or query.get("compression")
         self.endpoints = [
             Endpoint(
@@ -96,13 +101,10 @@ class Settings:
             )
             for signal, address in chosen.items()
         ]
-        options: dict[str, str] = {signal: str(own[signal]) for signal in chosen if signal in own}
-        if len(chosen) < len(SIGNALS):
-            options["signals"] = ",".join(chosen)
-        place = _joined(base, options)
-        self.name = _TOKEN_IN_PATH.sub(_hide, place)
-        options |= {"compression": compression} if compression else {}
-        self.url = _joined(base, options) if self.name == place else None
+        own = {signal: own[signal] for signal in chosen if signal in own}
+        masked = {signal: address.masked() for signal, address in own.items()}
+        self.name = _spelled(base and base.masked(), masked, chosen)
+        self.url = _spelled(base, own, chosen, compression) if self.name == _spelled(base, own, chosen) else None
         self.resource = _resource(resource)
 
 
@@ -120,8 +122,13 @@ def _environ(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _joined(base: Address | None, options: Mapping[str, str]) -> str:
-    return f"{base or 'otlp:'}?{urlencode(options, safe=':/,')}".removesuffix("?")
+def _spelled(
+    base: Address | None, own: Mapping[Signal, Address], signals: Collection[Signal], compression: str | None = None
+) -> str:
+    chosen = ",".join(signals) if len(signals) < len(SIGNALS) else None
+    options = [*own.items(), ("signals", chosen), ("compression", compression)]
+    query = urlencode([(name, str(value)) for name, value in options if value], safe=":/,")
+    return f"{base or 'otlp:'}?{query.replace('=otlp%2B', '=otlp+')}".removesuffix("?")
 
 
 def _hide(token: re.Match[str]) -> str:
@@ -148,9 +155,8 @@ def _addresses_from_environment() -> tuple[Address | None, dict[Signal, Address]
         return None, own
     base = _base(_standard(general, _environ(_PREFIX + "PROTOCOL"), None))
     for signal in SIGNALS:
-        address = _base(_standard(general, _variable(signal, "PROTOCOL"), signal))
-        if address != base:
-            own.setdefault(signal, address.of(signal))
+        if signal not in own and (other := _base(_standard(general, _variable(signal, "PROTOCOL"), signal))) != base:
+            own[signal] = other.of(signal)
     return base, own
 
 

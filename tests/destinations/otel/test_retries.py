@@ -1,0 +1,151 @@
+"""Large payloads, and attempts after the first."""
+
+import asyncio
+import threading
+
+import pytest
+
+from evalsinks import Assessment, Measurement, OTelSink, Report, Sample
+from evalsinks.destinations.otel import OTelHint, channel, progress
+from evalsinks.testing import example_report, sealed
+from tests.destinations.otel.helpers import each_once, failure_of, payload, send, until
+from tests.support.otlp import Answer
+
+
+@pytest.fixture
+def small_requests(monkeypatch):
+    monkeypatch.setattr(channel, "MAX_REQUEST_BYTES", 4000)
+
+
+def refuse_over(receiver, limit):
+    receiver.answer = lambda request: Answer(413 if len(request.body) > limit else 200)
+
+
+async def test_requests_are_capped_in_bytes(receiver, url):
+    await send(url, payload(samples=4000))
+
+    assert 990_000 < max(len(request.body) for request in receiver.requests) <= 1_000_000
+    assert each_once(receiver.spans, 4001)
+    assert each_once(receiver.logs, 4000)
+
+
+async def test_a_request_that_is_too_large_is_halved_and_the_size_remembered(receiver, url):
+    refuse_over(receiver, 5000)
+    async with OTelSink(url) as sink:
+        await sink.write(payload("first", samples=100))
+        refusals = sum(not request.accepted for request in receiver.requests)
+        await sink.write(payload("second", samples=100))
+
+    assert 0 < refusals == sum(not request.accepted for request in receiver.requests)
+    assert each_once(receiver.spans, 202)
+    assert each_once(receiver.logs, 200)
+
+
+def with_one_huge_sample(evaluators):
+    scores = [Measurement(name=f"{index:0200}", value=1, unit="count") for index in range(200)]
+    names = [f"judge-{index}" for index in range(evaluators)]
+    plain, huge = ([Assessment(evaluator=n, status="pass", measurements=m) for n in names] for m in ([], scores))
+    samples = [Sample(scenario_id=f"case-{n}", assessments=huge if n == 4 else plain) for n in range(9)]
+    return sealed(Report.build(id="example", suite="s", target="t", samples=samples))
+
+
+async def test_one_sample_that_cannot_fit_is_rejected_alone(receiver, url):
+    refuse_over(receiver, 20_000)
+    error = await failure_of(send(url, with_one_huge_sample(1)))
+
+    assert (error.hint, error.rejected) == (OTelHint.TOO_LARGE, 2)
+    assert each_once(receiver.spans, 9)
+    assert each_once(receiver.logs, 8)
+
+
+async def test_one_sample_over_our_own_cap_is_still_sent(receiver, url):
+    await send(url, with_one_huge_sample(25), signals=["traces"])
+
+    assert max(len(request.body) for request in receiver.requests) > 1 << 20
+    assert each_once(receiver.spans, 10)
+
+
+async def test_a_partial_rejection_is_counted_and_nothing_is_resent(receiver, url, small_requests):
+    receiver.script("traces", Answer(rejected=2), Answer(rejected=1))
+    receiver.script("logs", Answer(rejected=4), Answer(503))
+    report = payload(samples=50)
+    async with OTelSink(url) as sink:
+        outage, rejection, again = [await failure_of(sink.write(report)) for _ in range(3)]
+
+    assert outage.retryable
+    assert (rejection.kind, rejection.hint, rejection.rejected) == ("rejected", OTelHint.PARTLY_REJECTED, 7)
+    assert again.rejected == 7
+    assert each_once(receiver.spans, 51)
+    assert each_once(receiver.logs, 50)
+    assert len(receiver.of("metrics")) == 1
+
+
+async def test_a_dead_letter_sent_again_fills_just_the_gaps(receiver, url, small_requests):
+    receiver.script("logs", Answer(), Answer(400), Answer(), Answer(400))
+    report = payload(samples=50)
+    async with OTelSink(url) as sink:
+        error = await failure_of(sink.write(report))
+        assert error.rejected == 50 - len(receiver.logs) > 0
+        assert await sink.write(report) is None
+
+    assert each_once(receiver.logs, 50)
+    assert each_once(receiver.spans, 51)
+
+
+async def test_a_retry_resumes_even_after_closing(receiver, url, small_requests):
+    receiver.script("traces", Answer(), Answer(), Answer(503))
+    sink, report = OTelSink(url), payload(samples=50)
+    async with sink:
+        await failure_of(sink.write(report))
+    async with sink:
+        await sink.write(report)
+
+    assert each_once(receiver.spans, 51)
+    assert each_once(receiver.logs, 50)
+
+
+async def test_a_retry_resumes_after_a_cancelled_attempt(receiver, url, small_requests):
+    receiver.script("traces", Answer(), Answer(), Answer(hold=threading.Event()))
+    report = payload(samples=50)
+    async with OTelSink(url, signals=["traces"]) as sink:
+        attempt = asyncio.create_task(sink.write(report))
+        await until(receiver, lambda: len(receiver.requests) == 3)
+        attempt.cancel()
+        await asyncio.wait([attempt])
+        await sink.write(report)
+
+    assert each_once(receiver.spans, 51)
+
+
+async def test_the_same_content_goes_once(receiver):
+    report = example_report()
+    async with OTelSink(receiver.url) as sink:
+        await asyncio.gather(*(sink.write(sealed(report)) for _ in range(3)))
+
+    assert len(receiver.requests) == 3
+
+
+async def test_spans_and_events_of_many_writes_are_under_way_together(receiver, url):
+    receiver.always(Answer(hold=(release := threading.Event())))
+    async with OTelSink(url) as sink:
+        writes = asyncio.gather(*(sink.write(payload(f"report-{index}")) for index in range(32)))
+        await until(receiver, lambda: len(receiver.requests) == 64)
+        release.set()
+        await writes
+
+    assert each_once(receiver.logs, 96)
+
+
+def test_the_ledger_is_bounded_and_keeps_the_unfinished(monkeypatch):
+    monkeypatch.setattr(progress, "MAX_PAYLOADS", 3)
+    ledger = progress.Ledger()
+    unfinished = ledger.progress("unfinished")
+    for digest in "abcd":
+        ledger.progress(digest)
+        ledger.finish(digest, ())
+
+    assert [ledger.skipped_if_finished(digest) for digest in "abcd"] == [None, (), (), ()]
+    assert ledger.progress("unfinished") is unfinished
+    for digest in "efg":
+        ledger.progress(digest)
+    assert ledger.progress("unfinished") is not unfinished
