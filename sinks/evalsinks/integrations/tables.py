@@ -137,6 +137,8 @@ def _body(rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
     width = len(header)
     for row in rows:
         cells = row.cells
+        if len(cells) == 1 and cells[0].startswith(("#", "```")) and width > 1:  # A note, or the end of a code fence.
+            continue
         if any(cells[width:]):
             rule = "has more cells than the header; quote any cell that holds the delimiter, as a decimal comma may"
             raise ReportError(rule, f"line {row.line:,}")

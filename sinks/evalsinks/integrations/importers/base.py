@@ -78,7 +78,7 @@ def moment(text: object) -> datetime | None:
         parsed = datetime.fromisoformat(str(text))
     except ValueError:
         return None
-    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
 def lm_eval_task(samples_file: Path) -> str | None:

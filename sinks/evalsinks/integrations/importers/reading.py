@@ -28,6 +28,7 @@ Source = str | os.PathLike[str] | BinaryIO
 
 MAX_PIPED_BYTES = 512 << 20
 _HEAD_BYTES = 4096
+_WRAPPED_JSON = re.compile(r"(```|//).*[\r\n]+[\[{]")
 _OTHER_FORMATS = (b"\x1f\x8b", b"\x89PNG", b"\xff\xd8", b"%PDF", b"PAR1", b"\x28\xb5\x2f\xfd")
 _DEFAULTS = ImportOptions()
 _REPORT = re.compile(r'\{\s*"(version"\s*:\s*"report\\?/|report"\s*:\s*\{)')
@@ -56,7 +57,9 @@ def read_results(
             found = _read(stream, job)
         except UnicodeError:
             problem = "the file is not UTF-8 text; save it as UTF-8, or name its encoding with --encoding"
-        except (KeyError, TypeError, AttributeError, IndexError, OverflowError, RecursionError):
+        except ReportError:
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError):
             # These files have no schema, and the exception's text could quote them.
             problem = "the file looks like a runner's results, but a field is missing or has the wrong type"
         else:
@@ -111,6 +114,8 @@ def _read(stream: BinaryIO, job: Job) -> Report | list[Draft]:
 
         drafts = documents.read(stream, job)
         return _decode(stream, encoding) if drafts is None else drafts
+    if _WRAPPED_JSON.match(start):
+        raise ReportError("the file has a comment or a Markdown code fence before its JSON; remove it")
     if not start:
         raise ReportError("the file is empty")
     if start.count("\x00") > len(start) // 100 + 1 or head.startswith(_OTHER_FORMATS):

@@ -49,7 +49,7 @@ def outcome_of(sample: Mapping[str, Any]) -> Outcome:
         error = samples.error_class(error if isinstance(error, str) else error.get("message") or "")
     return Outcome(
         id=str(sample["id"]),
-        epoch=sample.get("epoch", 1),
+        epoch=int(sample.get("epoch", 1)),
         values={name: score.get("value") for name, score in scores.items()},
         usage=sample.get("model_usage") or {},
         seconds=sample.get("total_time"),
