@@ -1,5 +1,12 @@
 """Send eval results and workers' events once; they reach files, S3 and OpenTelemetry, redacted and durable."""
 
+from evalsinks.api.blocking import BlockingRouter
+from evalsinks.api.router import Router
+from evalsinks.delivery.finishing import IncompleteRunError
+from evalsinks.delivery.outbox import OutboxFullError
+from evalsinks.delivery.outcomes import Delivery, Failure, Outcome, Receipt, SinkStats
+from evalsinks.delivery.run import Run
+from evalsinks.delivery.run_keeper import RunInUseError
 from evalsinks.delivery.sink import Hint, Sink, SinkError, Store
 from evalsinks.destinations.file import FileSink
 from evalsinks.destinations.otel import OTelSink
@@ -37,28 +44,39 @@ from evalsinks.state import SettingsError
 
 __all__ = [
     "Assessment",
+    "BlockingRouter",
     "ConversationExcerpt",
+    "Delivery",
     "Diagnostic",
     "Evaluator",
     "Evidence",
+    "Failure",
     "FileSink",
     "Finding",
     "Hint",
+    "IncompleteRunError",
     "Measurement",
     "MessageIndex",
     "OTelSink",
+    "OutboxFullError",
+    "Outcome",
     "Payload",
     "Provenance",
+    "Receipt",
     "RedactionError",
     "Redactor",
     "Reference",
     "Report",
     "ReportError",
+    "Router",
+    "Run",
+    "RunInUseError",
     "S3Sink",
     "Sample",
     "SettingsError",
     "Sink",
     "SinkError",
+    "SinkStats",
     "StatusCount",
     "Store",
     "StructuredError",

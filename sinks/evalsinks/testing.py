@@ -4,12 +4,11 @@ import asyncio
 import builtins
 import secrets
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import UTC, datetime
 from types import SimpleNamespace
 from typing import Any
 
-from evalsinks.delivery.sink import Hint, Sink, SinkError, Store, StoredObject, StoreNote
+from evalsinks.delivery.sink import Hint, Sink, SinkError, Store, StoredObject, StoreNote, opened
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report.codec import decode
@@ -67,10 +66,6 @@ def sealed(report: Report) -> Payload:
 _redactor = Redactor(key=secrets.token_hex(16))
 
 
-def _opened(sink: Sink) -> AbstractAsyncContextManager[object]:
-    return sink if isinstance(sink, AbstractAsyncContextManager) else nullcontext()
-
-
 async def _raised(call: Callable[[], Any]) -> Exception | None:
     try:
         await call()
@@ -92,26 +87,26 @@ class SinkContract:
 
     async def test_the_destination_has_the_payload_when_write_returns(self, sink: Sink) -> None:
         payload = sealed(example_report("na\u00efve id #1 & 50%+"))
-        async with _opened(sink):
+        async with opened(sink):
             assert not await self.arrived(sink, payload)
             await sink.write(payload)
             assert await self.arrived(sink, payload)
 
     async def test_a_payload_can_be_written_twice(self, sink: Sink) -> None:
         payload = sealed(example_report())
-        async with _opened(sink):
+        async with opened(sink):
             assert await sink.write(payload) == await sink.write(payload)
             assert await self.arrived(sink, payload)
 
     async def test_concurrent_writes_all_arrive(self, sink: Sink) -> None:
         payloads = [sealed(example_report(f"report-{index}")) for index in range(16)]
-        async with _opened(sink):
+        async with opened(sink):
             await asyncio.gather(*map(sink.write, payloads))
             assert [await self.arrived(sink, payload) for payload in payloads] == [True] * 16
 
     async def test_a_cancelled_write_leaves_the_sink_usable(self, sink: Sink) -> None:
         payload = sealed(example_report())
-        async with _opened(sink):
+        async with opened(sink):
             write = asyncio.ensure_future(sink.write(payload))
             await asyncio.sleep(0)
             was_under_way = write.cancel()
@@ -125,7 +120,7 @@ class SinkContract:
         assert name
         for id in ("first", "second"):
             payload = sealed(example_report(id))
-            async with _opened(sink):
+            async with opened(sink):
                 await sink.write(payload)
                 assert await self.arrived(sink, payload)
             assert sink.name == name
@@ -133,13 +128,13 @@ class SinkContract:
     async def test_only_a_payload_is_accepted(self, sink: Sink) -> None:
         real = sealed(example_report())
         forged: Any = SimpleNamespace(**{name: getattr(real, name) for name in Payload.__slots__})
-        async with _opened(sink):
+        async with opened(sink):
             assert isinstance(await _raised(lambda: sink.write(forged)), TypeError)
             assert not await self.arrived(sink, real)
 
     async def test_an_outage_is_a_retryable_error_without_foreign_text(self, broken_sink: Sink) -> None:
         async def attempt() -> None:
-            async with _opened(broken_sink):
+            async with opened(broken_sink):
                 await broken_sink.write(sealed(example_report()))
 
         error = await _raised(attempt)
@@ -156,28 +151,28 @@ class StoreContract(SinkContract):
 
     async def test_the_same_report_again_leaves_one_object(self, sink: Store) -> None:
         first, again = sealed(example_report()), sealed(example_report())
-        async with _opened(sink):
+        async with opened(sink):
             for payload in (first, again, first):
                 await sink.write(payload)
             assert await self.contents(sink) == {"example.json": first.body}
 
     async def test_a_newer_report_replaces_an_older_which_is_kept(self, sink: Store) -> None:
         old, new = (sealed(example_report(score=score)) for score in (0.9, 0.1))
-        async with _opened(sink):
+        async with opened(sink):
             await sink.write(old)
             await sink.write(new)
             assert await self.contents(sink) == {new.key: new.body, old.superseded_key(old.digest): old.body}
 
     async def test_a_late_retry_does_not_replace_a_newer_report(self, sink: Store) -> None:
         old, new = (sealed(example_report(score=score)) for score in (0.9, 0.1))
-        async with _opened(sink):
+        async with opened(sink):
             await sink.write(new)
             assert StoreNote.SUPERSEDED in (await sink.write(old) or ())
             assert await self.contents(sink) == {new.key: new.body, old.superseded_key(old.digest): old.body}
 
     async def test_a_report_sent_again_outranks_what_came_between(self, sink: Store) -> None:
         first, between, again = (sealed(example_report(score=score)) for score in (0.1, 0.9, 0.1))
-        async with _opened(sink):
+        async with opened(sink):
             for payload in (first, again, between):
                 await sink.write(payload)
             assert await sink.read(again.key) == again.body
@@ -190,14 +185,14 @@ class StoreContract(SinkContract):
                 if await _raised(lambda: sink.write(payload)) is None:
                     return
 
-        async with _opened(sink):
+        async with opened(sink):
             await asyncio.gather(*map(write_as_a_lane_would, payloads))
             kept = {loser.superseded_key(loser.digest): loser.body for loser in losers}
             assert await self.contents(sink) == {newest.key: newest.body, **kept}
 
     async def test_listing_is_ordered_and_narrowed_by_prefix(self, sink: Store) -> None:
         payloads = [sealed(example_report(id)) for id in ("b-2", "a-1", "b-1")]
-        async with _opened(sink):
+        async with opened(sink):
             await asyncio.gather(*map(sink.write, payloads))
             listed = [(stored.key, stored.size) async for stored in sink.list("b-")]
             assert listed == [("b-1.json", len(payloads[2].body)), ("b-2.json", len(payloads[0].body))]

@@ -1,0 +1,1 @@
+"""The public routers: settings and wiring around delivery."""

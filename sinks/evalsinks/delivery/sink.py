@@ -1,6 +1,7 @@
 """The seam between delivery and destinations."""
 
 from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import datetime
 from enum import Enum
 from typing import Literal, NamedTuple, Protocol, get_args, runtime_checkable
@@ -71,6 +72,11 @@ class Sink(Protocol):
 
         Several calls may be under way at once. Any hints returned become notes in the receipt.
         """
+
+
+def opened(sink: Sink) -> AbstractAsyncContextManager[object]:
+    """For using any sink directly, outside a router."""
+    return sink if isinstance(sink, AbstractAsyncContextManager) else nullcontext()
 
 
 class StoredObject(NamedTuple):

@@ -65,6 +65,11 @@ class Redactor:
         bound._state_dir = state_dir
         return bound
 
+    @property
+    def has_detectors(self) -> bool:
+        """A user's detector may be slow, so it is never run on an event loop."""
+        return bool(self._detectors)
+
     @cached_property
     def scrubber(self) -> Scrubber:
         """Made on first use, which may read or create the key's file."""

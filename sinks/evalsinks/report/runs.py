@@ -56,6 +56,7 @@ class RunManifest(Record, frozen=True, kw_only=True):
     summary: Summary
     report: Hash = ""
     parts: tuple[Part, ...] = ()
+    conflicts: Count = 0
 
 
 class Batch(NamedTuple):

@@ -1,0 +1,95 @@
+"""From what the user gave to sinks, their group in the state folder, and an outbox."""
+
+import os
+import re
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import cast
+
+from evalsinks.delivery.groups import Address, Group
+from evalsinks.delivery.outbox import Outbox
+from evalsinks.delivery.outlet import Outlet
+from evalsinks.delivery.policy import Policy
+from evalsinks.delivery.sink import Sink, SinkError, Store, opened
+from evalsinks.destinations.urls import sink_from_url
+from evalsinks.redaction.redactor import Redactor
+from evalsinks.state import SettingsError, StrPath
+
+SinkOrUrl = Sink | StrPath
+Sinks = SinkOrUrl | Iterable[SinkOrUrl] | None
+
+SINKS_VARIABLE = "EVALSINKS_TO"
+DEFAULT_FOLDER = "reports"
+
+# A comma inside a URL's query, as in `?signals=traces,logs`, must be written %2C here.
+_SEPARATOR = re.compile(r"\s*[,\n]\s*")
+
+
+def urls_from_environment() -> list[str]:
+    return [url for url in _SEPARATOR.split(os.environ.get(SINKS_VARIABLE, "").strip()) if url]
+
+
+def resolve_sinks(given: Sinks) -> list[Sink]:
+    if given is None:
+        given = urls_from_environment() or DEFAULT_FOLDER
+    items = [given] if isinstance(given, str | os.PathLike | Sink) else list(given)
+    sinks = [sink_from_url(item) if isinstance(item, str | os.PathLike) else item for item in items]
+    if not sinks:
+        raise SettingsError("give at least one sink")
+    if not all(isinstance(sink, Sink) and isinstance(sink.name, str) and sink.name for sink in sinks):
+        raise SettingsError("a sink is a URL, a folder, or an object with a `name` and an async `write`")
+    if min(len({sink.name for sink in sinks}), len(set(map(_identity, sinks)))) < len(sinks):
+        raise SettingsError("two sinks have the same name or destination; give each once, under its own name")
+    return sinks
+
+
+def _url(sink: Sink) -> str | None:
+    url = getattr(sink, "url", None)
+    return url if isinstance(url, str) else None
+
+
+def _identity(sink: Sink) -> str:
+    return _url(sink) or sink.name
+
+
+def addresses(sinks: Sequence[Sink], redactor: Redactor) -> list[Address]:
+    """Names and URLs should hold no credential. One that does anyway is masked in the name, and the URL not kept."""
+    scrub = redactor.scrubber.scrub_credentials
+    return [Address(scrub(sink.name), url if (url := _url(sink)) and scrub(url) == url else None) for sink in sinks]
+
+
+def make_outlets(sinks: Sequence[Sink], redactor: Redactor, policy: Policy) -> list[Outlet]:
+    for sink in sinks:
+        if use_redactor := getattr(sink, "use_redactor", None):
+            use_redactor(redactor)
+    return [Outlet(sink, address.name, policy) for sink, address in zip(sinks, addresses(sinks, redactor), strict=True)]
+
+
+def group_of(sinks: Sequence[Sink], redactor: Redactor, state_dir: Path) -> Group:
+    """Blocks, since the redactor may have to read its key."""
+    ordered = sorted(sinks, key=_identity)
+    return Group.of(state_dir, list(zip(map(_identity, ordered), addresses(ordered, redactor), strict=True)))
+
+
+def make_outbox(sinks: Sequence[Sink], group: Group, redactor: Redactor, policy: Policy) -> Outbox:
+    outlets = make_outlets(sinks, redactor, policy)
+    ordered = sorted(outlets, key=lambda outlet: _identity(outlet.sink))
+    return Outbox(group, ordered, policy, [outlet.name for outlet in outlets])
+
+
+@asynccontextmanager
+async def opened_store(source: SinkOrUrl | None, sinks: Sequence[Sink], outbox: Outbox) -> AsyncIterator[Store]:
+    """The store to read from, open. One of the router's own sinks is shared, and stays open afterwards."""
+    own = {_identity(lane.outlet.sink): lane.outlet for lane in outbox.lanes}
+    candidates = sinks if source is None else resolve_sinks([source])
+    store = next((sink for sink in candidates if isinstance(sink, Store)), None)
+    if store is None:
+        raise SettingsError("a run's batches can be read only from a folder or a bucket; name one")
+    if outlet := own.get(_identity(store)):
+        if (await outlet.open()).failure:
+            raise SinkError("unavailable")
+        yield cast(Store, outlet.sink)
+    else:
+        async with opened(store):
+            yield store

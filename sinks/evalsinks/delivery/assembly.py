@@ -1,0 +1,114 @@
+"""From a run's rows to its report, or its parts, and `run.json`, holding one part in memory at a time."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
+
+from evalsinks.delivery.journal import Row, RunState
+from evalsinks.redaction import runs as sealing
+from evalsinks.redaction.payload import Payload
+from evalsinks.redaction.redactor import Redactor
+from evalsinks.report import building, codec, rules, times
+from evalsinks.report.errors import TooLargeError
+from evalsinks.report.model import Assessment, Sample, StatusCount, Summary
+from evalsinks.report.record import Status
+from evalsinks.report.runs import Part, RunManifest
+
+_MAX_CONFLICTS_LISTED = 1000
+_key = attrgetter("scenario", "trial")
+
+
+class Assembly:
+    """Take `reports()` to its end, then `manifest()`. Both block."""
+
+    def __init__(self, redactor: Redactor, state: RunState, rows: Iterable[Row]) -> None:
+        self.conflicts: list[tuple[str, int]] = []
+        """The first thousand scenarios and trials that had differing results, of which the earliest is kept."""
+        self._redactor, self._state, self._rows = redactor, state, rows
+        self._parts: list[Part] = []
+        self._whole = ""
+        self._statuses: Counter[Status] = Counter()
+        self._samples = self._target_errors = self._conflicts = 0
+
+    def reports(self) -> Iterator[Payload]:
+        withheld = self._state.status != "completed" and not self._state.publish_partial
+        for lines, is_whole in self._chunks():
+            for payload, samples in self._sealed(lines, is_whole=is_whole):
+                if withheld:
+                    continue
+                if payload.superseded_key(payload.digest):
+                    self._whole = payload.digest
+                else:
+                    self._parts.append(Part(digest=payload.digest, samples=samples))
+                yield payload
+
+    def manifest(self) -> RunManifest:
+        state, statuses = self._state, self._statuses
+        counts = tuple(
+            StatusCount(status=status, count=statuses[status]) for status in rules.STATUSES if statuses[status]
+        )
+        return RunManifest(
+            version="run/v1",
+            id=state.head.id,
+            status=state.status,
+            suite=state.head.suite,
+            target=state.head.target,
+            started_at=state.head.started_at,
+            ended_at=state.ended_at,
+            summary=Summary(samples=self._samples, target_errors=self._target_errors, assessments=counts),
+            report=self._whole,
+            parts=tuple(self._parts),
+            conflicts=self._conflicts,
+        )
+
+    def _earliest_lines(self) -> Iterator[bytes]:
+        for (scenario, trial), same_case in groupby(self._rows, _key):
+            rows = list(same_case)
+            if len(rows) > 1:
+                rows.sort(key=attrgetter("added", "id"))
+                differing = len({row.line for row in rows}) - 1
+                self._conflicts += differing
+                if differing and len(self.conflicts) < _MAX_CONFLICTS_LISTED:
+                    self.conflicts.append((scenario.decode(errors="replace"), trial))
+            yield rows[0].line
+
+    def _chunks(self) -> Iterator[tuple[list[bytes], bool]]:
+        """Lines that fit one report once missing evaluators are filled in, and whether they are the whole run."""
+        evaluators = self._state.evaluators
+        skipped = [Assessment(evaluator=name, revision=rev, status="skipped") for name, rev in evaluators.items()]
+        filling = sum(map(len, codec.encode_samples([Sample(scenario_id="", assessments=skipped)])))
+        room = codec.MAX_BYTES - filling - 8192  # For the provenance, the summary and the report's own fields.
+        lines: list[bytes] = []
+        size, is_first = 0, True
+        for line in self._earliest_lines():
+            missing = len(evaluators) - line.count(b'{"evaluator":') if b',"target_error":' not in line else 0
+            needed = len(line) + 1 + (missing and missing * filling // len(evaluators))
+            if lines and size + needed > room:
+                yield lines, False
+                lines, size, is_first = [], 0, False
+            lines.append(line)
+            size += needed
+        yield lines, is_first
+
+    def _sealed(self, lines: Sequence[bytes], *, is_whole: bool) -> list[tuple[Payload, int]]:
+        state, head = self._state, self._state.head
+        samples = codec.decode_samples(lines)
+        report = building.build(
+            head.id, head.suite, head.target, head.started_at, state.ended_at, samples, state.evaluators
+        )
+        try:
+            payload = sealing.seal_streamed(self._redactor, report, state.stamp, is_part=not is_whole)
+        except TooLargeError:  # The size was an estimate.
+            if (half := len(lines) // 2) == 0:
+                raise
+            return self._sealed(lines[:half], is_whole=False) + self._sealed(lines[half:], is_whole=False)
+        self._samples += report.summary.samples
+        self._target_errors += report.summary.target_errors
+        self._statuses.update({entry.status: entry.count for entry in report.summary.assessments})
+        return [(payload, len(lines))]
+
+
+def end_time(state: RunState, stamp: int) -> str:
+    """Never before the start, even if the clock has stepped back or the start came from another machine."""
+    return times.from_nanos(max(stamp, times.to_nanos(state.head.started_at) or 0))

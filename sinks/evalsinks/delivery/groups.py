@@ -1,0 +1,81 @@
+"""The state folder's layout. Files are grouped by their set of sinks, so a payload goes only where it was addressed.
+
+outbox/<group>/sinks.json       the sinks, free of credentials
+outbox/<group>/<writer>.db      one process's payloads
+outbox/<group>/runs/<hash>.db   one live run's samples
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from evalsinks.redaction import stamps
+from evalsinks.state import write_once
+
+
+class Address(msgspec.Struct, frozen=True):
+    """A sink as it may be shown and stored. It has a `url` if another process can make the sink from that."""
+
+    name: str
+    url: str | None = None
+
+
+class Group:
+    def __init__(self, folder: Path, addresses: Sequence[Address]) -> None:
+        self.folder = folder
+        self.runs = folder / "runs"
+        self.addresses = addresses
+        self._clock = folder.parent / "stamp"
+
+    @classmethod
+    def of(cls, state_dir: Path, sinks: Sequence[tuple[str, Address]]) -> "Group":
+        """`sinks` pairs each one's identity with its address, in the order of the identities."""
+        identities = "\0".join(identity for identity, _ in sinks).encode(errors="surrogatepass")
+        return cls(
+            state_dir / "outbox" / hashlib.sha256(identities).hexdigest()[:20], [address for _, address in sinks]
+        )
+
+    def create(self) -> None:
+        write_once(self.folder / "sinks.json", msgspec.json.encode(self.addresses))
+        write_once(self._clock, b"")
+
+    def outbox_files(self) -> list[Path]:
+        return _databases(self.folder)
+
+    def journals(self) -> list[Path]:
+        return _databases(self.runs)
+
+    def journal(self, run_id: str, writer: str = "") -> Path:
+        return self.runs / f"{hashlib.sha256(run_id.encode()).hexdigest()[:32]}{writer and '-'}{writer}.db"
+
+    def recall_stamp(self) -> None:
+        with suppress(OSError):
+            stamps.observe(self._clock.stat().st_mtime_ns)
+
+    def remember_stamp(self, stamp: int) -> None:
+        """So that the next process stays above it, even if the clock steps back."""
+        with suppress(OSError):
+            if stamp > self._clock.stat().st_mtime_ns:
+                os.utime(self._clock, ns=(stamp, stamp))
+
+
+def all_groups(state_dir: Path) -> Iterator[tuple[Path, Group | None]]:
+    """Each group's folder, with None if its `sinks.json` cannot be read."""
+    for folder in sorted(state_dir.glob("outbox/*/")):
+        try:
+            yield folder, Group(folder, msgspec.json.decode((folder / "sinks.json").read_bytes(), type=list[Address]))
+        except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+            yield folder, None
+
+
+def _databases(folder: Path) -> list[Path]:
+    """A lock left without its database is listed too, so that it gets cleared away."""
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return []
+    return sorted({folder / f"{name.rpartition('.')[0]}.db" for name in names if name.endswith((".db", ".lock"))})

@@ -1,0 +1,162 @@
+"""A live run's sealed samples, kept in the state folder until the run completes. Every call here blocks."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from evalsinks import logs
+from evalsinks.delivery.database import Database, Schema, peek_at
+from evalsinks.report import times
+from evalsinks.report.runs import RunHead, RunStatus
+
+_SCHEMA = Schema(
+    1,
+    """CREATE TABLE state (id INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
+    CREATE TABLE samples (
+        id INTEGER PRIMARY KEY, scenario BLOB NOT NULL, trial INTEGER NOT NULL, added INTEGER NOT NULL,
+        checksum INTEGER NOT NULL, line BLOB NOT NULL, UNIQUE (scenario, trial, checksum))""",
+)
+_COLUMNS = "id, scenario, trial, added, checksum, line"
+_KEEP_EARLIER = (
+    "ON CONFLICT (scenario, trial, checksum) DO UPDATE SET added = excluded.added WHERE excluded.added < added"
+)
+_PAGE = 512
+
+
+class RunState(msgspec.Struct, frozen=True, kw_only=True):
+    head: RunHead
+    is_owner: bool
+    publish_partial: bool = True
+    status: RunStatus = "running"
+    ended_at: str = times.UNSET
+    stamp: int
+    """When the run last opened or ended."""
+    evaluators: dict[str, str] = {}
+    masked_with: str = ""
+    """The fingerprint of the key, once it has masked an id."""
+    batched: int = 0
+    """The rows up to this one are safely in the outbox."""
+
+
+class Row(NamedTuple):
+    """Scenario ids are UTF-8, whose order is that of code points, as the format wants."""
+
+    id: int
+    scenario: bytes
+    trial: int
+    added: int
+    checksum: int
+    line: bytes
+
+    @classmethod
+    def of(cls, id: int, scenario_id: str, trial: int, added: int, line: bytes) -> "Row":
+        return cls(id, scenario_id.encode(), trial, added, zlib.crc32(line), line)
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.state = _decode_state(database.query("SELECT checksum, body FROM state"))
+        self.last_id: int = database.query("SELECT coalesce(max(id), 0) FROM samples")[0][0]
+
+    @classmethod
+    def claim(cls, path: Path, *, create: bool) -> "Journal | None":
+        database = Database.claim(_SCHEMA, path, create=create)
+        if database is None:
+            return None
+        try:
+            database.open_reader()
+            return cls(database)
+        except BaseException:
+            database.close()
+            raise
+
+    @classmethod
+    def in_memory(cls) -> "Journal":
+        return cls(Database(_SCHEMA))
+
+    @classmethod
+    def scratch(cls) -> "Journal":
+        return cls(Database(_SCHEMA, spill=True))
+
+    def save(self, state: RunState, rows: Sequence[Row] = ()) -> list[Row]:
+        """Store both durably. Returns the rows that are new, leaving out repeats of a sample already held."""
+        if rows:
+            self.database.require_room(sum(len(row.line) for row in rows))
+        with self.database.transaction():
+            if state is not self.state:
+                body = msgspec.json.encode(state)
+                # Twice, as without it no sample could be recovered.
+                self.database.query("REPLACE INTO state VALUES (1, ?1, ?2), (2, ?1, ?2)", zlib.crc32(body), body)
+            if rows and self.database.insert(f"samples ({_COLUMNS})", rows, _KEEP_EARLIER) < len(rows):
+                stored = {id for (id,) in self.database.query("SELECT id FROM samples WHERE id >= ?", rows[0].id)}
+                rows = [row for row in rows if row.id in stored]
+        self.state, self.last_id = state, rows[-1].id if rows else self.last_id
+        return list(rows)
+
+    def has(self, scenario_id: str, trial: int) -> bool:
+        sql = "SELECT 1 FROM samples WHERE scenario = ? AND trial = ? LIMIT 1"
+        return bool(self.database.peek(sql, scenario_id.encode(), trial))
+
+    def count(self) -> int:
+        return int(self.database.query("SELECT count(*) FROM (SELECT DISTINCT scenario, trial FROM samples)")[0][0])
+
+    def last_activity(self) -> int:
+        rows = self.database.query("SELECT added + 0 FROM samples WHERE id = ?", self.last_id)
+        return max(int(rows[0][0]) if rows else 0, self.state.stamp if self.state else 0)
+
+    def rows_after(self, id: int) -> Iterator[Row]:
+        """In the order in which they were added."""
+        while page := self.database.query(f"SELECT {_COLUMNS} FROM samples WHERE id > ? ORDER BY id LIMIT {_PAGE}", id):
+            yield from filter(_is_intact, map(Row._make, page))
+            id = page[-1][0]
+
+    def rows_in_order(self) -> Iterator[Row]:
+        """In the report's order. Different results for one scenario and trial are next to each other."""
+        order, last = "scenario, trial, checksum", (b"", -1, -1)
+        sql = f"SELECT {_COLUMNS} FROM samples WHERE ({order}) > (?, ?, ?) ORDER BY {order} LIMIT {_PAGE}"
+        while page := list(map(Row._make, self.database.query(sql, *last))):
+            yield from filter(_is_intact, page)
+            last = (page[-1].scenario, page[-1].trial, page[-1].checksum)
+
+    def discard_damaged(self) -> None:
+        """Forget samples whose bytes have changed on disk, so that a resumed run does them again."""
+        self.database.define("crc32", lambda line: zlib.crc32(line) if isinstance(line, bytes) else -1)
+        if self.database.query("SELECT 1 FROM samples WHERE checksum != crc32(line) LIMIT 1"):
+            self.database.keep_a_copy()
+            with self.database.transaction():
+                self.database.query("DELETE FROM samples WHERE checksum != crc32(line)")
+            logs.warn("some samples of a run were damaged in the state folder; they are left out, and a copy is kept")
+
+    def close(self, *, remove: bool = False, ended: bool = False) -> None:
+        """An `ended` run has been published, and is kept only so that it can be resumed."""
+        try:
+            if self.database.path and ended:
+                ended_mark(self.database.path).touch(mode=0o600)
+            if self.database.path and remove:
+                ended_mark(self.database.path).unlink(missing_ok=True)
+        except OSError:
+            pass  # Without the mark it is published again, which is harmless.
+        self.database.close(remove=remove)
+
+
+def ended_mark(path: Path) -> Path:
+    return path.with_suffix(".ended")
+
+
+def peek(path: Path) -> tuple[RunState | None, int]:
+    """A journal's state and its number of samples, while it may be in use."""
+    state = _decode_state(peek_at(path, "SELECT checksum, body FROM state"))
+    return state, peek_at(path, "SELECT count(*) FROM samples")[0][0]
+
+
+def _decode_state(rows: Sequence[Any]) -> RunState | None:
+    intact = (body for checksum, body in rows if isinstance(body, bytes) and zlib.crc32(body) == checksum)
+    return next((msgspec.json.decode(body, type=RunState) for body in intact), None)
+
+
+def _is_intact(row: Row) -> bool:
+    return isinstance(row.line, bytes) and zlib.crc32(row.line) == row.checksum

@@ -1,0 +1,101 @@
+"""Ownership of a file in the state folder, held as an OS lock, which ends with the process."""
+
+import fcntl
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+
+class _ForkGate:
+    """Held around any use of a lock or a database. A fork waits, so the child never copies one in mid-change."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._changed = threading.Condition()
+        self._users = 0
+
+    def __enter__(self) -> None:
+        with self._changed:
+            self._users += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._changed:
+            self._users -= 1
+            self._changed.notify()
+
+    def shut(self) -> None:
+        self._changed.acquire()
+        self._changed.wait_for(lambda: not self._users, timeout=30)
+
+    def reopen(self) -> None:
+        self._changed.release()
+
+
+fork_gate = _ForkGate()
+_held: set["Lock"] = set()
+
+
+class Lock:
+    """The lock file notes its owner and its database's count of commits, by which a shortened database is noticed."""
+
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self._path = path
+        self._descriptor = descriptor
+        _held.add(self)
+
+    @classmethod
+    def take(cls, path: Path) -> "Lock | None":
+        """The lock, or None if someone holds it."""
+        with fork_gate:
+            while True:
+                descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    if os.fstat(descriptor).st_nlink:  # Otherwise its last owner has just removed it.
+                        return cls(path, descriptor)
+                except OSError as error:
+                    os.close(descriptor)
+                    if isinstance(error, BlockingIOError):
+                        return None
+                    raise
+                os.close(descriptor)
+
+    def note(self, commits: int) -> None:
+        with suppress(OSError):
+            os.pwrite(self._descriptor, b"%20d %20d\n" % (os.getpid(), commits), 0)
+
+    def release(self, *, remove: bool = False) -> None:
+        with fork_gate:
+            if self in _held:
+                _held.remove(self)
+                if remove:
+                    with suppress(OSError):
+                        self._path.unlink()
+                os.close(self._descriptor)
+
+
+def read_note(path: Path) -> tuple[int | None, int]:
+    """The last owner's process id and count of commits."""
+    with suppress(OSError, ValueError):
+        owner, commits = map(int, path.read_bytes().split())
+        return owner, commits
+    return None, 0
+
+
+def keep_for_ever(inherited: object) -> None:
+    """In a forked child, stop the parent's object from being finalised, even when the interpreter exits."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+def _disown_in_child() -> None:
+    fork_gate.reset()
+    while _held:
+        os.close(_held.pop()._descriptor)  # Closed, not unlocked: unlocking would free the parent's lock too.
+
+
+os.register_at_fork(before=fork_gate.shut, after_in_parent=fork_gate.reopen, after_in_child=_disown_in_child)

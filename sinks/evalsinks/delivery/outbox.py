@@ -1,0 +1,257 @@
+"""Accepting payloads durably, and keeping every lane supplied until the outbox is empty or closed."""
+
+import asyncio
+import errno
+import secrets
+import time
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from evalsinks import logs
+from evalsinks.delivery import outbox_file
+from evalsinks.delivery.adoption import Adoption
+from evalsinks.delivery.backlog import Backlog
+from evalsinks.delivery.database import STORAGE_ERRORS, Database
+from evalsinks.delivery.group_commit import GroupCommit
+from evalsinks.delivery.groups import Group
+from evalsinks.delivery.lane import Lane
+from evalsinks.delivery.outbox_file import Entry, OutboxFile, Tally
+from evalsinks.delivery.outcomes import Delivery, Failure, Outcome, SinkStats
+from evalsinks.delivery.outlet import Outlet
+from evalsinks.delivery.policy import Policy
+from evalsinks.delivery.threads import Threads
+from evalsinks.redaction.payload import Payload
+
+_MAX_MEMORY_BYTES = 256 << 20
+_SINK_CLOSE_SECONDS = 2.0
+_DROPPED = Failure("dropped", "The sink was down while both the outbox and memory were full. Send the original again.")
+
+
+class OutboxFullError(OSError):
+    """The payload had to be durable, and the outbox is full or cannot be written. Nothing was accepted."""
+
+
+class Ticket(NamedTuple):
+    """Where an accepted payload is."""
+
+    backlog: Backlog
+    id: int
+    durable: bool
+
+
+class _Request(NamedTuple):
+    payload: Payload
+    delivery: Delivery
+    after: Sequence[Ticket]
+    durable_only: bool
+
+
+class Outbox:
+    def __init__(self, group: Group, outlets: Sequence[Outlet], policy: Policy, shown: Sequence[str]) -> None:
+        """`outlets` are in the group's order, and `shown` has their names in the user's."""
+        self.group, self.policy = group, policy
+        self.writer = secrets.token_hex(6)
+        self.lanes = [Lane(index, outlet, policy, self._note_progress) for index, outlet in enumerate(outlets)]
+        self.is_durable = True
+        """Whether the latest payloads could be written to disk."""
+        self._shown = shown
+        self._thread = Threads(1)
+        self._disk: Backlog | None = None
+        self._memory: Backlog | None = None
+        self._adoption = Adoption(group, self.lanes, self.writer)
+        self._commits = GroupCommit(self._commit)
+        self._progress = asyncio.Event()
+        self._closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._was_busy = False
+
+    def new_delivery(self) -> Delivery:
+        return Delivery(self._shown, self._closed)
+
+    def _held(self) -> list[Backlog]:
+        return [*filter(None, [self._disk, self._memory]), *self._adoption.held]
+
+    async def accept(
+        self, payload: Payload, delivery: Delivery, *, after: Sequence[Ticket] = (), durable_only: bool = False
+    ) -> Ticket:
+        """Return once the payload is durable. No sink gets it before those that it comes `after`.
+
+        If it cannot be made durable, raise `OutboxFullError` where `durable_only`. Otherwise deliver it from memory,
+        and wait for that for a time.
+        """
+        ticket = await self._commits.submit(_Request(payload, delivery, after, durable_only))
+        if not ticket.durable:
+            await self.wait_once(delivery)
+        return ticket
+
+    async def wait_once(self, delivery: Delivery) -> None:
+        """Give what is not durable its chance, without waiting again for a sink that is known to be down."""
+        awaited = [lane for lane in self.lanes if not lane.is_down]
+        deadline = time.monotonic() + self.policy.memory_wait
+        while awaited and (left := deadline - time.monotonic()) > 0:
+            receipt = await delivery.wait(min(left, 0.1), sinks=[lane.name for lane in awaited])
+            awaited = [lane for lane in awaited if receipt.outcomes[lane.name].state == "pending" and not lane.is_down]
+            if self._closed.done():
+                return
+        for lane in awaited:
+            lane.stalled = True
+
+    async def _commit(self, requests: list[_Request]) -> Sequence[Ticket | Exception]:
+        self._was_busy = True
+        try:
+            tickets = await self._store(requests, durable=True)
+        except STORAGE_ERRORS as error:
+            self._note_durability(error)
+        else:
+            self._note_durability(None)
+            return tickets
+        willing = [request for request in requests if not request.durable_only]
+        in_memory = iter(await self._store(willing, durable=False) if willing else ())
+        full = OutboxFullError("the outbox is full or cannot be written")
+        return [full if request.durable_only else next(in_memory) for request in requests]
+
+    async def _store(self, requests: list[_Request], *, durable: bool) -> list[Ticket]:
+        backlog = await self._own_backlog(durable=durable)
+        size = sum(len(request.payload.body) for request in requests)
+        on_disk = sum(held.size for held in self._held() if held is not self._memory)
+        if durable and on_disk + size > self.policy.max_outbox_bytes:
+            raise OSError(errno.EFBIG, "the outbox has reached its size cap")
+        items = [(request.payload, _ids_in(backlog, request.after)) for request in requests]
+        entries = await self._thread.run(self._append, backlog.file, items)
+        for request, entry in zip(requests, entries, strict=True):
+            request.delivery._expect(request.payload, durable=durable)
+            backlog.added(entry, request.delivery)
+            for lane in self.lanes:
+                lane.accepted += 1
+                if not durable and lane.is_down and backlog.tallies[lane.index].size > _MAX_MEMORY_BYTES:
+                    backlog.record(entry, lane.index, lane.name, Outcome("dead", 0, _DROPPED), keep=False)
+                else:
+                    lane.offer(backlog, entry, request.payload)
+        for lane in self.lanes:
+            lane.advance()
+        return [Ticket(backlog, entry.id, durable) for entry in entries]
+
+    def _append(self, file: OutboxFile, items: list[tuple[Payload, str | None]]) -> list[Entry]:
+        entries = file.append(items)
+        self.group.remember_stamp(max(entry.stamp for entry in entries))
+        return entries
+
+    async def _own_backlog(self, *, durable: bool) -> Backlog:
+        if (backlog := self._disk if durable else self._memory) is not None:
+            return backlog
+        file = await self._thread.run(self._create_file, durable=durable)
+        backlog = Backlog(file, [Tally() for _ in self.lanes], self._thread)
+        self._disk, self._memory = (backlog, self._memory) if durable else (self._disk, backlog)
+        for lane in self.lanes:
+            lane.follow(backlog)
+        return backlog
+
+    def _create_file(self, *, durable: bool) -> OutboxFile:
+        schema = outbox_file.schema(len(self.lanes))
+        database = None if durable else Database(schema)
+        while database is None:  # Another router, clearing stray locks, may hold this one for a moment.
+            self.group.create()
+            database = Database.claim(schema, self.group.folder / f"{self.writer}.db", create=True)
+        return OutboxFile(database, len(self.lanes))
+
+    def _note_durability(self, error: Exception | None) -> None:
+        if error and self.is_durable:
+            logs.warn("payloads are not durable, and are delivered from memory", reason=why_not_durable(error))
+        self.is_durable = error is None
+
+    def _note_progress(self) -> None:
+        self._progress.set()
+
+    async def adopt(self) -> None:
+        """Take over the files of this group that no process holds."""
+        await self._adoption.scan()
+
+    async def tidy(self) -> None:
+        """Give space back while things are quiet, and let go of adopted files that have nothing left to send."""
+        was_busy, self._was_busy = self._was_busy, False
+        for backlog in filter(None, [self._disk, self._memory]):
+            if backlog.has_free_space and not (was_busy and self.is_durable):
+                backlog.has_free_space = False
+                await backlog.run(backlog.file.database.shrink)
+        await self._adoption.rotate()
+
+    async def revive(self, names: Collection[str]) -> int:
+        """Make these sinks' dead letters pending again, and return how many."""
+        chosen, revived = [lane.index for lane in self.lanes if lane.name in names], 0
+        await self._adoption.scan(hold_dead=True)
+        for backlog in self._held():
+            for index, count in await backlog.run(backlog.file.revive, chosen):
+                tally = backlog.tallies[index]
+                tally.pending, tally.dead, revived = tally.pending + count, tally.dead - count, revived + count
+                tally.oldest_pending, tally.oldest_dead, tally.error = tally.oldest_dead, None, None
+                backlog.watchers.clear()  # Their receipts are final.
+                self.lanes[index].follow(backlog)
+        return revived
+
+    def stats(self) -> dict[str, SinkStats]:
+        by_name = {lane.name: self._lane_stats(lane) for lane in self.lanes}
+        return {name: by_name[name] for name in self._shown}
+
+    def _lane_stats(self, lane: Lane) -> SinkStats:
+        for backlog in self._held():
+            tally = backlog.tallies[lane.index]
+            tally.oldest_pending = lane.oldest_held(backlog) or tally.oldest_pending
+        all_tallies = [*(backlog.tallies for backlog in self._held()), *self._adoption.released_tallies()]
+        stored = outbox_file.as_stats([tallies[lane.index] for tallies in all_tallies])
+        return replace(
+            stored,
+            accepted=lane.accepted,
+            delivered=lane.delivered,
+            retried=lane.retried,
+            in_flight=lane.in_flight,
+            error=lane.error or stored.error,
+        )
+
+    async def drain(self, patience: float) -> None:
+        """Go on while any sink makes progress, and give up `patience` seconds after the last."""
+        await self._commits.idle()
+        for lane in self.lanes:
+            lane.hurry(max(patience / 5, 0.05))
+        while True:
+            self._progress.clear()
+            await self._adoption.rotate()
+            if not any(backlog.pending for backlog in self._held()):
+                return
+            try:
+                async with asyncio.timeout(patience):
+                    await self._progress.wait()
+            except TimeoutError:
+                return
+
+    async def close(self) -> None:
+        await self._commits.idle()
+        await asyncio.gather(*(lane.stop(_SINK_CLOSE_SECONDS) for lane in self.lanes))
+        self._closed.set_result(None)
+        for backlog in self._held():
+            await backlog.close()
+
+    def say_what_is_left(self) -> None:
+        on_disk = [held.tallies for held in self._held() if held is not self._memory]
+        on_disk += self._adoption.released_tallies()
+        pending = {lane.name: sum(tallies[lane.index].pending for tallies in on_disk) for lane in self.lanes}
+        if pending := {name: count for name, count in pending.items() if count}:
+            how = "the next router with these sinks sends them, or run `evalsinks outbox drain`"
+            logs.warn(f"payloads are still pending; {how}", pending=pending)
+        if self._memory:
+            tallies = zip(self.lanes, self._memory.tallies, strict=True)
+            if lost := {lane.name: count for lane, tally in tallies if (count := tally.pending + tally.dead)}:
+                logs.warn("payloads were neither durable nor delivered; send the originals again", undelivered=lost)
+
+
+def _ids_in(backlog: Backlog, tickets: Sequence[Ticket]) -> str | None:
+    return str(ids) if (ids := [ticket.id for ticket in tickets if ticket.backlog is backlog]) else None
+
+
+def why_not_durable(error: BaseException) -> str:
+    code = getattr(error, "errno", None)
+    if code == errno.EFBIG:
+        return "the outbox has reached its size cap"
+    if code in (errno.ENOSPC, errno.EDQUOT) or getattr(error, "sqlite_errorname", "") == "SQLITE_FULL":
+        return "the state folder's disk is nearly full"
+    return "the state folder cannot be written; set EVALSINKS_STATE_DIR to one that can"

@@ -1,0 +1,137 @@
+"""What became of a payload at each sink, as data."""
+
+import asyncio
+import secrets
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal
+
+import msgspec
+
+from evalsinks.delivery.sink import ErrorClass
+from evalsinks.redaction.payload import Payload
+
+State = Literal["delivered", "pending", "dead"]
+
+
+class Failure(msgspec.Struct, frozen=True):
+    """A closed class and a fixed sentence. `rejected` counts the records refused out of a partly accepted payload."""
+
+    kind: ErrorClass | Literal["damaged", "dropped"]
+    hint: str = ""
+    rejected: int = 0
+
+    def __str__(self) -> str:
+        count = f" ({self.rejected:,} records)" if self.rejected else ""
+        return f"{self.kind}{count}" + (f": {self.hint}" if self.hint else "")
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    """`pending` will be retried. `dead` is kept and needs a person."""
+
+    state: State
+    attempts: int = 0
+    error: Failure | None = None
+    notes: tuple[str, ...] = ()
+
+
+class Receipt(msgspec.Struct, frozen=True):
+    """An outcome for each sink, by name. Unless `durable`, what is pending is held in memory only."""
+
+    outcomes: Mapping[str, Outcome]
+    durable: bool = True
+    redactions: Mapping[str, int] = {}
+
+    @property
+    def ok(self) -> bool:
+        """Whether every sink has it."""
+        return all(outcome.state == "delivered" for outcome in self.outcomes.values())
+
+
+class SinkStats(msgspec.Struct, frozen=True, kw_only=True):
+    """One sink's payloads since the router opened, adopted ones included: accepted = delivered + pending + dead."""
+
+    accepted: int = 0
+    delivered: int = 0
+    pending: int = 0
+    dead: int = 0
+    retried: int = 0
+    in_flight: int = 0
+    backlog_bytes: int = 0
+    oldest_seconds: float | None = None
+    """The age of the oldest payload that is pending or dead."""
+    error: Failure | None = None
+
+
+class _Progress:
+    __slots__ = ("attempts", "dead", "error", "notes", "pending")
+
+    def __init__(self) -> None:
+        self.pending = self.attempts = 0
+        self.dead: Failure | None = None
+        self.error: Failure | None = None
+        self.notes: tuple[str, ...] = ()
+
+    def outcome(self) -> Outcome:
+        if self.dead:
+            return Outcome("dead", self.attempts, self.dead, self.notes)
+        if self.pending:
+            return Outcome("pending", self.attempts, self.error, self.notes)
+        return Outcome("delivered", self.attempts, None, self.notes)
+
+
+class Delivery:
+    """Follows a report, or all that a run has sent, to every sink. Nothing depends on keeping it."""
+
+    def __init__(self, names: Sequence[str], closed: asyncio.Future[None]) -> None:
+        self.id = secrets.token_hex(12)
+        self.durable = True
+        self.redactions: Counter[str] = Counter()
+        self._progress = {name: _Progress() for name in names}
+        self._closed = closed
+        self._waiters: dict[asyncio.Future[None], Collection[str]] = {}
+
+    def __repr__(self) -> str:
+        return f"<Delivery {self.id}: {self.receipt}>"
+
+    @property
+    def receipt(self) -> Receipt:
+        """How things stand now."""
+        outcomes = {name: progress.outcome() for name, progress in self._progress.items()}
+        return Receipt(outcomes, self.durable, dict(self.redactions))
+
+    async def wait(self, timeout: float | None = None, *, sinks: Collection[str] | None = None) -> Receipt:
+        """Wait until nothing is pending, the time is up or the router closes. It never raises for a sink's sake."""
+        names = self._progress if sinks is None else sinks
+        if self._any_pending(names) and not self._closed.done():
+            settled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+            self._waiters[settled] = names
+            try:
+                await asyncio.wait([settled, self._closed], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                del self._waiters[settled]
+        return self.receipt
+
+    def _any_pending(self, names: Collection[str]) -> bool:
+        return any(self._progress[name].pending for name in names)
+
+    def _expect(self, payload: Payload, *, durable: bool) -> None:
+        self.durable &= durable
+        if payload.redactions:
+            self.redactions.update(payload.redactions)
+        for progress in self._progress.values():
+            progress.pending += 1
+
+    def _record(self, name: str, outcome: Outcome) -> None:
+        progress = self._progress[name]
+        progress.attempts = max(progress.attempts, outcome.attempts)
+        progress.error = outcome.error or progress.error
+        if outcome.notes:
+            progress.notes = tuple(dict.fromkeys(progress.notes + outcome.notes))
+        if outcome.state == "dead":
+            progress.dead = outcome.error
+        if outcome.state != "pending":
+            progress.pending -= 1
+            for settled, names in self._waiters.items():
+                if not settled.done() and not self._any_pending(names):
+                    settled.set_result(None)

@@ -1,0 +1,82 @@
+"""Handing a run's batches, report and `run.json` to the outbox."""
+
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+
+from evalsinks import logs
+from evalsinks.delivery.assembly import Assembly
+from evalsinks.delivery.journal import Row, RunState
+from evalsinks.delivery.outbox import Outbox, Ticket
+from evalsinks.delivery.threads import Threads
+from evalsinks.redaction import runs as sealing
+from evalsinks.redaction.payload import Payload
+from evalsinks.redaction.redactor import Redactor
+from evalsinks.redaction.stamps import next_stamp
+from evalsinks.report.runs import RunHead
+
+BATCH_BYTES = 4 << 20
+
+
+class Publisher:
+    """`thread` is the one on which the run's journal is used. With `durable_only`, a full outbox raises."""
+
+    def __init__(self, outbox: Outbox, redactor: Redactor, thread: Threads, *, durable_only: bool = False) -> None:
+        self.delivery = outbox.new_delivery()
+        self.conflicts: Sequence[tuple[str, int]] = ()
+        self._outbox, self._redactor, self._thread = outbox, redactor, thread
+        self._durable_only = durable_only
+        self._writer = secrets.token_hex(6)  # New each time the run is opened, so no batch's key is ever reused.
+        self._sequence = 0
+        self._all_durable = True
+
+    @property
+    def is_safe(self) -> bool:
+        """Whether everything handed over so far would survive this process."""
+        return self._all_durable or self.delivery.receipt.ok
+
+    async def _accept(self, payload: Payload, after: Sequence[Ticket] = ()) -> Ticket:
+        ticket = await self._outbox.accept(payload, self.delivery, after=after, durable_only=self._durable_only)
+        self._all_durable &= ticket.durable
+        return ticket
+
+    async def wait_once(self) -> None:
+        await self._outbox.wait_once(self.delivery)
+
+    async def send_batches(self, head: RunHead, rows: Iterable[Row]) -> None:
+        batches = self._batches(head, rows)
+        while payload := await self._thread.run(next, batches, None):
+            await self._accept(payload)
+
+    def _batches(self, head: RunHead, rows: Iterable[Row]) -> Iterator[Payload]:
+        batch: list[Row] = []
+        size = 0
+        for row in rows:
+            batch.append(row)
+            size += len(row.line)
+            if size >= 2 * BATCH_BYTES:
+                yield self._batch(head, batch)
+                batch, size = [], 0
+        if batch:
+            yield self._batch(head, batch)
+
+    def _batch(self, head: RunHead, rows: Sequence[Row]) -> Payload:
+        self._sequence += 1
+        added, lines = [row.added for row in rows], [row.line for row in rows]
+        return sealing.seal_batch(head, self._writer, self._sequence, added, lines, next_stamp())
+
+    async def announce(self, state: RunState) -> None:
+        await self._accept(sealing.seal_manifest(Assembly(self._redactor, state, ()).manifest(), state.stamp))
+
+    async def send_result(self, state: RunState, rows: Iterable[Row]) -> Assembly:
+        """Send the report or its parts, and after them `run.json`, all under the state's stamp."""
+        assembly, tickets = Assembly(self._redactor, state, rows), []
+        reports = assembly.reports()
+        while payload := await self._thread.run(next, reports, None):
+            tickets.append(await self._accept(payload))
+        manifest = assembly.manifest()
+        await self._accept(sealing.seal_manifest(manifest, state.stamp), tickets)
+        self.conflicts = assembly.conflicts
+        if manifest.conflicts:
+            message = "some scenarios and trials had more than one result; the report keeps the earliest of each"
+            logs.warn(message, run=state.head.id, results_left_out=manifest.conflicts, first=assembly.conflicts[0])
+        return assembly

@@ -1,0 +1,139 @@
+"""Opening, resuming and ending the live runs of one router."""
+
+import asyncio
+import secrets
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from evalsinks import logs
+from evalsinks.delivery.database import STORAGE_ERRORS, lock_path
+from evalsinks.delivery.journal import Journal, RunState, ended_mark
+from evalsinks.delivery.locks import read_note
+from evalsinks.delivery.outbox import Outbox, OutboxFullError
+from evalsinks.delivery.publisher import Publisher
+from evalsinks.delivery.recovery import Recovery, recovery_mark, send_unbatched
+from evalsinks.delivery.run import Run
+from evalsinks.delivery.run_log import RunLog, warn_not_durable
+from evalsinks.delivery.threads import Threads
+from evalsinks.redaction import stamps
+from evalsinks.redaction.key import KEY_VARIABLE
+from evalsinks.redaction.redactor import Redactor
+from evalsinks.report.errors import ReportError
+from evalsinks.report.runs import RunHead, RunStatus
+
+_OWNER_PATIENCE = 3.0
+
+
+class RunInUseError(RuntimeError):
+    """The run already has an owner."""
+
+
+class RunKeeper:
+    def __init__(self, outbox: Outbox, redactor: Redactor, *, durable_only: bool) -> None:
+        self._outbox, self._group, self._redactor = outbox, outbox.group, redactor
+        self._durable_only = durable_only
+        self._open: dict[Path, Run | None] = {}
+        self._recovery = Recovery(outbox, redactor)
+
+    async def recover(self) -> None:
+        await self._recovery.run(skip=self._open)
+
+    async def open(self, head: RunHead, *, is_owner: bool, publish_partial: bool = True) -> Run:
+        path = self._group.journal(head.id, "" if is_owner else secrets.token_hex(6))
+        if (earlier := self._open.get(path)) and earlier._ending:
+            await asyncio.wait([earlier._ending])
+        if path in self._open:
+            raise RunInUseError("this router already has a run with this id open; share it, or use `join`")
+        self._open[path] = None
+        state = RunState(head=head, is_owner=is_owner, publish_partial=publish_partial, stamp=0)
+        # A task, so that a caller cancelled half-way leaves a run to be ended rather than a lock held for ever.
+        opening = asyncio.create_task(self._start(path, state))
+        try:
+            return await asyncio.shield(opening)
+        except asyncio.CancelledError:
+            opening.add_done_callback(self._end_unwanted)
+            raise
+
+    def _end_unwanted(self, opening: asyncio.Task[Run]) -> None:
+        if not opening.cancelled() and not opening.exception():
+            self.end(opening.result(), "cancelled")
+
+    async def _start(self, path: Path, state: RunState) -> Run:
+        thread, log = Threads(1), None
+        publisher = Publisher(self._outbox, self._redactor, thread, durable_only=self._durable_only)
+        try:
+            await self._recovery.wait_for(path)
+            log = await thread.run(self._open_log, path, state)
+            await send_unbatched(log, publisher, thread)
+            if state.is_owner:
+                await publisher.announce(log.state)
+        except BaseException:
+            del self._open[path]
+            if log:
+                thread.submit(log.close, published=False)
+            raise
+        run = self._open[path] = Run(log, publisher, thread)
+        return run
+
+    def end(self, run: Run, status: RunStatus) -> asyncio.Task[None]:
+        def forget(task: asyncio.Task[None]) -> None:
+            del self._open[next(path for path, other in self._open.items() if other is run)]
+            if not task.cancelled() and task.exception():
+                logs.warn("a run's report could not be made; its samples are kept in the state folder", run=run.id)
+
+        if run._ending is None:
+            run._end(status).add_done_callback(forget)
+        return run._end(status)
+
+    async def end_all(self) -> None:
+        """End the runs that are still open when the router closes."""
+        while self._open:
+            endings = [self.end(run, "interrupted") for run in self._open.values() if run]
+            await (asyncio.wait(endings) if endings else asyncio.sleep(0.01))
+
+    def _open_log(self, path: Path, state: RunState) -> RunLog:
+        journal = None
+        try:
+            journal = self._claim_for_owner(path)
+            if journal.state:
+                state = self._resumed(journal, journal.state, state)
+            ended_mark(path).unlink(missing_ok=True)
+            state = replace(state, stamp=stamps.next_stamp())
+            journal.save(state)
+        except BaseException as error:
+            if journal and not (journal.state and isinstance(error, STORAGE_ERRORS) and not self._durable_only):
+                journal.close()
+                journal = None
+            if not isinstance(error, STORAGE_ERRORS):
+                raise
+            if self._durable_only:
+                raise OutboxFullError("the state folder is full or cannot be written") from None
+            warn_not_durable(error)
+            state = replace(state, stamp=stamps.next_stamp())
+        return RunLog(self._redactor, state, journal, durable_only=self._durable_only)
+
+    def _claim_for_owner(self, path: Path) -> Journal:
+        self._group.create()
+        deadline = time.monotonic() + _OWNER_PATIENCE
+        while (journal := Journal.claim(path, create=True)) is None:
+            if recovery_mark(path).exists():  # However long that takes, the other router then lets go.
+                deadline = time.monotonic() + _OWNER_PATIENCE
+            if time.monotonic() > deadline:
+                owner, _ = read_note(lock_path(path))
+                raise RunInUseError(f"process {owner} has a run with this id open; to add to it, use `join`")
+            time.sleep(0.02)
+        recovery_mark(path).unlink(missing_ok=True)
+        return journal
+
+    def _resumed(self, journal: Journal, old: RunState, new: RunState) -> RunState:
+        if old.masked_with not in ("", self._redactor.scrubber.fingerprint):
+            rule = f"this run's ids were masked under another key; set {KEY_VARIABLE} to the one that it began with"
+            raise ReportError(rule, "id")
+        if (old.head.suite, old.head.target) != (new.head.suite, new.head.target):
+            rule = "an unfinished run has this id with another suite or target; choose another id, or drop that run"
+            raise ReportError(f"{rule} with `evalsinks outbox drop --run ID`", "id")
+        journal.discard_damaged()
+        stamps.observe(journal.last_activity() + stamps.STEP)
+        return replace(old, status="running", ended_at=new.ended_at, publish_partial=new.publish_partial)

@@ -1,0 +1,126 @@
+"""Sealing a live run's samples and writing them down: on disk, or in memory where the disk fails. Every call blocks."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from evalsinks import logs
+from evalsinks.delivery.database import STORAGE_ERRORS
+from evalsinks.delivery.journal import Journal, Row, RunState
+from evalsinks.delivery.outbox import OutboxFullError, why_not_durable
+from evalsinks.redaction.redactor import Redactor, SealedSamples
+from evalsinks.redaction.scrubbing import RedactionError, fingerprints
+from evalsinks.redaction.stamps import next_stamp
+from evalsinks.report import building, codec
+from evalsinks.report.errors import ReportError, TooLargeError
+from evalsinks.report.model import Sample
+
+_MAX_SAMPLE_BYTES = codec.MAX_BYTES // 2
+
+
+class Written(NamedTuple):
+    """What came of a group of calls to `add`: each call's error if it had one, and the new rows."""
+
+    errors: Sequence[Exception | None]
+    rows: Sequence[Row]
+    redactions: Mapping[str, int]
+    durable: bool
+
+
+class RunLog:
+    def __init__(self, redactor: Redactor, state: RunState, disk: Journal | None, *, durable_only: bool) -> None:
+        self.state = state
+        self._redactor, self._disk, self._durable_only = redactor, disk, durable_only
+        self._memory: Journal | None = None
+        self.last_id = disk.last_id if disk else 0
+
+    def _journals(self) -> list[Journal]:
+        return [journal for journal in (self._disk, self._memory) if journal]
+
+    def write(self, calls: Sequence[Sequence[Sample]]) -> Written:
+        """A call with an invalid sample adds nothing, and does not affect the other calls."""
+        errors: list[Exception | None] = [None] * len(calls)
+        try:
+            sealed = [self._seal([sample for call in calls for sample in call])]
+        except (ReportError, RedactionError) as error:
+            sealed = []
+            if len(calls) == 1:
+                errors[0] = error
+        for index, call in enumerate(calls if not sealed and len(calls) > 1 else ()):
+            try:
+                sealed.append(self._seal(call))
+            except (ReportError, RedactionError) as error:
+                errors[index] = error
+        rows, durable = self._store(self._rows(sealed))
+        return Written(errors, rows, sum((Counter(each.redactions) for each in sealed), Counter()), durable)
+
+    def _seal(self, samples: Sequence[Sample]) -> SealedSamples:
+        sealed = self._redactor.seal_samples(samples)
+        if max(map(len, sealed.lines), default=0) > _MAX_SAMPLE_BYTES:
+            raise TooLargeError(f"a sample must be at most {_MAX_SAMPLE_BYTES >> 20} MiB", "samples")
+        evaluators = building.revisions_of(sealed.samples, self.state.evaluators)
+        if len(evaluators) > len(self.state.evaluators):
+            self.state = replace(self.state, evaluators=evaluators)
+        if sealed.redactions and not self.state.masked_with:
+            own = self._redactor.scrubber.fingerprint
+            ids = [*evaluators, *evaluators.values(), *(sample.scenario_id for sample in sealed.samples)]
+            if own in fingerprints(ids):
+                self.state = replace(self.state, masked_with=own)
+        return sealed
+
+    def _rows(self, sealed: Sequence[SealedSamples]) -> list[Row]:
+        added, pairs = next_stamp(), [pair for each in sealed for pair in zip(each.samples, each.lines, strict=True)]
+        first, self.last_id = self.last_id + 1, self.last_id + len(pairs)
+        return [Row.of(id, s.scenario_id, s.trial_index, added, line) for id, (s, line) in enumerate(pairs, first)]
+
+    def _store(self, rows: list[Row]) -> tuple[list[Row], bool]:
+        if not rows:
+            return [], True
+        failure: Exception | None = None
+        if self._disk:
+            try:
+                return self._disk.save(self.state, rows), True
+            except STORAGE_ERRORS as error:
+                failure = error
+        if self._durable_only:
+            raise OutboxFullError("the state folder is full or cannot be written")
+        if self._memory is None:
+            self._memory = Journal.in_memory()
+            if failure:
+                warn_not_durable(failure)
+        return self._memory.save(self.state, rows), False
+
+    def update(self, **changes: object) -> None:
+        """Change the state, on disk too if that is possible. If not, recovery repeats some work."""
+        self.state = replace(self.state, **changes)
+        try:
+            if self._disk:
+                self._disk.save(self.state)
+        except STORAGE_ERRORS:
+            pass
+
+    def has(self, scenario_id: str, trial_index: int) -> bool:
+        """Unlike the other calls, this is quick and may be made from any thread."""
+        [sealed] = self._redactor.seal_samples([Sample(scenario_id=scenario_id, trial_index=trial_index)]).samples
+        return any(journal.has(sealed.scenario_id, sealed.trial_index) for journal in self._journals())
+
+    def unbatched_rows(self) -> Iterator[Row]:
+        return self._disk.rows_after(self.state.batched) if self._disk else iter(())
+
+    def rows_in_order(self) -> Iterator[Row]:
+        ordered = [journal.rows_in_order() for journal in self._journals()]
+        return ordered[0] if len(ordered) == 1 else heapq.merge(*ordered, key=attrgetter("scenario", "trial"))
+
+    def close(self, *, published: bool) -> None:
+        """Once published, only a run that may be resumed is kept. Anything else is left for recovery."""
+        resumable = self.state.is_owner and self.state.status != "completed"
+        for journal in self._journals():
+            journal.close(remove=published and not resumable, ended=published and resumable)
+
+
+def warn_not_durable(error: Exception) -> None:
+    logs.warn("a run's samples are not durable, and are kept and delivered from memory", reason=why_not_durable(error))
