@@ -118,7 +118,7 @@ class Bucket:
             query["continuation-token"] = token
 
     async def probe(self) -> Sequence[Hint]:
-        """Put with a wrong checksum. A store complains of that last, when all else is right, and keeps nothing."""
+        """Put with a wrong checksum. A store complains of that only if the put is allowed, and keeps nothing."""
         path, body = self._path(_PROBE_KEY), b"probe"
         headers = {**self._storage_headers, "content-md5": _md5(b"other")}
         reply = await self.client.request("PUT", path, headers, body, digest_of(body))
@@ -128,9 +128,19 @@ class Bucket:
                 notes.append(S3Note.PROBE_LEFT)
         elif reply.code not in ("BadDigest", "InvalidDigest"):
             raise reply.error()
-        if (await self.client.request("GET", path)).meaning[1] is S3Hint.MAY_NOT_READ:
-            notes.append(S3Note.PUT_ONLY)
-        return notes
+        return notes if await self._may_read(path) else [*notes, S3Note.PUT_ONLY]
+
+    async def _may_read(self, path: str) -> bool:
+        """Raises if the bucket is missing, which MinIO finds only after the checksum."""
+        reply = await self.client.request("GET", path)
+        if reply.code == "NoSuchKey" or reply.has_object:
+            return True
+        if reply.meaning[1] is S3Hint.MAY_NOT_READ:
+            # A part of an upload that does not exist needs only the right to put.
+            reply = await self.client.request("PUT", f"{path}?partNumber=1&uploadId=none")
+            if reply.code != "NoSuchBucket":
+                return False
+        raise reply.error()
 
     def _path(self, key: str) -> str:
         return quote(f"/{self._root}{key}")

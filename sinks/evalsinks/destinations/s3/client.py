@@ -19,7 +19,6 @@ from evalsinks.redaction.payload import digest_of
 T = TypeVar("T")
 
 _NO_BODY = digest_of(b"")
-_ASK_FIRST_BYTES = 256 * 1024  # A server that refuses more than this unread hangs up, and its answer is lost.
 
 
 class Client:
@@ -62,9 +61,6 @@ class Client:
         url = place.url + target
         with quiet.our_call():
             sent = signing.signed(place, keys, method, url, headers, digest)
-            sent["User-Agent"] = "evalsinks"
-            if len(body) > _ASK_FIRST_BYTES:
-                sent["Expect"] = "100-continue"
             reply = await self._transport.send(method, url, sent, body)
         if reply.status != 200 and reply.meaning[0] == "credentials":
             self.forget(keys)

@@ -13,7 +13,10 @@ class S3Hint(Hint):
     WRONG_SECRET = "The secret key does not fit the access key. Check AWS_SECRET_ACCESS_KEY or the profile."
     EXPIRED = "The session token has expired or is invalid. Renew the credentials; they are looked up again."
     CLOCK = "This machine's clock is too far from the server's. Set the clock."
-    MAY_NOT_PUT = "These credentials may not write here. Allow s3:PutObject on the prefix, and any KMS key's use."
+    MAY_NOT_PUT = (
+        "These credentials may not write here. Allow s3:PutObject on the prefix. If the bucket demands encryption, "
+        "set the sse option and allow the key's use."
+    )
     MAY_NOT_READ = "These credentials may not read here. Allow s3:GetObject on the prefix and s3:ListBucket."
     ACCOUNT = "The account or the bucket has been disabled. Ask its owner."
     ARCHIVED = "The object is in an archive storage class. Restore it first."

@@ -4,6 +4,7 @@ import os
 import ssl
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from botocore.awsrequest import AWSResponse
 from botocore.config import Config
@@ -21,6 +22,7 @@ from evalsinks.redaction.scrubbing import remember_secret
 class Place(NamedTuple):
     url: str
     """The bucket's, with no slash at the end."""
+    host: str
     region: str
     signing_name: str
     is_aws: bool
@@ -51,7 +53,9 @@ def find_place(settings: Settings, region: str | None) -> Place:
         request = _draft_request(session, settings, endpoint, region)
         url, signing = request["url"].rstrip("/"), request["context"]["signing"]
         bundle = settings.ca_bundle or session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
-        return Place(url, signing["region"], signing["signing_name"], not endpoint, bundle, get_environ_proxies(url))
+        host = urlsplit(url).netloc.lower().removesuffix(":443" if url.startswith("https:") else ":80")
+        proxies = get_environ_proxies(url)
+        return Place(url, host, signing["region"], signing["signing_name"], not endpoint, bundle, proxies)
     raise SinkError("misconfigured", S3Hint.BAD_CONFIG)
 
 

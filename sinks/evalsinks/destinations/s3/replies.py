@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from xml.etree import ElementTree
 
+from urllib3 import Retry
+from urllib3.exceptions import InvalidHeader
+
 from evalsinks.delivery.sink import ErrorClass, SinkError
 from evalsinks.destinations.s3.hints import S3Hint
 from evalsinks.destinations.s3.settings import REGION
@@ -95,8 +98,10 @@ class Reply:
         return self.status == 501 or (self.status == 400 and self.meaning[1] is S3Hint.BAD_OPTION)
 
     def error(self) -> SinkError:
-        wait = self.headers.get("retry-after", "")
-        return SinkError(*self.meaning, retry_after=float(wait) if re.fullmatch(r"[0-9]{1,9}", wait) else None)
+        wait = None
+        with suppress(KeyError, InvalidHeader, ValueError, OverflowError):
+            wait = Retry().parse_retry_after(self.headers["retry-after"])
+        return SinkError(*self.meaning, retry_after=wait)
 
 
 def xml(body: bytes) -> ElementTree.Element | None:

@@ -21,7 +21,9 @@ from evalsinks.destinations.s3.replies import Reply
 
 MAX_CONNECTIONS = 64
 _CONNECT_SECONDS, _READ_SECONDS = 10, 60
+_STALLED_MILLISECONDS = 60_000
 _KEEP_ALIVE_SECONDS = 12  # AWS closes an idle connection after about 20.
+_LARGE_BYTES = 64 * 1024
 _CHUNK_BYTES = 2**20
 
 # The first match counts, among an error and its causes.
@@ -39,6 +41,7 @@ _FAILURES: list[tuple[type[BaseException], ErrorClass, S3Hint]] = [
 class Transport:
     def __init__(self, place: Place) -> None:
         self._sockets: WeakSet[socket.socket] = WeakSet()
+        self._asks_first = False
         self._session = AIOHTTPSession(
             verify=uses_tls(place) and (place.ca_bundle or True),  # Loading authorities is slow, so only if needed.
             proxies=place.proxies,
@@ -61,16 +64,25 @@ class Transport:
         _open.discard(self)
 
     async def send(self, method: str, url: str, headers: dict[str, str], body: bytes) -> Reply:
-        content = _LargeBody(body) if len(body) > _CHUNK_BYTES else body or None
+        is_large = len(body) > _LARGE_BYTES
+        headers["User-Agent"] = "evalsinks"
+        if is_large and self._asks_first:
+            headers["Expect"] = "100-continue"
+        content = _SlicedBody(body) if len(body) > _CHUNK_BYTES else body or None
         try:
             response = await self._session.send(AWSPreparedRequest(method, url, headers, content, False))
             return Reply(method, response.status_code, response.headers, await response.content)
         except Exception as foreign:
             error = translated(foreign)
+        # A server that refuses a large body unread may hang up before its answer is read. Asking first prevents
+        # that, at a round trip for each write, so it starts only when it may have happened.
+        self._asks_first |= is_large and error.hint is S3Hint.DISCONNECTED
         raise error
 
     def _new_socket(self, address: Any) -> socket.socket:
         self._sockets.add(made := socket.socket(*address[:3]))
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux. Frees an abandoned upload that a hung server never reads.
+            made.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_MILLISECONDS)
         return made
 
 
@@ -90,7 +102,7 @@ def translated(foreign: BaseException) -> SinkError:
     return SinkError("unavailable", S3Hint.DISCONNECTED)
 
 
-class _LargeBody(aiohttp.Payload):
+class _SlicedBody(aiohttp.Payload):
     """Sent in slices, with no copy and no thread."""
 
     def __init__(self, body: bytes) -> None:

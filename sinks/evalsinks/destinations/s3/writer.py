@@ -70,7 +70,7 @@ class Writer:
         insured = await self._insure(payload, ours)
         theirs = None if _is_written_once(payload) else await self._look(payload.key)
         if theirs is _Unreadable.OBJECT:
-            return await self._beside_the_unreadable(payload, ours)
+            return [S3Note.UNCHECKED] if insured else await self._beside_the_unreadable(payload, ours)
         if theirs and (notes := await self._settle(payload, ours, theirs)) is not None:
             return [*notes, *insured]
         await self.bucket.put(payload.key, ours)
@@ -106,7 +106,7 @@ class Writer:
 
     async def _keep(self, payload: Payload, content: Content) -> None:
         key = payload.superseded_key(content.digest) or f"superseded/{payload.key}/{content.digest}"
-        await self.bucket.put(key, content)
+        await self.bucket.put(key, content, _IF_ABSENT if self._conditional else {})
 
     async def _look(self, key: str) -> Content | _Unreadable | None:
         try:

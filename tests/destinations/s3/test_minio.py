@@ -1,0 +1,137 @@
+"""What only a real server shows: TLS, regions, checksums, encryption and restricted roles."""
+
+import json
+import os
+from datetime import UTC, datetime, timedelta
+
+import boto3
+import botocore.auth
+import pytest
+
+from evalsinks import S3Sink
+from evalsinks.destinations.s3 import S3Hint, S3Note, transport
+from evalsinks.testing import StoreContract
+from tests.destinations.s3.helpers import RUN_KEY, check, failure, kept, manifest, payload, write
+from tests.support.s3 import KMS_KEY, Bucket
+
+
+@pytest.fixture
+def bucket(strict_server, isolated_environment, monkeypatch):
+    return Bucket(strict_server, monkeypatch)
+
+
+@pytest.fixture
+def assume_role(bucket, monkeypatch):
+    """Switch to temporary credentials that the server allows only these actions."""
+
+    def assume(*actions):
+        statement = {"Effect": "Allow", "Action": actions, "Resource": [f"arn:aws:s3:::{bucket.name}/*"]}
+        server = bucket.server
+        sts = boto3.Session().client("sts", endpoint_url=server.endpoint, verify=str(server.ca_bundle))
+        role = sts.assume_role(
+            RoleArn="arn:aws:iam::000000000000:role/evals",
+            RoleSessionName="test",
+            Policy=json.dumps({"Version": "2012-10-17", "Statement": [statement]}),
+        )["Credentials"]
+        sts.close()
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", role["AccessKeyId"])
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", role["SecretAccessKey"])
+        monkeypatch.setenv("AWS_SESSION_TOKEN", role["SessionToken"])
+
+    return assume
+
+
+class TestOverTls(StoreContract):
+    @pytest.fixture
+    def sink(self, bucket):
+        return S3Sink.from_url(bucket.url())
+
+    @pytest.fixture
+    def broken_sink(self, bucket):
+        return S3Sink(bucket.name, endpoint=bucket.server.endpoint)
+
+
+async def test_the_ca_bundle_can_come_from_the_environment(bucket, monkeypatch):
+    url = f"s3://{bucket.name}?endpoint={bucket.server.endpoint}"
+    assert await failure(check(url)) == ("misconfigured", S3Hint.UNTRUSTED)
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(bucket.server.ca_bundle))
+    assert await check(url) is None
+
+
+async def test_the_buckets_region_is_found_unless_one_was_chosen(bucket, monkeypatch):
+    monkeypatch.delenv("AWS_DEFAULT_REGION")
+    await write(bucket.url(), payload())
+    assert list(bucket.objects()) == ["nightly.json"]
+    assert await failure(check(bucket.url() + "&region=us-west-2")) == ("misconfigured", S3Hint.WRONG_REGION)
+
+
+@pytest.mark.parametrize(
+    ("variable", "hint"),
+    [
+        ("AWS_ACCESS_KEY_ID", S3Hint.UNKNOWN_KEY),
+        ("AWS_SECRET_ACCESS_KEY", S3Hint.WRONG_SECRET),
+        ("AWS_SESSION_TOKEN", S3Hint.EXPIRED),
+    ],
+)
+async def test_check_tells_which_credential_is_wrong(bucket, monkeypatch, variable, hint):
+    monkeypatch.setenv(variable, "wrong")
+    assert await failure(check(bucket.url())) == ("credentials", hint)
+
+
+async def test_check_names_a_wrong_clock(bucket, monkeypatch):
+    monkeypatch.setattr(botocore.auth, "get_current_datetime", lambda: datetime.now(UTC) - timedelta(hours=1))
+    assert await failure(check(bucket.url())) == ("credentials", S3Hint.CLOCK)
+
+
+async def test_check_names_plain_http_to_a_tls_port(bucket):
+    assert await failure(check(bucket.url().replace("https:", "http:"))) == ("misconfigured", S3Hint.NOT_S3)
+
+
+@pytest.mark.parametrize(
+    ("option", "hint"), [("storage_class=COLD", S3Hint.BAD_STORAGE_CLASS), ("kms_key=missing", S3Hint.BAD_KMS_KEY)]
+)
+async def test_check_names_a_wrong_option(bucket, option, hint):
+    assert await failure(check(f"{bucket.url()}&{option}")) == ("misconfigured", hint)
+
+
+@pytest.mark.parametrize(("option", "algorithm"), [("sse=AES256", "AES256"), (f"kms_key={KMS_KEY}", "aws:kms")])
+async def test_encrypted_reports_are_replaced_and_kept_encrypted(bucket, option, algorithm):
+    old, new = payload(b"0"), payload(b"1")
+    assert await check(f"{bucket.url()}&{option}") is None
+    assert await write(f"{bucket.url()}&{option}", old, old, new) is None
+    assert bucket.objects() == {new.key: new.body, **kept(old)}
+    heads = [bucket.server.client().head_object(Bucket=bucket.name, Key=key) for key in bucket.objects()]
+    assert {head["ServerSideEncryption"] for head in heads} == {algorithm}
+
+
+async def test_the_server_refuses_bytes_that_changed_on_the_way(bucket, monkeypatch):
+    send = transport.Transport.send
+    async with S3Sink.from_url(bucket.url()) as sink:
+        await sink.write(payload(key="sound.json"))
+        monkeypatch.setattr(transport.Transport, "send", lambda *args: send(*args[:-1], args[-1][::-1]))
+        assert await failure(sink.write(payload())) == ("unavailable", S3Hint.DAMAGED)
+    assert list(bucket.objects()) == ["sound.json"]
+
+
+async def test_a_put_only_role(bucket, assume_role):
+    assume_role("s3:PutObject")
+    first, second = payload(b"0"), payload(os.urandom(2_000_000))
+    async with S3Sink.from_url(bucket.url()) as sink:
+        assert await sink.check() == [S3Note.PUT_ONLY]
+        assert [await sink.write(each) for each in (first, manifest("running"), manifest("completed"))] == [None] * 3
+        assert await sink.write(second) == [S3Note.UNCHECKED]
+        for attempt in (sink.read(first.key), anext(sink.list())):
+            assert await failure(attempt) == ("permission", S3Hint.MAY_NOT_READ)
+    assert bucket.objects() == {first.key: first.body, RUN_KEY: b"completed", **kept(second)}
+
+
+async def test_check_tells_a_put_only_role_that_the_bucket_is_missing(bucket, assume_role):
+    bucket.server.client().delete_bucket(Bucket=bucket.name)
+    assume_role("s3:PutObject")
+    assert await failure(check(bucket.url())) == ("misconfigured", S3Hint.NO_BUCKET)
+
+
+async def test_a_role_that_may_not_put(bucket, assume_role):
+    assume_role("s3:GetObject")
+    for attempt in (check(bucket.url()), write(bucket.url(), payload(bytes(20_000_000)))):
+        assert await failure(attempt) == ("permission", S3Hint.MAY_NOT_PUT)

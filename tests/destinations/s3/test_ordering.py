@@ -1,0 +1,158 @@
+"""Conflicts and races, on stores with and without conditional writes."""
+
+import asyncio
+
+import pytest
+
+from evalsinks import S3Sink
+from evalsinks.delivery.sink import StoreNote
+from evalsinks.destinations.s3 import S3Hint, S3Note
+from evalsinks.redaction.payload import digest_of
+from tests.destinations.s3.helpers import RUN_KEY, check, failure, kept, manifest, payload, write
+from tests.destinations.s3.scripted import error
+
+lacking = pytest.mark.parametrize("conditions", ["ignore", "refuse"])
+any_store = pytest.mark.parametrize("conditions", ["honour", "ignore", "refuse"])
+
+
+def before_put(store, header, rival):
+    """Let another sink write just before our next put with this header is served."""
+
+    async def step(request):
+        if request.method == "PUT" and request.path.endswith(rival.key) and header in request.headers:
+            store.always = None
+            await write(store.url(), rival)
+
+    store.always = step
+
+
+async def test_once_the_store_is_known_a_write_is_one_request(store):
+    async with S3Sink.from_url(store.url()) as sink:
+        await sink.write(payload(key="first.json"))
+        assert [seen.method for seen in store.seen] == ["GET", "PUT", "PUT"]
+        assert "content-md5" in store.seen[1].headers
+        await sink.write(payload(key="second.json"))
+    [only] = store.seen[3:]
+    assert (only.method, only.headers["if-none-match"], "content-md5" in only.headers) == ("PUT", "*", False)
+
+
+@pytest.mark.parametrize("checksums", ["ignore", "refuse"])
+async def test_a_store_without_sha256_checksums_gets_md5(store, checksums):
+    store.checksums = checksums
+    assert await write(store.url(), payload(key="a.json"), payload(key="b.json")) is None
+    assert all("content-md5" in seen.headers for seen in store.seen if seen.method == "PUT")
+    assert list(store.objects()) == ["a.json", "b.json"]
+
+
+@any_store
+@pytest.mark.parametrize("rival_is_newer", [True, False])
+@pytest.mark.parametrize("replacing", [True, False])
+async def test_a_writer_that_gets_in_between_is_not_lost(store, conditions, rival_is_newer, replacing):
+    store.conditions = conditions
+    first, older, newer = payload(b"0"), payload(b"1"), payload(b"2")
+    ours, rival = (older, newer) if rival_is_newer else (newer, older)
+    if replacing:
+        await write(store.url(), first)
+    before_put(store, "authorization", rival)
+    await write(store.url(), ours)
+    losers = kept(older, *[first] * replacing)
+    if conditions == "honour":
+        assert store.objects() == {newer.key: newer.body, **losers}
+    else:
+        assert store.objects().items() >= {**losers, **kept(newer)}.items()
+
+
+@lacking
+async def test_without_conditions_order_still_holds_and_the_receipt_says_so(store, conditions):
+    store.conditions = conditions
+    old, middle, new = payload(b"0"), payload(b"1"), payload(b"2")
+    assert await write(store.url(), old) == [S3Note.NO_CONDITIONS]
+    assert await write(store.url(), new) == [S3Note.NO_CONDITIONS]
+    assert StoreNote.SUPERSEDED in await write(store.url(), payload(key="other.json"), middle)
+    assert store.objects().items() >= {new.key: new.body, **kept(old, middle, new)}.items()
+
+
+async def test_a_store_that_fails_every_if_match_counts_as_lacking_conditions(store):
+    async def never_matches(request):
+        return error(412, "PreconditionFailed") if "if-match" in request.headers else None
+
+    store.always = never_matches
+    old, new = payload(b"0"), payload(b"1")
+    assert await write(store.url(), old, new) == [S3Note.NO_CONDITIONS]
+    assert store.objects() == {new.key: new.body, **kept(old, new)}
+
+
+async def test_endless_contention_ends_the_attempt(store):
+    async def changes_each_time(request):
+        if request.method == "PUT":
+            store.stored["nightly.json"] = b"", {"etag": str(len(store.seen))}
+
+    store.always = changes_each_time
+    assert await failure(write(store.url(), payload())) == ("unavailable", S3Hint.CONTENDED)
+
+
+@any_store
+async def test_a_foreign_object_is_kept_whatever_its_key(store, conditions):
+    store.conditions = conditions
+    report, run = payload(), manifest("running")
+    store.stored = {key: (b"theirs", {"etag": '"1"'}) for key in (report.key, run.key)}
+    await write(store.url(), report, run)
+    digest = digest_of(b"theirs")
+    theirs = dict.fromkeys([report.superseded_key(digest), f"superseded/{RUN_KEY}/{digest}"], b"theirs")
+    assert store.objects().items() >= {report.key: report.body, run.key: run.body, **theirs}.items()
+
+
+@any_store
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_run_ends_as_completed_in_either_order(store, conditions, order):
+    store.conditions = conditions
+    for each in [manifest("running"), manifest("completed")][::order]:
+        assert await write(store.url(), each) is None
+    assert store.objects() == {RUN_KEY: b"completed"}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_put_only_role_ends_its_own_run(store, order):
+    store.readable = False
+    assert await write(store.url(), *[manifest("running"), manifest("completed")][::order]) is None
+    assert store.objects() == {RUN_KEY: b"completed"}
+
+
+async def test_a_put_only_role_never_replaces_anothers_run(store):
+    store.readable = False
+    await write(store.url(), manifest("completed"))
+    late = manifest("interrupted")
+    assert await write(store.url(), late) == [S3Note.UNCHECKED]
+    assert store.objects() == {RUN_KEY: b"completed", f"superseded/{RUN_KEY}/{late.digest}": late.body}
+
+
+@pytest.mark.parametrize("conditions", ["honour", "refuse"])
+async def test_a_put_only_role_can_repeat_a_batch(store, conditions):
+    store.readable, store.conditions = False, conditions
+    batch = payload(key="runs/nightly/writer-000001.jsonl", kind="samples")
+    assert await write(store.url(), batch, batch) is None
+    assert store.objects() == {batch.key: batch.body}
+
+
+@pytest.mark.parametrize(("conditions", "options"), [("refuse", ""), ("ignore", "conditional=no")])
+async def test_with_neither_conditions_nor_reading_nothing_is_overwritten(store, conditions, options):
+    store.readable, store.conditions = False, conditions
+    report = payload()
+    store.stored[report.key] = b"theirs", {"etag": '"1"'}
+    assert await write(store.url(options), report) == [S3Note.UNCHECKED]
+    assert store.objects() == {report.key: b"theirs", **kept(report)}
+
+
+async def test_sinks_racing_on_a_real_server_lose_nothing(bucket):
+    *losers, newest = payloads = [payload(b"%d" % index) for index in range(4)]
+    sinks = [await S3Sink.from_url(bucket.url() + "&conditional=yes").__aenter__() for _ in payloads]
+    await asyncio.gather(*(sink.write(each) for sink, each in zip(sinks, payloads, strict=True)))
+    await asyncio.gather(*(sink.__aexit__() for sink in sinks))
+    assert bucket.objects() == {newest.key: newest.body, **kept(*losers)}
+
+
+async def test_check_clears_up_after_a_store_that_verifies_nothing(store):
+    store.checksums = "ignore"
+    assert (await check(store.url()), store.objects()) == (None, {})
+    store.readable = False
+    assert await check(store.url()) == [S3Note.PROBE_LEFT, S3Note.PUT_ONLY]

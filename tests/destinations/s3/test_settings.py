@@ -1,0 +1,123 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from evalsinks import S3Sink, SettingsError, Store
+from evalsinks.destinations.s3 import S3Hint, lookups
+from evalsinks.destinations.urls import sink_from_url
+from tests.destinations.s3.helpers import failure, payload, write
+
+LOCAL = "http://127.0.0.1:9000"
+
+
+def test_making_a_sink_loads_no_heavy_library():
+    code = (
+        f"import sys, evalsinks; evalsinks.S3Sink.from_url('s3://evals/a?endpoint={LOCAL}&ca_bundle=/missing');"
+        "print([name for name in sys.modules if name.startswith(('boto', 'aioboto', 'aiohttp'))])"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("url", ["s3://evals", "s3://evals/a/b%20c", f"s3://evals/nightly?endpoint={LOCAL}"])
+def test_the_name_is_the_plain_url(url):
+    sink = sink_from_url(url)
+    assert isinstance(sink, Store)
+    assert sink.name == url
+
+
+def test_a_name_can_be_given():
+    assert S3Sink("evals", name="archive").name == S3Sink.from_url("s3://evals?name=archive").name == "archive"
+
+
+def test_the_url_carries_every_option(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = {"region": "eu-west-1", "profile": "a b", "addressing": "path", "sse": "aws:kms", "kms_key": "alias/k"}
+    sink = S3Sink("evals", "/é?#%+/", ca_bundle="c&a.pem", storage_class="GLACIER_IR", conditional="no", **options)
+    monkeypatch.chdir("/")
+    assert S3Sink.from_url(sink.url)._settings == sink._settings
+    assert (sink._settings.ca_bundle, sink._settings.prefix) == (str(tmp_path / "c&a.pem"), "é?#%+")
+
+
+@pytest.mark.parametrize("variable", ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"])
+async def test_the_url_reaches_the_same_place_from_another_environment(store, monkeypatch, variable):
+    monkeypatch.setenv(variable, store.endpoint)
+    url = S3Sink("evals").url
+    monkeypatch.setenv(variable, "http://127.0.0.1:1")
+    await write(url, payload())
+    assert list(store.objects()) == ["nightly.json"]
+
+
+@pytest.mark.parametrize("setting", ["endpoint_url = {}", "services = s\n[services s]\ns3 =\n  endpoint_url = {}"])
+def test_a_profiles_endpoint_is_pinned_too(tmp_path, monkeypatch, setting):
+    (tmp_path / "config").write_text(f"[profile lab]\n{setting.format(LOCAL)}")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_PROFILE", "lab")
+    url = S3Sink("evals").url
+    monkeypatch.delenv("AWS_PROFILE")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+    assert lookups.find_place(S3Sink.from_url(url)._settings, None).url == f"{LOCAL}/evals"
+
+
+@pytest.mark.parametrize(
+    ("url", "address"),
+    [
+        ("s3://evals?region=eu-west-1", "https://evals.s3.eu-west-1.amazonaws.com"),
+        ("s3://my.evals?region=eu-west-1", "https://s3.eu-west-1.amazonaws.com/my.evals"),
+        ("s3://evals?region=cn-north-1", "https://evals.s3.cn-north-1.amazonaws.com.cn"),
+        ("s3://evals?region=auto&endpoint=https://s.example:443/", "https://s.example:443/evals"),
+        ("s3://evals?region=auto&endpoint=https://s.example&addressing=virtual", "https://evals.s.example"),
+    ],
+)
+def test_a_bucket_is_addressed_without_any_request(monkeypatch, url, address):
+    monkeypatch.setattr("botocore.endpoint.Endpoint.make_request", None)
+    settings = S3Sink.from_url(url)._settings
+    place = lookups.find_place(settings, settings.region)
+    assert (place.url, place.region, place.is_aws) == (address, settings.region, "endpoint" not in url)
+    assert place.host == address.split("/")[2].removesuffix(":443")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "s3://",
+        "s3:///canary",
+        "s3://canary:9000/evals",
+        "s3://key:canary@evals",
+        "s3://evals/canary/../b",
+        "s3://evals/canary//b",
+        "s3://evals/canary%00",
+        "s3://evals/canary%ff",
+        "s3://evals/" + "canary" * 100,
+        "s3://evals?secret=canary",
+        "s3://evals?endpoint=",
+        "s3://evals?endpoint=canary:9000",
+        "s3://evals?endpoint=http://key:canary@127.0.0.1",
+        "s3://evals?endpoint=http://127.0.0.1/%3Ftoken=canary",
+        "s3://evals?endpoint=http://canary:99999",
+        "s3://evals?region=canary.example/",
+        "s3://evals?sse=canary",
+        "s3://evals?sse=AES256&kms_key=canary",
+        "s3://evals?kms_key=canary%0d%0a",
+        "s3://evals?storage_class=canary",
+        "s3://evals?conditional=canary",
+    ],
+)
+def test_a_bad_url_is_refused_without_being_quoted(url):
+    with pytest.raises(SettingsError) as caught:
+        S3Sink.from_url(url)
+    assert "canary" not in str(caught.value)
+    assert caught.value.__context__ is None
+
+
+@pytest.mark.parametrize(
+    ("options", "hint"),
+    [
+        (f"endpoint={LOCAL}&profile=missing", S3Hint.BAD_CONFIG),
+        ("endpoint=https://127.0.0.1:1&ca_bundle=/missing", S3Hint.BAD_CA_BUNDLE),
+        (f"endpoint=https://127.0.0.1:1&ca_bundle={os.devnull}", S3Hint.BAD_CA_BUNDLE),
+    ],
+)
+async def test_settings_that_need_a_file_fail_at_open(keys, options, hint):
+    assert await failure(S3Sink.from_url(f"s3://evals?{options}").__aenter__()) == ("misconfigured", hint)
