@@ -53,6 +53,12 @@ def test_a_gated_batch_finds_just_what_every_rule_finds_in_each_text_alone(scrub
         assert [changed[text].text if text in changed else text for text in batch] == list(map(scrubber.scrub, batch))
 
 
+@pytest.mark.parametrize("length", range(26, 33))
+def test_a_token_near_the_shortest_length_fares_the_same_beside_a_long_run(scrubber, length):
+    token = ("Kq7ZxW3vTb" * 4)[:length]
+    assert (token in scrubber.changes([token, "-" * 80])) == (token in scrubber.changes([token])) == (length >= 28)
+
+
 @settings(max_examples=300)
 @given(st.sampled_from(FAKES), texts, texts)
 def test_no_part_of_a_match_is_left_in_the_text_or_the_counts(fake, before, after):

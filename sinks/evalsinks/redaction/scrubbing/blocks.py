@@ -37,8 +37,15 @@ def pack(texts: Iterable[str]) -> Iterator[bytes]:
     start = 0
     while start < len(listed):
         end = bisect_left(totals, totals[start] + size, start)
-        yield EDGE.join([b"", *[text.encode("utf-8", "surrogatepass") for text in listed[start:end]], b""])
+        yield _join(listed[start:end])
         start = end
+
+
+def _join(texts: list[str]) -> bytes:
+    try:
+        return EDGE.join([b"", *map(str.encode, texts), b""])  # Faster, but it refuses lone surrogates.
+    except UnicodeEncodeError:
+        return EDGE.join([b"", *map(encode, texts), b""])
 
 
 def members(block: bytes) -> Iterator[tuple[int, bytes]]:

@@ -3,9 +3,12 @@
 from evalsinks.redaction.scrubbing import credential_checks as checks
 from evalsinks.redaction.scrubbing.rule import Rule
 
-_PASSWORD = r"(?i:pass(?:w(?:or)?d|phrase|code)?|pwd?)"
+_PASSWORD = r"(?i:pass(?:phrase|code)?|pa?ss?wo?r?ds?|pwd?)"
 # `key` alone is common, and has a stricter rule of its own.
-_SECRET = r"(?i:secret|token|[\w.-]key|cred(?:ential)?s?|auth(?:orization)?|jwt|[_-]pat|sess(?:ion)?id)"
+_SECRET = (
+    r"(?i:secret|token|[\w.-]key|(?:api|secret|access) key|cred(?:ential)?s?|auth(?:orization)?|jwt|bearer|[_-]pat"
+    r"|sess(?:ion)?id)"
+)
 _SUFFIX = r"(?i:[_.-]?(?:\d{1,2}|value|base|b64|base64|data|hash|str|string|prod|dev|test|old|new|confirm(?:ation)?))?"
 # `=`, `:`, `:=` or `=>`, after the name's closing quote or bracket and any type annotation.
 _IS = r"""(?:["'`]\]?|\*\*)?[ \t]*(?::[ \t]*(?i:str|string)[ \t]*=|=>|:=|[=!]==?|[=:])(?:\*\* )?[ \t]*"""
@@ -53,7 +56,7 @@ CONTEXTS = (
     # --name value, also in a printed argument list
     Rule(
         "secret",
-        rf"""--[a-z-]*(?:{_PASSWORD}|{_SECRET})(?:["'], ?| +){_VALUE}""",
+        rf"""--[a-z0-9-]*(?:{_PASSWORD}|{_SECRET})(?:["'], ?| +){_VALUE}""",
         checks.is_flag_secret,
         checks.trim_value,
     ),
@@ -65,11 +68,12 @@ CONTEXTS = (
     Rule("password", rf"(?:sshpass|login(?: [^\s\xff]+){{0,4}}?) -p +{_VALUE}", checks.is_literal),
     Rule("password", rf"redis-cli(?: [^\s\xff]+){{0,6}}? -a +{_VALUE}", checks.is_literal),
     Rule("password", rf"(?:(?i:identified by)|PASSWORD) +{_QUOTED}", checks.is_literal),
+    Rule("password", rf"IDENTIFIED (?:WITH \w+ )?BY +{_VALUE}", checks.is_not_words, checks.trim_value),
     Rule("password", r"\slogin\s+[^\s\xff]+\s+password\s+([^\s\xff]+)", checks.is_not_words),
     # "my password is ...", "Incorrect API key provided: ..."
     Rule(
         "password",
-        rf"(?i:pass(?:word|wd|phrase|code)) (?:(?:is|was|to):? )?{_VALUE}",
+        rf"(?i:pass(?:word|wd|phrase|code)) (?:(?:is|was|to):? |for [\w.@-]+: ?)?{_VALUE}",
         checks.is_stated,
         checks.trim_value,
     ),

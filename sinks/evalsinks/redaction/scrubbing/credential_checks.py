@@ -108,7 +108,7 @@ def is_assigned_password(found: Candidate) -> bool:
     name = name_of(found)
     if len(found.value) < 3 or (_PATH.fullmatch(found.value) and not looks_random(found.value)):
         return False
-    if is_secret_name(name) or name.lower() == "pwd" or name.endswith("_PASS"):
+    if is_secret_name(name) or words_of(name) == ["pwd"] or name.endswith("_PASS"):
         return _is_chosen(found, name)
     # `pass` is also a status, and ends `bypass`.
     return words_of(name)[-1:] in (["pass"], ["pw"]) and _mixes_classes(found)

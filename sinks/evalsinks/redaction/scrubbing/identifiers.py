@@ -13,7 +13,7 @@ _INTEGRITY = re.compile(r"sha\d+-[A-Za-z0-9+/]*$")
 _ID_WORDS = word_set("id ids uuid hash digest checksum sha md etag commit revision fingerprint integrity cursor h")
 _NAME_BACKWARDS = re.compile(
     r"(?:[ +]++(?i:reraeb|cisab|nekot)(?=[ \"'=:]))?(?:[\"'][bfur]?(?=[ =:(,]))?(?:[ =]++(?i:rts|gnirts) ?:)?[^\w-]*+"
-    r"(?:eulav\" ?,\")?([\w.-]*)"
+    r"(?:eulav\" ?,\")?((?i:yek (?:ipa|terces|ssecca))|[\w.-]*)"
 )
 
 

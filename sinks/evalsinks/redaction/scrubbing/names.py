@@ -15,7 +15,7 @@ _SECRET = word_set("""
 """)
 # Names that are written without a break, such as PGPASSWORD and apikey.
 _RUN_TOGETHER = re.compile(
-    r"(?:password|passwd|secret|(?:api|access|secret|private|auth|app|master)key"
+    r"(?:pa?ss?wo?r?d|(?:db|sql)pass|secret|(?:api|access|secret|private|auth|app|master)key"
     r"|(?:api|access|auth|refresh|session|bearer|bot|csrf|id|secret|security)token)$"
 )
 # These words are secret unless the word before gives them their everyday sense.

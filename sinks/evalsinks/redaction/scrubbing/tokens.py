@@ -16,12 +16,12 @@ _TWO_TURNS = rf"{ODD_TURN}[\w+/-]*{ODD_TURN}"
 
 _TOKEN_BYTES = (string.ascii_letters + string.digits + "_-+/").encode()
 _AS_X = bytes.maketrans(_TOKEN_BYTES, b"x" * len(_TOKEN_BYTES))
-_SHORTEST = b"x" * 29
+_SHORTEST = 28
 
 
 def has_long_run(block: bytes) -> bool:
     """Whether any of these rules could match. It is several times faster than asking their gate."""
-    return _SHORTEST in block.translate(_AS_X)
+    return b"x" * _SHORTEST in block.translate(_AS_X)
 
 
 def _is_unknown_token(found: Candidate) -> bool:
@@ -32,7 +32,7 @@ def _is_unknown_token(found: Candidate) -> bool:
     parts = value.replace("_", "-").split("-")
     random = "".join(part for part in parts if len(part) <= 3 or not _is_plain(part))
     has_long_part = max(map(len, parts)) >= 12
-    return len(random) >= 28 and has_long_part and _is_noise(random) and not is_labelled_id(found)
+    return len(random) >= _SHORTEST and has_long_part and _is_noise(random) and not is_labelled_id(found)
 
 
 def _is_unknown_run(found: Candidate) -> bool:
@@ -62,7 +62,7 @@ def _is_noise(value: str) -> bool:
 
 
 def _long_token(alphabet: str, plain: str, telling: str) -> str:
-    """About 30 characters or more, with a telling one near the start, so that hex and short ids reach no check."""
+    """28 characters or more, with a telling one near the start, so that hex and short ids reach no check."""
     early, late = f"[{plain}]{{0,3}}[{telling}][{alphabet}]{{27,}}", f"[{plain}]{{4,}}[{telling}][{alphabet}]{{24,}}"
     return f"[^{alphabet}]((?:{early}|{late})=*)"
 
