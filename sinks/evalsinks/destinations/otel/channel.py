@@ -34,17 +34,22 @@ async def compute(threads: Threads | None, function: Callable[P, T], *args: P.ar
 
 class Channel:
     def __init__(self, endpoint: Endpoint, transport: Transport, envelope: Envelope) -> None:
-        self.transport = transport
+        self._transport = transport
         self._envelope = envelope
         self._max_bytes = MAX_REQUEST_BYTES
         self._must_exist = endpoint.is_own
+        self._is_closed = False
+
+    async def close(self) -> None:
+        self._is_closed = True
+        await self._transport.close()
 
     def is_absent(self, error: SinkError | None) -> bool:
         """Whether the backend lacks this signal. Once it has taken the signal, the same answer means an outage."""
         return error is not None and error.hint in NO_SUCH_SIGNAL and not self._must_exist
 
     async def probe(self) -> SinkError | None:
-        answer = await self._exchange(self.transport.encode(b""))
+        answer = await self._exchange(self._transport.encode(b""))
         if isinstance(answer, int):
             return None
         return answer if answer.retryable else failure(OTelHint.BAD_REQUEST)
@@ -73,9 +78,9 @@ class Channel:
 
     def _build(self, records: Records, items: range) -> tuple[Request, bytes]:
         request = self._envelope.fill(records, items, self._max_bytes)
-        return request, self.transport.encode(request.body)
+        return request, self._transport.encode(request.body)
 
     async def _exchange(self, body: bytes) -> int | SinkError:
-        answer = await self.transport.send(body)
+        answer = failure(OTelHint.DISCONNECTED) if self._is_closed else await self._transport.send(body)
         self._must_exist |= isinstance(answer, int)
         return answer

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from evalsinks.destinations.otel import metrics
 from evalsinks.destinations.otel.hints import OTelHint, failure
 from evalsinks.destinations.otel.results import Run, SampleEncoder, run_span
@@ -11,6 +13,9 @@ from evalsinks.destinations.otel.wire import MAX_INT, Records
 from evalsinks.redaction.payload import Kind, Payload
 from evalsinks.report import codec, runs, times
 from evalsinks.report.model import Sample
+
+# Sealing has checked the rules, which take two thirds of `codec.decode`'s time.
+_sealed_reports = msgspec.json.Decoder(codec.Envelope)
 
 
 class Contents(NamedTuple):
@@ -32,7 +37,7 @@ def contents_of(payload: Payload) -> Contents:
 
 
 def _report(payload: Payload) -> Contents:
-    report = codec.decode(payload.body)
+    report = _sealed_reports.decode(payload.body).report
     run = Run(f"report\0{payload.digest}", report.id, report.suite, report.target)
     start, end = _period(report.started_at, report.ended_at, payload.stamp)
     # A nanosecond apart, because log stores drop lines that have the same time and text.

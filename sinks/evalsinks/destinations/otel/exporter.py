@@ -52,7 +52,7 @@ class Exporter:
         _exporters.add(self)
 
     async def close(self) -> None:
-        await asyncio.gather(*(channel.transport.close() for channel in self._channels.values()))
+        await asyncio.gather(*(channel.close() for channel in self._channels.values()))
 
     async def check(self) -> list[Hint]:
         answers = await self._probe()

@@ -1,0 +1,213 @@
+"""The OTel sink against the stock SDK, which sends the same spans and events but no metrics.
+
+The receiver is another process, so CPU times are the sender's. The sink starts from the sealed bytes, and the SDK
+from a document that is already parsed. Every report has its own id, since the sink does not send one twice.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import multiprocessing
+import time
+import tracemalloc
+
+from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.logs import SeverityNumber
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.trace import StatusCode, set_span_in_context
+
+from evalsinks import OTelSink, decode
+from evalsinks.report.times import to_nanos
+from evalsinks.testing import sealed
+from tests.benchmarks import Figure
+from tests.benchmarks.workload import document
+from tests.support.otlp import Answer, Receiver
+
+_ids = (f"report-{number}" for number in itertools.count())
+
+
+@contextlib.contextmanager
+def stock_sdk(endpoint):
+    """Gives `send(report)`, for the parsed `report` object of a workload document. It returns once all is exported."""
+    sizes = {"max_queue_size": 1 << 20, "max_export_batch_size": 2048}  # None is dropped, and requests are few.
+    traces, logs = TracerProvider(shutdown_on_exit=False), LoggerProvider(shutdown_on_exit=False)
+    traces.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{endpoint}/v1/traces"), **sizes))
+    logs.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter(f"{endpoint}/v1/logs"), **sizes))
+    tracer, logger = traces.get_tracer("baseline"), logs.get_logger("baseline")
+
+    def send(report):
+        _record_run(tracer, logger, report)
+        traces.force_flush()
+        logs.force_flush()
+
+    try:
+        yield send
+    finally:
+        traces.shutdown()
+        logs.shutdown()
+
+
+def _record_run(tracer, logger, report):
+    run = {"evalsinks.run.id": report["id"], "test.suite.name": report["suite"], "evalsinks.target": report["target"]}
+    summary, end = report["summary"], to_nanos(report["ended_at"])
+    counts = {entry["status"]: entry["count"] for entry in summary["assessments"]}
+    attributes = {
+        **run,
+        "evalsinks.run.status": "completed",
+        "test.suite.run.status": "failure" if summary["target_errors"] or "fail" in counts else "success",
+        "evalsinks.run.samples": summary["samples"],
+        "evalsinks.run.target_errors": summary["target_errors"],
+        **{f"evalsinks.run.assessments.{status}": count for status, count in counts.items()},
+    }
+    root = tracer.start_span("eval run", attributes=attributes, start_time=to_nanos(report["started_at"]))
+    parent = set_span_in_context(root)
+    for sample in report["samples"]:
+        case = {**run, "test.case.name": sample["scenario_id"], "evalsinks.trial": sample["trial_index"]}
+        start = end - sum(assessment["duration_nanos"] for assessment in sample["assessments"])
+        span = tracer.start_span("eval sample", parent, attributes=case | _of_sample(sample), start_time=start)
+        if "target_error" in sample:
+            span.set_status(StatusCode.ERROR)
+        context = set_span_in_context(span)
+        for assessment in sample["assessments"]:
+            logger.emit(
+                event_name="gen_ai.evaluation.result",
+                timestamp=end,
+                context=context,
+                severity_number=SeverityNumber.INFO,
+                body=f"{assessment['evaluator']}: {assessment['status']}",
+                attributes=case | _of_assessment(assessment),
+            )
+        span.end(end)
+    root.end(end)
+
+
+def _of_sample(sample):
+    if error := sample.get("target_error"):
+        return {"evalsinks.sample.status": "error", "test.case.result.status": "fail", "error.type": error}
+    status = "fail" if any(assessment["status"] == "fail" for assessment in sample["assessments"]) else "pass"
+    attributes = {"evalsinks.sample.status": status, "test.case.result.status": status}
+    for assessment in sample["assessments"]:
+        attributes[f"evalsinks.status.{assessment['evaluator']}"] = assessment["status"]
+        for score in assessment.get("measurements", ()):
+            attributes[f"evalsinks.score.{assessment['evaluator']}.{score['name']}"] = float(score["value"])
+        for entry in assessment.get("evidence", ()):
+            for kind, key in (("input", "InputTokens"), ("output", "OutputTokens")) if entry["Usage"] else ():
+                if count := entry["Usage"]["Usage"][key]:
+                    attributes[f"evalsinks.tokens.{kind}"] = count
+    return attributes
+
+
+def _of_assessment(assessment):
+    attributes = {
+        "gen_ai.evaluation.name": assessment["evaluator"],
+        "gen_ai.evaluation.score.label": assessment["status"],
+        "evalsinks.evaluator.revision": assessment["revision"],
+        "evalsinks.evaluator.duration": assessment["duration_nanos"] / 1e9,
+    }
+    if findings := assessment.get("findings"):
+        attributes["evalsinks.findings"] = [finding["code"] for finding in findings]
+    for score in assessment.get("measurements", ()):
+        attributes["gen_ai.evaluation.score.value"] = float(score["value"])
+        attributes["evalsinks.measurement.name"] = score["name"]
+        attributes["evalsinks.measurement.unit"] = score["unit"]
+    return attributes
+
+
+@contextlib.contextmanager
+def distant_receiver(latency=0):
+    """A receiver in a process of its own, which keeps nothing. Gives its HTTP URL and its gRPC URL."""
+    spawning = multiprocessing.get_context("spawn")
+    ours, theirs = spawning.Pipe()
+    process = spawning.Process(target=_receive, args=[theirs, latency], daemon=True)
+    process.start()
+    theirs.close()
+    try:
+        with ours:
+            yield ours.recv()
+    finally:
+        process.join()
+
+
+def _receive(pipe, latency):
+    with Receiver(keep=False) as receiver, contextlib.suppress(EOFError):
+        receiver.always(Answer(delay=latency))
+        pipe.send((receiver.url, receiver.grpc_url))
+        pipe.recv()
+
+
+def _documents(samples, count):
+    return [document(samples, seed, next(_ids)) for seed in range(count)]
+
+
+@contextlib.contextmanager
+def _timed(times, count):
+    wall, cpu = time.perf_counter(), time.process_time()
+    yield
+    times.append(((time.perf_counter() - wall) / count, (time.process_time() - cpu) / count))
+
+
+async def _write_all(sink, payloads, in_flight):
+    async def lane(queue):
+        for payload in queue:
+            await sink.write(payload)
+
+    queue = iter(payloads)
+    await asyncio.gather(*(lane(queue) for _ in range(in_flight)))
+
+
+async def _compare(url, endpoint, samples, counts, in_flight, rounds):
+    """The best wall and CPU seconds for each report: ours, then the SDK's. The two take turns."""
+    ours, theirs = [], []
+    async with OTelSink(url) as sink:
+        with stock_sdk(endpoint) as send:
+            for _ in range(rounds):
+                payloads = [sealed(decode(each)) for each in _documents(samples, counts[0])]
+                with _timed(ours, len(payloads)):
+                    await _write_all(sink, payloads, in_flight)
+                reports = [json.loads(each)["report"] for each in _documents(samples, counts[1])]
+                with _timed(theirs, len(reports)):
+                    for report in reports:
+                        send(report)
+    return [[min(column) for column in zip(*times, strict=True)] for times in (ours, theirs)]
+
+
+def _figures(what, url, http_url, samples, counts, *, in_flight=1, rounds=4, rate=3, cpu=1 / 3):
+    comparing = _compare(url, http_url.removeprefix("otlp+"), samples, counts, in_flight, rounds)
+    (wall, used), (sdk_wall, sdk_used) = asyncio.run(comparing)
+    detail = f"{1 / wall:.1f} against {1 / sdk_wall:.1f} reports a second"
+    yield Figure(f"{what}: rate", sdk_wall / wall, "x the SDK", at_least=rate, detail=detail)
+    detail = f"{used * 1000:.1f} against {sdk_used * 1000:.1f} ms a report"
+    yield Figure(f"{what}: CPU", used / sdk_used, "x the SDK", at_most=cpu, detail=detail)
+
+
+async def _cpu_and_peak_bytes(url, payload):
+    async with OTelSink(url) as sink:
+        with _timed(times := [], 1):
+            await sink.write(payload)
+    async with OTelSink(url) as sink:
+        tracemalloc.start()
+        await sink.write(payload)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    return times[0][1], peak
+
+
+def run():
+    with distant_receiver() as (url, grpc_url):
+        yield from _figures("1,000 samples, HTTP", url, url, 1000, (10, 3))
+        yield from _figures("1,000 samples, gRPC against the SDK's HTTP", grpc_url, url, 1000, (10, 3))
+        yield from _figures("10 samples, one write at a time", url, url, 10, (100, 100), rate=None, cpu=None)
+        large = sealed(decode(document(50_000)))
+        seconds, peak = asyncio.run(_cpu_and_peak_bytes(url, large))
+        yield Figure("50,000 samples: CPU", seconds, "s")
+        yield Figure(
+            "50,000 samples: peak allocation", peak / len(large.body), "x the report", detail=f"{peak >> 20} MiB"
+        )
+    with distant_receiver(latency=0.05) as (url, _):
+        what = "10 samples, 50 ms of latency, 32 writes at a time"
+        yield from _figures(what, url, url, 10, (640, 10), in_flight=32, rounds=2, rate=10, cpu=None)
