@@ -1,0 +1,1 @@
+"""The command line and the service, built on the `evalsinks` library."""

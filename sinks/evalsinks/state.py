@@ -4,6 +4,8 @@ import contextlib
 import os
 from pathlib import Path
 
+STATE_VARIABLE = "EVALSINKS_STATE_DIR"
+
 StrPath = str | os.PathLike[str]
 
 
@@ -12,7 +14,7 @@ class SettingsError(ValueError):
 
 
 def state_folder(given: StrPath | None = None) -> Path:
-    if chosen := given or os.environ.get("EVALSINKS_STATE_DIR"):
+    if chosen := given or os.environ.get(STATE_VARIABLE):
         return absolute(chosen)
     import platformdirs
 

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import cast
 
+from evalsinks.api.stored import OutOfReach, StoredSinks
 from evalsinks.delivery.groups import Address, Group
 from evalsinks.delivery.outbox import Outbox
 from evalsinks.delivery.outlet import Outlet
@@ -22,15 +23,17 @@ Sinks = SinkOrUrl | Iterable[SinkOrUrl] | None
 SINKS_VARIABLE = "EVALSINKS_TO"
 DEFAULT_FOLDER = "reports"
 
-# A comma inside a URL's query, as in `?signals=traces,logs`, must be written %2C here.
-_SEPARATOR = re.compile(r"\s*[,\n]\s*")
+# Commas part the URLs, except those in an OTLP URL's list of signals.
+_LISTED_URL = re.compile(r"(?:signals=\w+(?:,(?:traces|logs|metrics)(?=[,&\s]|\Z))*|[^,\n])+")
 
 
 def urls_from_environment() -> list[str]:
-    return [url for url in _SEPARATOR.split(os.environ.get(SINKS_VARIABLE, "").strip()) if url]
+    return [url.strip() for url in _LISTED_URL.findall(os.environ.get(SINKS_VARIABLE, "")) if url.strip()]
 
 
 def resolve_sinks(given: Sinks) -> list[Sink]:
+    if isinstance(given, StoredSinks):
+        return given
     if given is None:
         given = urls_from_environment() or DEFAULT_FOLDER
     items = [given] if isinstance(given, str | os.PathLike | Sink) else list(given)
@@ -68,14 +71,20 @@ def make_outlets(sinks: Sequence[Sink], redactor: Redactor, policy: Policy) -> l
 
 def group_of(sinks: Sequence[Sink], redactor: Redactor, state_dir: Path) -> Group:
     """Blocks, since the redactor may have to read its key."""
+    if isinstance(sinks, StoredSinks):
+        return sinks.group
     ordered = sorted(sinks, key=_identity)
     return Group.of(state_dir, list(zip(map(_identity, ordered), addresses(ordered, redactor), strict=True)))
 
 
 def make_outbox(sinks: Sequence[Sink], group: Group, redactor: Redactor, policy: Policy) -> Outbox:
     outlets = make_outlets(sinks, redactor, policy)
-    ordered = sorted(outlets, key=lambda outlet: _identity(outlet.sink))
-    return Outbox(group, ordered, policy, [outlet.name for outlet in outlets])
+    ordered = outlets if isinstance(sinks, StoredSinks) else sorted(outlets, key=lambda outlet: _identity(outlet.sink))
+    outbox = Outbox(group, ordered, policy, [outlet.name for outlet in outlets])
+    for lane in outbox.lanes:
+        if isinstance(lane.outlet.sink, OutOfReach):
+            lane.park()
+    return outbox
 
 
 @asynccontextmanager

@@ -61,7 +61,7 @@ class Lane:
         self._last_failure: tuple[float, _Job | None] = (0.0, None)
         self._paused_until = self._asked_to_wait_until = 0.0
         self._longest_pause = float("inf")
-        self._stopped = False
+        self.is_stopped = False
 
     @property
     def in_flight(self) -> int:
@@ -103,7 +103,7 @@ class Lane:
 
     def advance(self) -> None:
         """Start whatever may start now, and set the timer for the rest."""
-        if self._stopped:
+        if self.is_stopped:
             return
         now = self._loop.time()
         resume_at = max(self._paused_until, self._asked_to_wait_until)
@@ -224,6 +224,10 @@ class Lane:
         else:  # It is still pending on disk, and is read again once the lane has been through the rest.
             self._rewinds[job.backlog] = min(self._rewinds.get(job.backlog, job.entry.id), job.entry.id - 1)
 
+    def park(self) -> None:
+        """Never send anything. Payloads for this sink are still kept."""
+        self.is_stopped = self.stalled = True
+
     def hurry(self, longest_pause: float) -> None:
         """For closing, when a long back-off would use up the time left. `Retry-After` still holds."""
         self._longest_pause = longest_pause
@@ -231,8 +235,8 @@ class Lane:
         self._waiting = sorted((0.0, order, job) for _, order, job in self._waiting)
         self.advance()
 
-    async def stop(self, seconds: float) -> None:
-        self._stopped = True
+    async def stop(self) -> None:
+        self.is_stopped = True
         if self._timer:
             self._timer.cancel()
         tasks = [*self._in_flight.values(), *filter(None, [self._reading])]
@@ -240,4 +244,4 @@ class Lane:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         self._in_flight.clear()
-        await self.outlet.close(seconds)
+        await self.outlet.close()

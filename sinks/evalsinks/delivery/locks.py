@@ -85,6 +85,16 @@ def read_note(path: Path) -> tuple[int | None, int]:
     return None, 0
 
 
+def holder(path: Path) -> int | None:
+    """The id of the process that holds the lock now."""
+    with fork_gate, suppress(OSError), path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return read_note(path)[0]
+    return None
+
+
 def keep_for_ever(inherited: object) -> None:
     """In a forked child, stop the parent's object from being finalised, even when the interpreter exits."""
     import ctypes

@@ -25,7 +25,6 @@ from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.payload import Payload
 
 _MAX_MEMORY_BYTES = 256 << 20
-_SINK_CLOSE_SECONDS = 2.0
 _DROPPED = Failure("dropped", "The sink was down while both the outbox and memory were full. Send the original again.")
 
 
@@ -211,12 +210,13 @@ class Outbox:
     async def drain(self, patience: float) -> None:
         """Go on while any sink makes progress, and give up `patience` seconds after the last."""
         await self._commits.idle()
-        for lane in self.lanes:
+        working = [lane for lane in self.lanes if not lane.is_stopped]
+        for lane in working:
             lane.hurry(max(patience / 5, 0.05))
         while True:
             self._progress.clear()
             await self._adoption.rotate()
-            if not any(backlog.pending for backlog in self._held()):
+            if not any(held.tallies[lane.index].pending for held in self._held() for lane in working):
                 return
             try:
                 async with asyncio.timeout(patience):
@@ -226,7 +226,7 @@ class Outbox:
 
     async def close(self) -> None:
         await self._commits.idle()
-        await asyncio.gather(*(lane.stop(_SINK_CLOSE_SECONDS) for lane in self.lanes))
+        await asyncio.gather(*(lane.stop() for lane in self.lanes))
         self._closed.set_result(None)
         for backlog in self._held():
             await backlog.close()

@@ -12,6 +12,7 @@ from evalsinks.delivery.sink import Hint, Sink, SinkError
 from evalsinks.redaction.payload import Payload
 
 _MAX_ABANDONED = 64
+_CLOSE_SECONDS = 2.0
 _TIMED_OUT = Failure("timeout", "The destination did not answer in time. Check that it is up and within reach.")
 _UNREACHABLE = Failure("unavailable", "The sink met a network or system error.")
 _INTERNAL = Failure("internal", "The sink raised something other than SinkError, which is a fault in its code.")
@@ -110,10 +111,10 @@ class Outlet:
         self._is_open = False
         return await _guarded(lambda: sink.__aexit__(None, None, None))
 
-    async def close(self, seconds: float) -> None:
+    async def close(self) -> None:
         if self._opening:
             # Cutting an opening short could strand what it has half made.
-            await self._within(seconds, self._opening, self._opening)
+            await self._within(_CLOSE_SECONDS, self._opening, self._opening)
         self._closing.set()
-        if self._host and (failure := (await self._within(seconds, self._host, self._host)).failure):
+        if self._host and (failure := (await self._within(_CLOSE_SECONDS, self._host, self._host)).failure):
             logs.warn("a sink did not close cleanly", sink=self.name, error=failure.kind)

@@ -49,10 +49,10 @@ class FileSink:
 
     @classmethod
     def from_url(cls, url: str) -> Self:
-        parts, _ = split_url(url, ())
+        parts, options = split_url(url, ["name"])
         if parts.netloc not in ("", "localhost") or not parts.path:
             raise SettingsError("a file: URL takes a local path, as in file:///var/evals")
-        return cls(unquote(parts.path, errors="surrogateescape"))
+        return cls(unquote(parts.path, errors="surrogateescape"), name=options.get("name"))
 
     async def write(self, payload: Payload) -> Sequence[Hint] | None:
         require_payload(payload)

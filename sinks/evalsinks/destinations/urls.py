@@ -33,6 +33,10 @@ def sink_from_url(url: StrPath) -> Sink:
     return sink
 
 
+def has_scheme(url: str) -> bool:
+    return _SCHEME.match(url.strip()) is not None
+
+
 def _factory(scheme: str) -> _Factory:
     if scheme in _BUILT_IN:
         return cast(_Factory, pkgutil.resolve_name(_BUILT_IN[scheme]).from_url)

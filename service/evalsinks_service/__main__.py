@@ -1,0 +1,3 @@
+from evalsinks_service.cli import main
+
+main()

@@ -1,0 +1,50 @@
+"""`evalsinks check`."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+from msgspec.structs import replace
+
+from evalsinks.api import wiring
+from evalsinks.delivery.outlet import Attempt, Outlet
+from evalsinks_service.cli import output
+from evalsinks_service.cli.options import AsJson, Setup, To, grouped
+
+app = typer.Typer()
+
+
+@app.command()
+@grouped
+def check(
+    setup: Setup,
+    urls: Annotated[list[str] | None, typer.Argument(metavar="[URL]...", help="The same as --to.")] = None,
+    to: To = None,
+    wait: Annotated[float, typer.Option(min=0.01, metavar="SECONDS", help="How long a sink may take.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Try each sink, and say what is wrong and what to change. Nothing is stored."""
+    sinks = wiring.resolve_sinks(setup.settings.sinks([*(urls or ()), *(to or ())]))
+    outlets = wiring.make_outlets(sinks, setup.redactor, replace(setup.settings.delivery, attempt_timeout=wait))
+    results = dict(zip((outlet.name for outlet in outlets), asyncio.run(_check_all(outlets)), strict=True))
+    ok = not any(result.failure for result in results.values())
+    if as_json:
+        described = {name: {"ok": not r.failure, "error": r.failure, "notes": r.notes} for name, r in results.items()}
+        output.print_json({"ok": ok, "sinks": described})
+    else:
+        output.print_table(["Sink", "Result", "Details"], [_row(name, result) for name, result in results.items()])
+    raise typer.Exit(0 if ok else output.NOT_DELIVERED)
+
+
+async def _check_all(outlets: Sequence[Outlet]) -> list[Attempt]:
+    try:
+        return await asyncio.gather(*(outlet.check() for outlet in outlets))
+    finally:
+        await asyncio.gather(*(outlet.close() for outlet in outlets))
+
+
+def _row(name: str, result: Attempt) -> tuple[object, ...]:
+    if result.failure:
+        return name, output.Styled(result.failure.kind, "red"), result.failure.hint
+    return name, output.Styled("ok", "green"), " ".join(result.notes)

@@ -1,0 +1,65 @@
+"""Waiting for sinks, and showing what became of each."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from evalsinks import Outcome, Receipt, Router
+from evalsinks.api.stored import StoredSinks
+from evalsinks_service.cli import output
+from evalsinks_service.cli.options import Setup
+
+_WORST_FIRST = ("dead", "pending", "delivered")
+
+
+@asynccontextmanager
+async def sending(setup: Setup, to: Sequence[str] | StoredSinks | None, wait: float | None) -> AsyncIterator[Router]:
+    """An open router with a progress bar. Leaving the block waits for the sinks, as `--wait` says."""
+    router = setup.router(to) if wait is None else setup.router(to, drain_timeout=wait)
+    with output.progress("Sending") as update:
+
+        async def show_progress() -> None:
+            while True:
+                stats = router.stats().values()
+                update(sum(sink.delivered + sink.dead for sink in stats), sum(sink.accepted for sink in stats))
+                await asyncio.sleep(0.1)
+
+        async with router:
+            bar = asyncio.create_task(show_progress())
+            try:
+                yield router
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(wait):
+                        await router.aclose()
+            finally:
+                bar.cancel()
+
+
+def print_outcomes(receipts: Sequence[Receipt]) -> None:
+    """A row for each sink. Of several reports, it shows the worst outcome and how many share it."""
+    rows = []
+    for name in receipts[0].outcomes if receipts else ():
+        outcomes = [receipt.outcomes[name] for receipt in receipts]
+        state = min((outcome.state for outcome in outcomes), key=_WORST_FIRST.index)
+        sharing = sum(outcome.state == state for outcome in outcomes)
+        label = state if len(receipts) == 1 else f"{state} {sharing:,} of {len(receipts):,}"
+        attempts = max(outcome.attempts for outcome in outcomes)
+        rows.append((name, output.Styled(label, output.STATE_STYLES[state]), attempts, _details(outcomes)))
+    if rows:
+        output.print_table(["Sink", "Outcome", "Attempts", "Details"], rows)
+
+
+def _details(outcomes: Sequence[Outcome]) -> str:
+    errors = [str(outcome.error) for outcome in outcomes if outcome.error]
+    if not errors and any(outcome.state == "pending" for outcome in outcomes):
+        errors = ["No answer yet."]
+    return " ".join(dict.fromkeys(errors + [note for outcome in outcomes for note in outcome.notes]))
+
+
+def receipt_as_json(receipt: Receipt) -> dict[str, object]:
+    return {
+        "ok": receipt.ok,
+        "durable": receipt.durable,
+        "outcomes": receipt.outcomes,
+        "redactions": receipt.redactions,
+    }

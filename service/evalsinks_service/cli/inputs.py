@@ -1,0 +1,117 @@
+"""The files, folders and standard input that a command reads."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+from typer import Argument, Option
+
+from evalsinks import RedactionError, ReportError
+from evalsinks.integrations.importers import Imported, ImportOptions, read_results, without_companions
+from evalsinks_service.cli import output
+from evalsinks_service.cli.options import Setup
+
+Paths = Annotated[list[Path], Argument(metavar="FILE...", help="Files or folders of results, or - for standard input.")]
+
+INPUT_ERRORS = (ReportError, RedactionError, OSError)
+STANDARD_INPUT = Path("-")
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".eval", ".csv", ".tsv")
+_BATCH = f"{'[0-9a-f]' * 12}-[0-9]*.jsonl"
+_PANEL = "Reading other runners' files"
+
+
+@dataclass(frozen=True)
+class Importing:
+    pass_if: Annotated[
+        list[str] | None,
+        Option(
+            metavar="RULE", help="When a score passes, as in 'f1>=0.5'. Repeat it for more.", rich_help_panel=_PANEL
+        ),
+    ] = None
+    id: Annotated[str | None, Option(help="The report's id.", rich_help_panel=_PANEL)] = None
+    suite: Annotated[str | None, Option(help="The suite's name.", rich_help_panel=_PANEL)] = None
+    target: Annotated[str | None, Option(help="The target's name.", rich_help_panel=_PANEL)] = None
+    id_column: Annotated[str | None, Option(help="A table's column of scenario ids.", rich_help_panel=_PANEL)] = None
+    score_column: Annotated[
+        list[str] | None, Option(help="A table's column of scores. Repeat it for more.", rich_help_panel=_PANEL)
+    ] = None
+    trial_column: Annotated[str | None, Option(help="A table's column of trials.", rich_help_panel=_PANEL)] = None
+    target_column: Annotated[str | None, Option(help="A table's column of targets.", rich_help_panel=_PANEL)] = None
+    decimal: Annotated[Literal[".", ","] | None, Option(help="A table's decimal mark.", rich_help_panel=_PANEL)] = None
+    encoding: Annotated[str | None, Option(help="A table's encoding, if not UTF-8.", rich_help_panel=_PANEL)] = None
+
+    def options(self, setup: Setup) -> ImportOptions:
+        from_environment = os.environ.get("EVALSINKS_PASS_IF", "").strip()
+        given = {name: value for name, value in vars(self).items() if name not in ("pass_if", "score_column")}
+        rules = self.pass_if or ([from_environment] if from_environment else setup.settings.pass_if)
+        return ImportOptions(pass_if=rules, score_columns=self.score_column or (), **given)
+
+
+class Input(NamedTuple):
+    path: Path
+    shown: str
+
+
+class Problem(NamedTuple):
+    file: str
+    error: str
+
+
+class Reader:
+    """Reads inputs one by one. A bad one is named on standard error, noted in `problems`, and passed over."""
+
+    def __init__(self, paths: Sequence[Path], setup: Setup, importing: Importing) -> None:
+        self.problems: list[Problem] = []
+        self._options = importing.options(setup)
+        files = without_companions(found for path in paths for found in self._expand(path, setup))
+        self.inputs = [Input(p, "standard input" if p == STANDARD_INPUT else setup.shown(p)) for p in files]
+
+    def _expand(self, path: Path, setup: Setup) -> list[Path]:
+        if path == STANDARD_INPUT or not os.path.isdir(path):
+            return [path]
+        found = sorted(_walk(path, lambda error: self.refuse(setup.shown(error.filename), error)))
+        if not found:
+            self.refuse(setup.shown(path), ReportError(f"the folder has no files that end in {', '.join(_SUFFIXES)}"))
+        return found
+
+    def read(self, source: Input) -> list[Imported]:
+        def warn(text: str) -> None:
+            output.complain(f"{source.shown}: {text}")
+
+        try:
+            stream = sys.stdin.buffer if source.path == STANDARD_INPUT else source.path
+            return read_results(stream, self._options, warn=warn)
+        except INPUT_ERRORS as error:
+            self.refuse(source.shown, error)
+        return []
+
+    def refuse(self, shown: str, error: Exception) -> None:
+        self.problems.append(Problem(shown, output.explain(error)))
+        output.complain(f"{shown}: {output.explain(error)}")
+
+    def problems_as_json(self) -> list[dict[str, str]]:
+        return [problem._asdict() for problem in self.problems]
+
+
+def _walk(top: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
+    for parent, folders, files in os.walk(top, onerror=on_error):
+        folders[:] = [name for name in folders if not name.startswith(".") and not _is_a_stores(Path(parent, name))]
+        yield from (Path(parent, name) for name in files if name.lower().endswith(_SUFFIXES) and name[0] != ".")
+
+
+def _is_a_stores(folder: Path) -> bool:
+    """Whether this is one of the folders that evalsinks itself keeps beside reports, rather than a namesake."""
+    patterns = {"superseded": "*/" + "?" * 64 + ".json", "runs": f"*/{_BATCH}", "events": f"*/{_BATCH}*"}
+    if folder.name == "runs" and any(b'{"version":"run/v1"' in _start(path) for path in folder.glob("*/run.json")):
+        return True
+    return folder.name in patterns and any(folder.glob(patterns[folder.name]))
+
+
+def _start(path: Path) -> bytes:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(32)
+    return b""

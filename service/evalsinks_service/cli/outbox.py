@@ -1,0 +1,159 @@
+"""`evalsinks outbox`."""
+
+import asyncio
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from evalsinks import SettingsError
+from evalsinks.api.stored import OutOfReach, StoredSinks
+from evalsinks.delivery import maintenance
+from evalsinks.delivery.groups import Address, Group
+from evalsinks.delivery.maintenance import Changed, Survey, Waiting
+from evalsinks_service.cli import delivering, output
+from evalsinks_service.cli.options import AsJson, Setup, Wait, grouped
+
+outbox = typer.Typer(help="See and handle what has not reached its sinks yet.", no_args_is_help=True)
+app = typer.Typer()
+app.add_typer(outbox, name="outbox")
+
+Only = Annotated[list[str] | None, typer.Option("--sink", metavar="NAME", help="Only this sink, as `ls` names it.")]
+
+
+@outbox.command("ls")
+@grouped
+def list_outbox(setup: Setup, as_json: AsJson = False) -> None:
+    """Show what is pending and dead for each sink, and the runs that can be resumed."""
+    _print(maintenance.survey(setup.state_folder), as_json)
+
+
+@outbox.command()
+@grouped
+def drain(setup: Setup, wait: Wait = None, as_json: AsJson = False) -> None:
+    """Send everything that is pending, and recover interrupted runs. Exits with 3 if anything remains."""
+    _drain_and_exit(setup, wait, as_json, {})
+
+
+@outbox.command()
+@grouped
+def retry(setup: Setup, sink: Only = None, wait: Wait = None, as_json: AsJson = False) -> None:
+    """Send dead letters again, each to the sink that refused it. Exits with 3 if anything remains."""
+    _chosen(maintenance.survey(setup.state_folder), sink or ())
+    revived = maintenance.revive(setup.state_folder, sink or ())
+    _name_owners(revived)
+    if not as_json:
+        output.say(f"Retrying {output.count(revived.total, 'dead letter')}.")
+    _drain_and_exit(setup, wait, as_json, {"retried": revived.total})
+
+
+@outbox.command()
+@grouped
+def drop(
+    setup: Setup,
+    sink: Only = None,
+    pending: Annotated[bool, typer.Option("--pending", help="Drop what is pending too.")] = False,
+    run: Annotated[str | None, typer.Option(metavar="ID", help="Drop this unfinished run's samples instead.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete dead letters for good, after asking."""
+    found = maintenance.survey(setup.state_folder)
+    if run is None:
+        doomed = sum(each.dead + each.pending * pending for each in _chosen(found, sink or ()))
+        what = output.count(doomed, "undelivered payload" if pending else "dead letter")
+    elif kept := [each for each in found.runs if each.id == run]:
+        doomed, what = 1, f"this run's {output.count(sum(each.samples for each in kept), 'sample')}"
+    else:
+        raise SettingsError("the state folder has no run with this id; see `evalsinks outbox ls`")
+    if doomed and not yes and not _agrees(f"Delete {what} for good? [y/N] "):
+        raise SettingsError("nothing was dropped; answer y, or give --yes")
+    if run is None:
+        dropped = maintenance.drop(setup.state_folder, sink or (), pending_too=pending) if doomed else Changed(0, [])
+    else:
+        dropped = maintenance.drop_run(setup.state_folder, run)
+    _name_owners(dropped)
+    if as_json:
+        output.print_json({"dropped": dropped.total, "owners": dropped.owners})
+    else:
+        hint = " To drop what is pending, add --pending." if not doomed and found.sinks and not pending else ""
+        output.say(f"Dropped {output.count(dropped.total, 'payload' if run is None else 'run')}.{hint}")
+    raise typer.Exit(output.NOT_DELIVERED if dropped.owners else 0)
+
+
+def _agrees(question: str) -> bool:
+    print(question, end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _chosen(found: Survey, sinks: Sequence[str]) -> list[Waiting]:
+    chosen = [each for each in found.sinks if maintenance.is_chosen(Address(each.sink, each.url), sinks)]
+    if sinks and not chosen:
+        raise SettingsError("the outbox holds nothing for a sink of that name; see `evalsinks outbox ls`")
+    return chosen
+
+
+def _name_owners(changed: Changed) -> None:
+    for owner in changed.owners:
+        output.complain(f"process {owner} is using its part of the outbox, which is left alone until it ends")
+
+
+def _drain_and_exit(setup: Setup, wait: float | None, as_json: bool, extra: dict[str, int]) -> None:
+    delivered = asyncio.run(_drain_all(setup, maintenance.groups_with_work(setup.state_folder), wait))
+    left = maintenance.survey(setup.state_folder)
+    if not as_json:
+        output.say(f"Delivered {output.count(delivered, 'payload')}.")
+    _print(left, as_json, {"ok": left.is_clear, "delivered": delivered, **extra})
+    raise typer.Exit(0 if left.is_clear else output.NOT_DELIVERED)
+
+
+async def _drain_all(setup: Setup, groups: Sequence[Group], wait: float | None) -> int:
+    async def drain_one(group: Group) -> int:
+        sinks = StoredSinks(group)
+        for sink in sinks:
+            if isinstance(sink, OutOfReach):
+                output.complain(
+                    f"{sink.name} cannot be made from a URL here; the program that has it will send its part"
+                )
+        async with delivering.sending(setup, sinks, wait) as router:
+            pass
+        return sum(stats.delivered for stats in router.stats().values())
+
+    return sum(await asyncio.gather(*map(drain_one, groups)))
+
+
+def _print(found: Survey, as_json: bool, extra: dict[str, int] | None = None) -> None:
+    if as_json:
+        output.print_json({**(extra or {}), **{name: getattr(found, name) for name in found.__struct_fields__}})
+        return
+    if found.sinks:
+        rows = [
+            (
+                s.url or s.sink,
+                s.pending,
+                s.dead,
+                s.backlog_bytes,
+                output.age(s.oldest_seconds),
+                _in_use(s.owners),
+                s.error,
+            )
+            for s in found.sinks
+        ]
+        output.print_table(["Sink", "Pending", "Dead", "Bytes", "Oldest", "In use by", "Last error"], rows)
+    elif found.is_clear:
+        output.say("Nothing is pending or dead.")
+    if found.runs:
+        runs = [
+            (r.id, r.status, r.samples, "yes" if r.published else "not yet", _in_use([r.owner] if r.owner else []))
+            for r in found.runs
+        ]
+        output.print_table(["Run", "Status", "Samples", "Published", "In use by"], runs)
+    for name in found.unreadable:
+        output.say(f"Cannot be read; `evalsinks outbox drain` salvages what it can: {name}")
+    for name in found.damaged:
+        output.say(f"Damaged, salvaged and set aside in the state folder: {name}")
+
+
+def _in_use(owners: Sequence[int]) -> str:
+    return ", ".join(f"process {owner}" for owner in owners)

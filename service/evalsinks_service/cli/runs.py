@@ -1,0 +1,52 @@
+"""`evalsinks runs`."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from evalsinks.delivery.finishing import Finished
+from evalsinks_service.cli import delivering, output
+from evalsinks_service.cli.options import AsJson, Setup, Wait, grouped
+
+runs = typer.Typer(help="Work with live runs.", no_args_is_help=True)
+app = typer.Typer()
+app.add_typer(runs, name="runs")
+
+_CONFLICTS_SHOWN = 20
+
+
+@runs.command()
+@grouped
+def finish(
+    id: Annotated[str, typer.Argument(metavar="ID", help="The id that the workers joined.")],
+    source: Annotated[str, typer.Option("--from", metavar="URL", help="The folder or bucket with their batches.")],
+    setup: Setup,
+    expected: Annotated[
+        int | None,
+        typer.Option("--expected", "--expect", min=0, help="Refuse while there are fewer samples than this."),
+    ] = None,
+    to: Annotated[list[str] | None, typer.Option(metavar="URL", help="Where to write. The default is --from.")] = None,
+    wait: Wait = None,
+    as_json: AsJson = False,
+) -> None:
+    """Assemble the report of a run that several workers added to."""
+    manifest, conflicts, delivery = asyncio.run(_finish(setup, id, source, expected, to or [source], wait))
+    receipt = delivery.receipt
+    if as_json:
+        cases = [{"scenario_id": scenario, "trial_index": trial} for scenario, trial in conflicts]
+        output.print_json({**delivering.receipt_as_json(receipt), "run": manifest, "conflicts": cases})
+    else:
+        output.say(f"{manifest.id}: {output.count(manifest.summary.samples, 'sample')}")
+        for scenario, trial in conflicts[:_CONFLICTS_SHOWN]:
+            output.say(f"{scenario}, trial {trial}: the workers' results differ, and the earliest is kept")
+        delivering.print_outcomes([receipt])
+    raise typer.Exit(0 if receipt.ok else output.NOT_DELIVERED)
+
+
+async def _finish(
+    setup: Setup, id: str, source: str, expected: int | None, to: Sequence[str], wait: float | None
+) -> Finished:
+    async with delivering.sending(setup, to, wait) as router:
+        return await router.finish_run(id, source=source, expected=expected)

@@ -1,0 +1,74 @@
+"""`evalsinks send`."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import typer
+
+from evalsinks import Delivery, Router
+from evalsinks.delivery.threads import Threads
+from evalsinks.integrations.importers import Imported
+from evalsinks_service.cli import delivering, output
+from evalsinks_service.cli.inputs import INPUT_ERRORS, Importing, Input, Paths, Reader
+from evalsinks_service.cli.options import AsJson, Setup, To, Wait, grouped
+
+app = typer.Typer()
+
+
+class _Sent(NamedTuple):
+    file: str
+    id: str
+    samples: int
+    delivery: Delivery
+
+
+@app.command()
+@grouped
+def send(
+    paths: Paths, setup: Setup, importing: Importing, to: To = None, wait: Wait = None, as_json: AsJson = False
+) -> None:
+    """Redact results and send them to every sink."""
+    reader = Reader(paths, setup, importing)
+    sent = asyncio.run(_send_all(reader, setup, to, wait))
+    receipts = [each.delivery.receipt for each in sent]
+    delivered = all(receipt.ok for receipt in receipts)
+    if as_json:
+        reports = [
+            {"file": each.file, "id": each.id, "samples": each.samples, **delivering.receipt_as_json(receipt)}
+            for each, receipt in zip(sent, receipts, strict=True)
+        ]
+        output.print_json(
+            {"ok": delivered and not reader.problems, "reports": reports, "errors": reader.problems_as_json()}
+        )
+    elif sent:
+        what = sent[0].id if len(sent) == 1 else output.count(len(sent), "report")
+        masked = sum((Counter(receipt.redactions) for receipt in receipts), Counter[str]())
+        output.say(f"{what}: {output.count(sum(each.samples for each in sent), 'sample')}, {output.masked(masked)}")
+        delivering.print_outcomes(receipts)
+    raise typer.Exit(output.BAD_INPUT if reader.problems else 0 if delivered else output.NOT_DELIVERED)
+
+
+async def _send_all(reader: Reader, setup: Setup, to: Sequence[str] | None, wait: float | None) -> list[_Sent]:
+    sent: list[_Sent] = []
+    files_by_id: dict[str, str] = {}
+    thread = Threads(1)
+    async with delivering.sending(setup, to, wait) as router:
+        for source in reader.inputs:
+            for result in await thread.run(reader.read, source):
+                try:
+                    sent.append(await _send_one(router, source, result))
+                except INPUT_ERRORS as error:
+                    reader.refuse(source.shown, error)
+                    continue
+                if (earlier := files_by_id.setdefault(result.report.id, source.shown)) != source.shown:
+                    output.complain(f"{source.shown} has the same id as {earlier}, and replaces it if they differ")
+    return sent
+
+
+async def _send_one(router: Router, source: Input, result: Imported) -> _Sent:
+    delivery = await router.write_report(result.report)
+    if result.status != "completed":
+        output.complain(f"{source.shown}: its run is {result.status}, so the report has only the samples that ended")
+    return _Sent(source.shown, router.redactor.scrub(result.report.id), len(result.report.samples), delivery)

@@ -1,0 +1,34 @@
+"""`evalsinks validate`."""
+
+import typer
+
+from evalsinks.report import codec, keys
+from evalsinks_service.cli import output
+from evalsinks_service.cli.inputs import INPUT_ERRORS, Importing, Paths, Reader
+from evalsinks_service.cli.options import AsJson, Setup, grouped
+
+app = typer.Typer()
+
+
+@app.command()
+@grouped
+def validate(paths: Paths, setup: Setup, importing: Importing, as_json: AsJson = False) -> None:
+    """Check that results are valid and could be sent. Nothing is sent."""
+    reader = Reader(paths, setup, importing)
+    valid = []
+    with output.progress("Checking") as update:
+        for done, source in enumerate(reader.inputs):
+            update(done, len(reader.inputs))
+            for report, _ in reader.read(source):
+                try:
+                    keys.checked_id(report.id)
+                    codec.encode(report)
+                    valid.append((source.shown, setup.redactor.scrub(report.id), len(report.samples)))
+                except INPUT_ERRORS as error:
+                    reader.refuse(source.shown, error)
+    if as_json:
+        reports = [dict(zip(("file", "id", "samples"), row, strict=True)) for row in valid]
+        output.print_json({"ok": not reader.problems, "reports": reports, "errors": reader.problems_as_json()})
+    elif valid:
+        output.print_table(["File", "Report", "Samples", "Result"], [(*row, "valid") for row in valid])
+    raise typer.Exit(output.BAD_INPUT if reader.problems else 0)

@@ -1,0 +1,114 @@
+"""`evalsinks.toml`. An argument outranks the environment, which outranks the file."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote, urlencode
+
+import msgspec
+
+from evalsinks.api import wiring
+from evalsinks.api.router import RouterOptions
+from evalsinks.delivery.policy import Policy
+from evalsinks.destinations.urls import has_scheme
+from evalsinks.redaction.key import KEY_VARIABLE
+from evalsinks.redaction.redactor import Redactor
+from evalsinks.state import STATE_VARIABLE, SettingsError, StrPath, absolute, state_folder
+
+_UNKNOWN_KEY = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
+_PLACE = re.compile(r"(.*) - at `\$\.?([^`]*)`\Z", re.DOTALL)
+
+
+class RedactionSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    key: str | None = None
+    patterns: dict[str, str] = {}
+    literals: list[str] = []
+    allow: list[str] = []
+    drop_excerpts: bool = False
+
+    def __repr__(self) -> str:
+        return "RedactionSettings(...)"
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """An entry of `to` is a URL, or a table of a `url` and that sink's options."""
+
+    to: list[str | dict[str, str | int | float | bool | list[str]]] = []
+    state_dir: str | None = None
+    pass_if: list[str] = []
+    redaction: RedactionSettings = RedactionSettings()
+    delivery: Policy = Policy()
+
+    @classmethod
+    def load(cls, path: StrPath | None) -> Self:
+        """Raises `SettingsError`, which names a wrong or unknown key. With no path, everything has its default."""
+        if path is None:
+            return cls()
+        document = _read_toml(Path(path))
+        try:
+            return msgspec.convert(document, cls)
+        except msgspec.ValidationError as error:
+            problem = _explain(str(error))
+        raise SettingsError(f"the settings file {problem}")
+
+    def sinks(self, given: Sequence[str] = ()) -> list[str]:
+        return list(given) or wiring.urls_from_environment() or list(map(_as_url, self.to)) or [wiring.DEFAULT_FOLDER]
+
+    def state_folder(self, given: StrPath | None = None) -> Path:
+        from_file = self.state_dir and absolute(self.state_dir)
+        return state_folder(given or os.environ.get(STATE_VARIABLE) or from_file)
+
+    def redactor(self, state_dir: StrPath | None = None) -> Redactor:
+        options = msgspec.structs.asdict(self.redaction)
+        options["key"] = os.environ.get(KEY_VARIABLE, "").strip() or self.redaction.key
+        return Redactor(state_dir=self.state_folder(state_dir), **options)
+
+    def router_options(self, state_dir: StrPath | None = None) -> RouterOptions:
+        """For `Router(settings.sinks(), **settings.router_options())`."""
+        limits: Any = msgspec.structs.asdict(self.delivery)
+        options: RouterOptions = limits
+        return {**options, "state_dir": self.state_folder(state_dir), "redactor": self.redactor(state_dir)}
+
+
+def _read_toml(path: Path) -> object:
+    import tomllib
+
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        problem = f"cannot be read: {error.strerror}"
+    except UnicodeDecodeError:
+        problem = "is not UTF-8 text; save it as UTF-8"
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        place = re.search(r"\(at line \d+, column \d+\)\Z", str(error))
+        problem = f"is not valid TOML {place[0] if place else '(at its end)'}"
+    raise SettingsError(f"the settings file {problem}")
+
+
+def _explain(message: str) -> str:
+    """msgspec names types and keys, which may be shown. It quotes a value only for an enumeration."""
+    what, where = match.groups() if (match := _PLACE.match(message)) else (message, "")
+    if unknown := _UNKNOWN_KEY.match(what):
+        key = unknown[1] if re.fullmatch(r"[A-Za-z_-]{1,32}\d?", unknown[1]) else "(not shown)"
+        return f"has an unknown key: {f'{where}.{key}'.lstrip('.')}"
+    return f"has a wrong value for {where}: {'it is not one of the choices' if what.startswith('Invalid') else what}"
+
+
+def _as_option(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _as_url(entry: str | dict[str, Any]) -> str:
+    if isinstance(entry, str):
+        return entry
+    options = {name: _as_option(value) for name, value in entry.items()}
+    url = options.pop("url", None)
+    if url is None:
+        raise SettingsError("the settings file has a table in `to` without a `url`")
+    if options and not has_scheme(url):
+        url = absolute(url).as_uri()
+    return f"{url}{'&' if '?' in url else '?'}{urlencode(options, quote_via=quote)}" if options else url

@@ -1,0 +1,37 @@
+"""The sinks of a group in the state folder, made again from their URLs by a process that was never given them."""
+
+from contextlib import suppress
+
+from evalsinks.delivery.groups import Address, Group
+from evalsinks.delivery.sink import Sink, SinkError
+from evalsinks.destinations.urls import sink_from_url
+from evalsinks.redaction.payload import Payload
+from evalsinks.state import SettingsError
+
+
+class OutOfReach:
+    """Holds the place of a sink that only its own program can make. Its payloads stay where they are."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    async def write(self, payload: Payload) -> None:
+        raise SinkError("misconfigured")
+
+
+class StoredSinks(list[Sink]):
+    """Give it to a router in place of sinks, and the router works on this group."""
+
+    def __init__(self, group: Group) -> None:
+        super().__init__(map(_remade, group.addresses))
+        self.group = group
+
+
+def _remade(address: Address) -> Sink:
+    if address.url:
+        with suppress(SettingsError):
+            sink = sink_from_url(address.url)
+            # The environment can fill in an endpoint that the first process did not have.
+            if getattr(sink, "url", None) == address.url:
+                return sink
+    return OutOfReach(address.name)

@@ -1,0 +1,154 @@
+"""Looking at and tending a state folder from outside a router. Every call here blocks."""
+
+from collections.abc import Callable, Collection
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from evalsinks.delivery import journal, outbox_file
+from evalsinks.delivery.database import STORAGE_ERRORS, Database, lock_path
+from evalsinks.delivery.groups import Address, Group, all_groups
+from evalsinks.delivery.journal import Journal, ended_mark
+from evalsinks.delivery.locks import holder
+from evalsinks.delivery.outbox_file import OutboxFile, Tally
+from evalsinks.delivery.outcomes import Failure
+from evalsinks.report.runs import RunStatus
+
+
+class Waiting(msgspec.Struct, frozen=True):
+    """What the outbox holds for one sink. `owners` are the processes that are using its files."""
+
+    sink: str
+    url: str | None
+    pending: int
+    dead: int
+    backlog_bytes: int
+    oldest_seconds: float | None
+    error: Failure | None
+    owners: list[int]
+
+
+class KeptRun(msgspec.Struct, frozen=True):
+    """A run whose samples are in the state folder. Once `published`, it is kept only so that it can be resumed."""
+
+    id: str
+    status: RunStatus
+    samples: int
+    published: bool
+    owner: int | None
+    sinks: list[str]
+
+
+class Survey(msgspec.Struct):
+    """`unreadable` files are damaged or from a later release; `damaged` ones have been salvaged and set aside."""
+
+    sinks: list[Waiting] = []
+    runs: list[KeptRun] = []
+    unreadable: list[str] = []
+    damaged: list[str] = []
+
+    @property
+    def is_clear(self) -> bool:
+        return not self.sinks and not self.unreadable and all(run.published for run in self.runs)
+
+
+class Changed(NamedTuple):
+    total: int
+    owners: list[int]
+    """Processes whose files were left alone."""
+
+
+def survey(state_dir: Path) -> Survey:
+    found = Survey()
+    for folder, group in all_groups(state_dir):
+        found.damaged += sorted(str(path.relative_to(state_dir)) for path in folder.glob("**/damaged/*.db"))
+        if group is None:
+            found.unreadable += [str(path.relative_to(state_dir)) for path in folder.glob("*.db")]
+        else:
+            unreadable = _survey_outbox(group, found) + _survey_runs(group, found)
+            found.unreadable += [str(path.relative_to(state_dir)) for path in unreadable if path.exists()]
+    return found
+
+
+def _survey_outbox(group: Group, found: Survey) -> list[Path]:
+    files: list[tuple[int | None, list[Tally]]] = []
+    unreadable = []
+    for path in group.outbox_files():
+        owner = holder(lock_path(path))
+        try:
+            files.append((owner, outbox_file.peek_tallies(path, len(group.addresses))))
+        except (*STORAGE_ERRORS, ValueError, LookupError, TypeError):
+            unreadable += [] if owner else [path]  # A file in use may be just starting or ending.
+    for index, address in enumerate(group.addresses):
+        stats = outbox_file.as_stats([tallies[index] for _, tallies in files])
+        owners = sorted({owner for owner, tallies in files if owner and tallies[index].pending + tallies[index].dead})
+        if stats.accepted:
+            figures = (stats.pending, stats.dead, stats.backlog_bytes, stats.oldest_seconds, stats.error)
+            found.sinks.append(Waiting(address.name, address.url, *figures, owners))
+    return unreadable
+
+
+def _survey_runs(group: Group, found: Survey) -> list[Path]:
+    unreadable = []
+    for path in group.journals():
+        owner = holder(lock_path(path))
+        try:
+            state, samples = journal.peek(path)
+        except (*STORAGE_ERRORS, ValueError):
+            state = None
+        if state is None:
+            unreadable += [] if owner else [path]
+            continue
+        status: RunStatus = "interrupted" if state.status == "running" and not owner else state.status
+        names = [address.name for address in group.addresses]
+        found.runs.append(KeptRun(state.head.id, status, samples, ended_mark(path).exists(), owner, names))
+    return unreadable
+
+
+def groups_with_work(state_dir: Path) -> list[Group]:
+    """Those with an outbox file, or a run that has not been published."""
+    groups = (group for _, group in all_groups(state_dir) if group)
+    return [g for g in groups if g.outbox_files() or any(not ended_mark(path).exists() for path in g.journals())]
+
+
+def revive(state_dir: Path, sinks: Collection[str]) -> Changed:
+    """Make dead letters pending again. No `sinks` means all."""
+    return _change(state_dir, sinks, lambda file, chosen: sum(count for _, count in file.revive(chosen)))
+
+
+def drop(state_dir: Path, sinks: Collection[str], *, pending_too: bool) -> Changed:
+    return _change(state_dir, sinks, lambda file, chosen: file.drop(chosen, pending_too=pending_too))
+
+
+def is_chosen(address: Address, sinks: Collection[str]) -> bool:
+    return not sinks or address.name in sinks or address.url in sinks
+
+
+def _change(state_dir: Path, sinks: Collection[str], change: Callable[[OutboxFile, list[int]], int]) -> Changed:
+    total, owners = 0, set()
+    for group in groups_with_work(state_dir):
+        chosen = [index for index, address in enumerate(group.addresses) if is_chosen(address, sinks)]
+        for path in group.outbox_files() if chosen else ():
+            if database := Database.claim(outbox_file.schema(len(group.addresses)), path, create=False):
+                with closing(OutboxFile(database, len(group.addresses))) as file:
+                    total += change(file, chosen)
+            elif owner := holder(lock_path(path)):
+                owners.add(owner)
+    return Changed(total, sorted(owners))
+
+
+def drop_run(state_dir: Path, run_id: str) -> Changed:
+    """Forget a run's samples, so that it can be neither resumed nor recovered."""
+    total, owners = 0, set()
+    for group in (group for _, group in all_groups(state_dir) if group):
+        for path in group.journals():
+            if not path.name.startswith(group.journal(run_id).stem):
+                continue
+            if claimed := Journal.claim(path, create=False):
+                claimed.close(remove=True)
+                total += 1
+            elif owner := holder(lock_path(path)):
+                owners.add(owner)
+    return Changed(total, sorted(owners))
