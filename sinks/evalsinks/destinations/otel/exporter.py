@@ -1,12 +1,12 @@
 """An open sink: one attempt at a payload across the signals, and what its outcome is."""
 
 import asyncio
-import ctypes
 import os
 import uuid
 from collections.abc import Mapping
 from weakref import WeakSet, WeakValueDictionary
 
+from evalsinks.delivery.locks import keep_for_ever
 from evalsinks.delivery.sink import Hint, SinkError
 from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.otel import names
@@ -154,7 +154,7 @@ def _scrubbed(resource: Mapping[str, Scalar], redactor: Redactor) -> dict[str, S
 def _abandon_inherited() -> None:
     """Never free the parent's connections, even at exit: closing them would take them out of the parent's poller."""
     for exporter in _exporters:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(exporter))
+        keep_for_ever(exporter)
     _exporters.clear()
 
 
