@@ -55,10 +55,12 @@ async def test_closing_ends_a_write_that_hangs(store, size):
         await asyncio.Event().wait()
 
     store.always = stop_reading
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(20):
         async with S3Sink.from_url(store.url("conditional=yes")) as sink:
             hung = asyncio.ensure_future(sink.write(payload(bytes(size))))
             await arrived.wait()
+            for _ in range(200):  # Turns of the loop, in which the upload fills every buffer.
+                await asyncio.sleep(0)
         kind, _ = await failure(hung)
     assert (kind, len(store.seen)) == ("unavailable", 1)
 

@@ -4,6 +4,7 @@ import ctypes
 import os
 import socket
 import ssl
+import sys
 from contextlib import suppress
 from typing import Any, Self
 from weakref import WeakSet
@@ -81,8 +82,9 @@ class Transport:
 
     def _new_socket(self, address: Any) -> socket.socket:
         self._sockets.add(made := socket.socket(*address[:3]))
-        if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux. Frees an abandoned upload that a hung server never reads.
-            made.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_MILLISECONDS)
+        if sys.platform == "linux":
+            with suppress(OSError):  # This frees an abandoned upload that a hung server never reads.
+                made.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_MILLISECONDS)
         return made
 
 
