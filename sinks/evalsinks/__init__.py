@@ -10,6 +10,7 @@ from evalsinks.delivery.run_keeper import RunInUseError
 from evalsinks.delivery.sink import Hint, Sink, SinkError, Store
 from evalsinks.destinations.file import FileSink
 from evalsinks.destinations.otel import OTelSink
+from evalsinks.destinations.reading import list_results, list_results_blocking, load_result, load_result_blocking
 from evalsinks.destinations.s3 import S3Sink
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
@@ -89,4 +90,8 @@ __all__ = [
     "Usage",
     "decode",
     "encode",
+    "list_results",
+    "list_results_blocking",
+    "load_result",
+    "load_result_blocking",
 ]
