@@ -9,6 +9,7 @@ from evalsinks.delivery.run import Run
 from evalsinks.delivery.run_keeper import RunInUseError
 from evalsinks.delivery.sink import Hint, Sink, SinkError, Store
 from evalsinks.destinations.file import FileSink
+from evalsinks.destinations.http import HttpSink
 from evalsinks.destinations.otel import OTelSink
 from evalsinks.destinations.reading import list_results, list_results_blocking, load_result, load_result_blocking
 from evalsinks.destinations.s3 import S3Sink
@@ -55,6 +56,7 @@ __all__ = [
     "FileSink",
     "Finding",
     "Hint",
+    "HttpSink",
     "IncompleteRunError",
     "Measurement",
     "MessageIndex",

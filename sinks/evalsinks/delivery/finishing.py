@@ -43,7 +43,7 @@ async def finish_run(
     folder, thread = keys.run_folder(id), Threads(1)
     stored = [item async for item in store.list(folder)]
     batches = [item.key for item in stored if item.key.endswith(".jsonl") and "/" not in item.key[len(folder) :]]
-    gathered = await thread.run(_Gathered, id)
+    gathered = await thread.run(Gathered, id)
     try:
         for start in range(0, len(batches), _READS_AT_ONCE):
             some = batches[start : start + _READS_AT_ONCE]
@@ -56,7 +56,7 @@ async def finish_run(
     return Finished(assembly.manifest(), assembly.conflicts, publisher.delivery)
 
 
-class _Gathered:
+class Gathered:
     """The batches' samples in a scratch journal, which sorts them without holding them in memory. Every call blocks."""
 
     def __init__(self, id: str) -> None:

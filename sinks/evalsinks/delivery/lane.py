@@ -46,6 +46,8 @@ class Lane:
         """The latest failure, until a write succeeds."""
         self.stalled = False
         """Whether a caller has already waited for this sink in vain."""
+        self.on_delivered: Callable[[str, int], None] | None = None
+        """Given the sink's name and the stamp of each payload delivered."""
         self._policy, self._on_settled = policy, on_settled
         self._loop = asyncio.get_running_loop()
         self._cursors: dict[Backlog, int] = {}
@@ -195,6 +197,8 @@ class Lane:
             return
         if attempt.failure:
             logs.warn("a payload is kept as a dead letter; see `evalsinks outbox ls`", **self._described(attempt))
+        elif self.on_delivered:
+            self.on_delivered(self.name, job.entry.stamp)
         self.delivered += state == "delivered"
         self.error, self.stalled = None, False
         self._failures, self._paused_until, self._last_failure = 0, 0.0, (0.0, None)

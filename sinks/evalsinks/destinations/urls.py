@@ -18,6 +18,7 @@ _OTEL = "evalsinks.destinations.otel:OTelSink"
 _BUILT_IN = {
     "file": _FILE,
     "s3": "evalsinks.destinations.s3:S3Sink",
+    **dict.fromkeys(["http", "https"], "evalsinks.destinations.http:HttpSink"),
     **dict.fromkeys(["otlp", "otlp+http", "otlp+https", "otlp+grpc", "otlp+grpcs"], _OTEL),
 }
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+):", re.IGNORECASE | re.ASCII)

@@ -51,6 +51,11 @@ _revision = object()
 _snapshot = _Snapshot({}, None, Literals(()))
 
 
+def remembered_secrets() -> list[str]:
+    """For handing to a child process that scrubs on this one's behalf."""
+    return list(_remembered)
+
+
 def remember_secret(value: str) -> None:
     """Have every scrubber in this process mask the value. The latest 1,024 are kept.
 

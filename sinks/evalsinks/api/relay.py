@@ -1,0 +1,86 @@
+"""The router behind the service, which takes payloads that are already sealed."""
+
+import sqlite3
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from evalsinks.api.router import Router
+from evalsinks.delivery.database import STORAGE_ERRORS, peek_at
+from evalsinks.delivery.outbox import Ticket
+from evalsinks.delivery.outcomes import Delivery, Failure, Outcome, Receipt
+from evalsinks.redaction.payload import Payload, require_payload
+
+_NEARLY_FULL = 0.9
+
+
+class Place(NamedTuple):
+    """A payload's file and row in the outbox. Unlike a `Delivery`, it outlives the process."""
+
+    writer: str
+    row: int
+
+
+class Relay(Router):
+    """Accepts only what it can make durable, and raises `OutboxFullError` otherwise."""
+
+    @property
+    def group_name(self) -> str:
+        """Stands for the set of sinks, to which a `Place` belongs."""
+        return self._open_outbox().group.folder.name
+
+    def on_delivered(self, observe: Callable[[str, int], None]) -> None:
+        """Have `observe` called with the sink's name and the payload's stamp after each delivery."""
+        for lane in self._open_outbox().lanes:
+            lane.on_delivered = observe
+
+    async def accept(self, payload: Payload, after: Sequence[Place] = ()) -> tuple[Place, Delivery]:
+        require_payload(payload)
+        outbox = self._open_outbox()
+        own = outbox._disk
+        tickets = [Ticket(own, place.row, True) for place in after if own and place.writer == outbox.writer]
+        delivery = outbox.new_delivery()
+        ticket = await outbox.accept(payload, delivery, after=tickets, durable_only=True)
+        return Place(outbox.writer, ticket.id), delivery
+
+    async def receipt_at(self, place: Place) -> Receipt:
+        """How things stand by the outbox's file, which keeps a row only for a sink that lacks the payload."""
+        outbox = self._open_outbox()
+        path, sinks = outbox.group.folder / f"{place.writer}.db", len(outbox.lanes)
+        rows = f"id BETWEEN {place.row * sinks} AND {place.row * sinks + sinks - 1}"
+
+        def read() -> list[tuple[int, int, int, bytes | None]]:
+            try:
+                return peek_at(path, f"SELECT sink, dead, attempts, error FROM deliveries WHERE {rows}")
+            except sqlite3.Error:
+                if path.exists():
+                    raise OSError("the outbox cannot be read") from None
+                return []  # A file is removed once it is empty.
+
+        outcomes = dict.fromkeys(outbox.stats(), Outcome("delivered"))
+        for sink, dead, attempts, error in await self._threads.run(read):
+            failure = msgspec.json.decode(error or b"null", type=Failure | None)
+            outcomes[outbox.lanes[sink].name] = Outcome("dead" if dead else "pending", attempts, failure)
+        return Receipt(outcomes)
+
+    async def has_room(self) -> bool:
+        """Judged afresh, since a service that says it is full is sent nothing that would show otherwise."""
+        outbox = self._open_outbox()
+        size, cap = sum(held.size for held in outbox._held()), outbox.policy.max_outbox_bytes
+        if outbox.is_durable:
+            return size < cap
+        return size < cap * _NEARLY_FULL and await self._threads.run(self._can_write)
+
+    def _can_write(self) -> bool:
+        outbox = self._open_outbox()
+        try:
+            outbox.group.create()
+            with tempfile.TemporaryFile(dir=outbox.group.folder, buffering=0) as probe:
+                probe.write(b"probe")
+            if outbox._disk:
+                outbox._disk.file.database.require_room(1 << 20)
+        except STORAGE_ERRORS:
+            return False
+        return True

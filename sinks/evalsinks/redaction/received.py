@@ -1,0 +1,125 @@
+"""Sealing what arrives from another process. A sender's claim to have redacted counts for nothing."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from evalsinks.redaction import runs as sealing
+from evalsinks.redaction import stamps
+from evalsinks.redaction.payload import Kind, Payload, _mint, digest_of
+from evalsinks.redaction.redactor import Redactor, SealedSamples
+from evalsinks.report import building, codec, keys, runs, times
+from evalsinks.report.errors import ReportError, TooLargeError
+from evalsinks.report.model import Sample
+from evalsinks.report.parsing import Parser
+from evalsinks.report.record import Name, Record, Revision, Time
+from evalsinks.report.runs import RunHead, RunManifest
+
+MAX_SECONDS_AHEAD = 300
+_EARLIEST = 946_684_800 * 10**9  # The year 2000. Anything lower was not counted in nanoseconds.
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+
+
+class ClockError(ReportError):
+    """The sender's clock is ahead. Its stamp would outrank everything written until then."""
+
+
+class NewSamples(Record, frozen=True, kw_only=True):
+    """Samples for a live run, from a sender that keeps no journal."""
+
+    suite: Revision
+    target: Name
+    started_at: Time = times.UNSET
+    samples: tuple[Sample, ...]
+
+
+class Packed(NamedTuple):
+    """A payload on its way between two processes of one service, through a pipe or a queue that only they write."""
+
+    kind: Kind
+    key: str
+    body: bytes
+    stamp: int
+    streamed: bool = False
+    redactions: Mapping[str, int] = {}
+
+    @classmethod
+    def of(cls, payload: Payload) -> "Packed":
+        return cls(payload.kind, payload.key, payload.body, payload.stamp, payload.streamed, dict(payload.redactions))
+
+    def restore(self) -> Payload:
+        return _mint(self.kind, self.key, self.body, self.stamp, streamed=self.streamed, redactions=self.redactions)
+
+
+_new_samples = Parser(NewSamples)
+
+
+def checked_stamp(stamp: int, path: str) -> int:
+    if stamp < _EARLIEST:
+        raise ReportError("must be a time since the year 2000; a stamp counts nanoseconds since 1970", path)
+    if stamp > stamps.next_stamp() + MAX_SECONDS_AHEAD * 10**9:
+        raise ClockError(f"is more than {MAX_SECONDS_AHEAD} seconds ahead of the service's clock", path)
+    return stamp // stamps.STEP * stamps.STEP
+
+
+def report(redactor: Redactor, data: bytes, stamp: int, streamed: bool = False, is_part: bool = False) -> Packed:
+    decoded = codec.decode(data)
+    if streamed:
+        return Packed.of(sealing.seal_streamed(redactor, decoded, stamp, is_part=is_part))
+    clean, redactions = redactor.clean(decoded)
+    return Packed("report", keys.report(clean.id), codec.encode(clean), stamp, False, dict(redactions))
+
+
+def new_samples(redactor: Redactor, data: bytes, id: str, stamp: int) -> Packed:
+    """A batch that is named after its samples, so that the same request gives the same key."""
+    given = _new_samples.read(data)
+    started_at = times.from_nanos(stamp) if given.started_at == times.UNSET else given.started_at
+    head = sealing.seal_head(redactor, id, given.suite, given.target, started_at)
+    sealed = _sealed_samples(redactor, given.samples)
+    name = digest_of(b"\n".join(sealed.lines))
+    return _batch(head, name, [stamp] * len(sealed.lines), sealed, stamp)
+
+
+def batch(redactor: Redactor, data: bytes, id: str, stamp: int) -> Packed:
+    """A batch as a router wrote it. It is named after its bytes: no sender can choose a key."""
+    header, samples = runs.decode_batch(data)
+    head = _head(redactor, id, header.run)
+    sealed = _sealed_samples(redactor, samples)
+    added = header.added_nanos()
+    checked_stamp(min(added), "header.added_at")
+    checked_stamp(max(added), "header.offsets_us")
+    return _batch(head, digest_of(runs.encode_batch(head, added, sealed.lines)), added, sealed, stamp)
+
+
+def manifest(redactor: Redactor, data: bytes, id: str) -> RunManifest:
+    """Ready for `seal_manifest`: its names are scrubbed, and its other strings are times and digests."""
+    given = runs.decode_manifest(data)
+    head = _head(redactor, id, given)
+    digests = [part.digest for part in given.parts] + ([given.report] if given.report else [])
+    if not all(map(_DIGEST.fullmatch, digests)):
+        raise ReportError("a report's or a part's digest must be a SHA-256 in lower-case hexadecimal")
+    ended_at, _ = times.parse(given.ended_at, "ended_at")
+    return replace(given, suite=head.suite, target=head.target, started_at=head.started_at, ended_at=ended_at)
+
+
+def _head(redactor: Redactor, id: str, given: RunHead | RunManifest) -> RunHead:
+    if given.id != id:
+        raise ReportError("must be the same in the path and in the body", "id")
+    return sealing.seal_head(redactor, id, given.suite, given.target, given.started_at)
+
+
+def _sealed_samples(redactor: Redactor, samples: Sequence[Sample]) -> SealedSamples:
+    if not samples:
+        raise ReportError("must hold at least one sample", "samples")
+    sealed = redactor.seal_samples(samples)
+    if max(map(len, sealed.lines)) > codec.MAX_BYTES // 2:
+        raise TooLargeError(f"a sample must be at most {codec.MAX_BYTES >> 21} MiB", "samples")
+    building.revisions_of(sealed.samples, {})
+    return sealed
+
+
+def _batch(head: RunHead, digest: str, added: Sequence[int], sealed: SealedSamples, stamp: int) -> Packed:
+    body = runs.encode_batch(head, added, sealed.lines)
+    return Packed("samples", keys.batch(head.id, digest[:32], 1), body, stamp, False, dict(sealed.redactions))
