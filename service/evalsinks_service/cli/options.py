@@ -12,8 +12,8 @@ from typer import Option
 
 from evalsinks import Redactor, Router
 from evalsinks.api.router import RouterOptions
-from evalsinks.api.settings import Settings
 from evalsinks.api.stored import StoredSinks
+from evalsinks_service.settings import Settings
 
 T = TypeVar("T")
 

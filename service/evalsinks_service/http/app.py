@@ -1,0 +1,55 @@
+"""The ASGI app: it finds the route, checks the token against the route's roles, and turns errors into problems."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import compile_path
+from starlette.types import Receive, Scope, Send
+
+from evalsinks_service.http.calls import Call, Route, Service
+from evalsinks_service.http.problems import Refusal, as_refusal
+from evalsinks_service.tokens import Identity
+
+
+class App:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._routes = [(compile_path(route.path)[0], route) for route in service.routes]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            response = await self._answer(Request(scope, receive))
+        except Exception as error:
+            refusal = as_refusal(error)
+            self._service.metrics.refused[refusal.problem.code] += 1
+            response = refusal.response()
+            error.__traceback__ = None  # Its frames hold the body, which would otherwise wait for the collector.
+        await response(scope, receive, send)
+
+    async def _answer(self, request: Request) -> Response:
+        route = self._find(request.scope)
+        identity = None if route.needs == "public" else self._authorize(request, route)
+        if request.scope["query_string"] and not request.query_params.keys() <= set(route.parameters):
+            raise Refusal(400, "invalid", "The query has a parameter that this call does not take.")
+        return await route.handler(Call(self._service, request, identity))
+
+    def _find(self, scope: Scope) -> Route:
+        method, allowed = "GET" if scope["method"] == "HEAD" else scope["method"], []
+        for pattern, route in self._routes:
+            if match := pattern.fullmatch(scope["path"]):
+                if route.method == method:
+                    scope["path_params"] = match.groupdict()
+                    return route
+                allowed.append(route.method)
+        if allowed:
+            raise Refusal(405, "wrong_method", "This path takes another method.", {"Allow": ", ".join(allowed)})
+        raise Refusal(404, "not_found", "There is no such path. /openapi.json lists them.")
+
+    def _authorize(self, request: Request, route: Route) -> Identity:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        identity = self._service.tokens.identify(token.strip()) if scheme.lower() == "bearer" else None
+        if identity is None:
+            detail = "Send one of the service's tokens, as in `Authorization: Bearer TOKEN`."
+            raise Refusal(401, "unauthenticated", detail, {"WWW-Authenticate": "Bearer"})
+        if not isinstance(route.needs, str) and not any(map(identity.has, route.needs)):
+            raise Refusal(403, "forbidden", f"This call needs a token with the role {' or '.join(route.needs)}.")
+        return identity

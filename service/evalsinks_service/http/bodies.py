@@ -1,0 +1,106 @@
+"""Reading a request's body within the limits on size, memory and time."""
+
+import asyncio
+import zlib
+from collections.abc import Iterator
+
+from starlette.requests import Request
+
+from evalsinks_service.http.problems import Refusal
+from evalsinks_service.settings import Limits
+
+_SMALL = 1 << 20
+_GZIP = 16 + zlib.MAX_WBITS
+_NOT_GZIP = "The body is not complete, valid gzip."
+
+
+class Budget:
+    """What all the bodies under way hold together. Large ones leave a quarter of it to the small."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.requests = self.bytes = 0
+
+    def require_room(self, more: int, total: int) -> None:
+        """For `more` bytes of a body that then has `total`. A body that is alone always fits."""
+        room = self.limits.max_bytes_in_flight * (1 if total <= _SMALL else 0.75)
+        if total > self.limits.max_body_bytes:
+            limit = f"{self.limits.max_body_bytes:,} bytes"
+            raise Refusal(413, "too_large", f"The body must be at most {limit}, before and after decompression.")
+        if self.bytes + more > max(room, total):
+            raise Refusal(429, "busy", "The service holds as many bytes of requests as it may. Try again.")
+
+
+class Body:
+    """`with Body(...) as body` holds a share of the budget until the block ends."""
+
+    def __init__(self, request: Request, budget: Budget) -> None:
+        self._request, self._budget = request, budget
+        self._size = 0
+
+    def __enter__(self) -> "Body":
+        if self._budget.requests >= self._budget.limits.max_requests:
+            raise Refusal(429, "busy", "The service has as many requests under way as it may. Try again.")
+        self._budget.requests += 1
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._budget.requests -= 1
+        self._budget.bytes -= self._size
+
+    async def read(self) -> bytes:
+        headers, budget, clock = self._request.headers, self._budget, asyncio.get_running_loop().time
+        encoding = headers.get("content-encoding", "identity").lower()
+        if encoding not in ("identity", "gzip", "x-gzip"):
+            raise Refusal(415, "unsupported_encoding", "Content-Encoding must be gzip, or absent.")
+        declared = int(headers.get("content-length", 0))
+        budget.require_room(declared, declared)
+        inflater = None if encoding == "identity" else _Inflater()
+        pieces, arrived, started, more = [], 0, clock(), True
+        while more:
+            earned = min(started + arrived / budget.limits.min_bytes_per_second, clock())
+            chunk, more = await self._receive(earned + budget.limits.read_timeout)
+            arrived += len(chunk)
+            budget.require_room(0, arrived)
+            for piece in inflater.feed(chunk) if inflater else [chunk]:
+                budget.require_room(len(piece), self._size + len(piece))
+                budget.bytes += len(piece)
+                self._size += len(piece)
+                pieces.append(piece)
+                if inflater:
+                    await asyncio.sleep(0)
+        if inflater and not inflater.is_complete:
+            raise Refusal(400, "invalid", _NOT_GZIP)
+        return b"".join(pieces)
+
+    async def _receive(self, deadline: float) -> tuple[bytes, bool]:
+        try:
+            async with asyncio.timeout_at(deadline):
+                message = await self._request.receive()
+        except TimeoutError:
+            raise Refusal(408, "too_slow", "The body arrived too slowly.", {"Connection": "close"}) from None
+        if message["type"] != "http.request":
+            raise Refusal(400, "disconnected", "The connection closed before the body was complete.")
+        return message.get("body", b""), message.get("more_body", False)
+
+
+class _Inflater:
+    """Gives a megabyte at a time, so that a small body cannot become a large one unchecked."""
+
+    def __init__(self) -> None:
+        self._member = zlib.decompressobj(_GZIP)
+
+    @property
+    def is_complete(self) -> bool:
+        return self._member.eof
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        while data:
+            if self._member.eof:  # Files joined with `cat` are gzip too.
+                self._member = zlib.decompressobj(_GZIP)
+            try:
+                piece = self._member.decompress(data, _SMALL)
+            except zlib.error:
+                raise Refusal(400, "invalid", _NOT_GZIP) from None
+            data = self._member.unused_data if self._member.eof else self._member.unconsumed_tail
+            yield piece

@@ -1,0 +1,75 @@
+"""The OpenAPI document, made from the table of routes and the types that the handlers really use."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from evalsinks.destinations.http import JSON, STAMP_HEADER, STREAMED_HEADER
+from evalsinks_service.http import problems
+from evalsinks_service.http.calls import Route
+from evalsinks_service.http.ingest import MAX_WAIT
+
+Json = dict[str, Any]
+
+PARAMETERS: dict[str, Json] = {
+    "wait": {
+        "in": "query",
+        "description": "Wait up to this many seconds for the sinks, and answer with the receipt.",
+        "schema": {"type": "number", "minimum": 0, "maximum": MAX_WAIT},
+    },
+    "sink": {"in": "query", "description": "A sink's name.", "schema": {"type": "string"}},
+    STAMP_HEADER: {
+        "in": "header",
+        "description": "When this was first sent, in nanoseconds since 1970. It orders writes to one id.",
+        "schema": {"type": "string", "pattern": "^[0-9]{18,19}$"},
+    },
+    STREAMED_HEADER: {
+        "in": "header",
+        "description": "Set by a router on a live run's report, whose samples have already been sent.",
+        "schema": {"type": "string", "enum": ["report", "part"]},
+    },
+}
+
+
+def document(routes: Sequence[Route]) -> Json:
+    used = [kind for route in routes for kind in (*route.takes.values(), *route.gives.values())]
+    kinds = list(dict.fromkeys([problems.Problem, *used]))
+    schemas, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
+    schema_of = dict(zip(kinds, schemas, strict=True)).__getitem__
+    paths: Json = {}
+    for route in routes:
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schema_of)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "evalsinks", "version": version("evalsinks")},
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _operation(route: Route, schema_of: Callable[[object], Json]) -> Json:
+    in_path = {"in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
+    responses: Json = {str(status): {"description": HTTPStatus(status).phrase} for status in route.gives}
+    for status, kind in route.gives.items():
+        if kind is not None:
+            responses[str(status)]["content"] = {"text/plain" if kind is str else JSON: {"schema": schema_of(kind)}}
+    problem = {"description": "A problem", "content": {problems.MEDIA_TYPE: {"schema": schema_of(problems.Problem)}}}
+    operation: Json = {
+        "operationId": route.handler.__name__,
+        "description": inspect.getdoc(route.handler),
+        "security": [] if route.needs == "public" else [{"token": []}],
+        "x-roles": route.needs,
+        "parameters": [{"name": name, **in_path} for name in re.findall(r"{(\w+)}", route.path)]
+        + [{"name": name, **PARAMETERS[name]} for name in route.parameters],
+        "responses": {**responses, "4XX": problem, "503": problem},
+    }
+    if route.takes:
+        operation["requestBody"] = {
+            "content": {name: {"schema": schema_of(kind)} for name, kind in route.takes.items()}
+        }
+    return operation

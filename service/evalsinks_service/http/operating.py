@@ -1,0 +1,90 @@
+"""The handlers for those who run the service."""
+
+from typing import Literal
+
+import msgspec
+from starlette.responses import Response
+
+from evalsinks import Failure, SinkStats
+from evalsinks_service import metrics
+from evalsinks_service.http import openapi
+from evalsinks_service.http.calls import Call, as_json
+from evalsinks_service.http.problems import Refusal
+from evalsinks_service.logs import log
+
+
+class Health(msgspec.Struct, frozen=True):
+    status: Literal["ok"]
+
+
+class SinkHealth(msgspec.Struct, frozen=True):
+    """`failing` lasts from a failed attempt until one succeeds. `error` is the latest, or a dead letter's."""
+
+    name: str
+    health: Literal["ok", "failing", "dead_letters"]
+    pending: int
+    dead: int
+    backlog_bytes: int
+    oldest_seconds: float | None
+    error: Failure | None
+
+    @classmethod
+    def of(cls, name: str, stats: SinkStats) -> "SinkHealth":
+        failing = stats.pending and stats.error and stats.error.kind not in ("rejected", "damaged")
+        health: Literal["ok", "failing", "dead_letters"] = (
+            "failing" if failing else "dead_letters" if stats.dead else "ok"
+        )
+        return cls(name, health, stats.pending, stats.dead, stats.backlog_bytes, stats.oldest_seconds, stats.error)
+
+
+class Sinks(msgspec.Struct, frozen=True):
+    sinks: list[SinkHealth]
+
+
+class Retried(msgspec.Struct, frozen=True):
+    retried: int
+
+
+async def get_sinks(call: Call) -> Response:
+    """Each sink's health, backlog and dead letters."""
+    return as_json(Sinks([SinkHealth.of(*item) for item in (await call.service.queue.stats()).items()]))
+
+
+async def retry_dead(call: Call) -> Response:
+    """Send dead letters again: those of every sink, or of the one named."""
+    known = list(await call.service.queue.stats())
+    chosen = call.request.query_params.getlist("sink") or known
+    if not set(chosen) <= set(known):
+        raise Refusal(404, "not_found", "No sink has this name. GET /v1/sinks lists them.")
+    retried = await call.service.queue.retry_dead(chosen)
+    log.info("dead letters are being sent again", count=retried, sinks=chosen, by=call.identity and call.identity.name)
+    return as_json(Retried(retried))
+
+
+async def get_token(call: Call) -> Response:
+    """The name and roles of the caller's token."""
+    return as_json(call.identity)
+
+
+async def get_health(call: Call) -> Response:
+    """Whether the process answers."""
+    return as_json(Health("ok"))
+
+
+async def get_readiness(call: Call) -> Response:
+    """Whether the queue takes payloads. A sink that is down makes no difference."""
+    if call.service.stopping.done():
+        raise Refusal(503, "stopping", "The service is stopping.")
+    await call.service.queue.check()
+    return as_json(Health("ok"))
+
+
+async def get_metrics(call: Call) -> Response:
+    """The service's own metrics, in Prometheus's text format."""
+    await call.service.metrics.refresh(call.service.queue)
+    return Response(call.service.metrics.as_text(), media_type=metrics.CONTENT_TYPE)
+
+
+async def get_openapi(call: Call) -> Response:
+    """This document."""
+    return as_json(openapi.document(call.service.routes))

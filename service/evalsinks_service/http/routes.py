@@ -1,0 +1,37 @@
+"""Every route, and the role that it needs. The app enforces this table, and the OpenAPI document is made from it."""
+
+from evalsinks.destinations.http import BATCH_TYPE, JSON, STAMP_HEADER, STREAMED_HEADER
+from evalsinks.redaction.received import NewSamples
+from evalsinks.report.codec import Envelope
+from evalsinks.report.runs import RunManifest
+from evalsinks_service.http import ingest, operating
+from evalsinks_service.http.calls import Route
+from evalsinks_service.tokens import Identity
+
+_ACCEPTED = {202: ingest.Accepted, 200: ingest.Accepted}
+_STAMPED = ["wait", STAMP_HEADER]
+_SAMPLES = {JSON: NewSamples, BATCH_TYPE: str}
+
+MONITORING = [
+    Route("GET", "/healthz", "public", operating.get_health, {200: operating.Health}),
+    Route("GET", "/readyz", "public", operating.get_readiness, {200: operating.Health}),
+    Route("GET", "/metrics", ["reader"], operating.get_metrics, {200: str}),
+]
+
+# fmt: off
+ROUTES = [
+    Route("POST", "/v1/reports", ["writer"], ingest.post_report,
+          _ACCEPTED, {JSON: Envelope}, [*_STAMPED, STREAMED_HEADER]),
+    Route("POST", "/v1/runs/{id}/samples", ["writer"], ingest.post_samples, _ACCEPTED, _SAMPLES, _STAMPED),
+    Route("POST", "/v1/runs/{id}/finish", ["writer"], ingest.post_finish, _ACCEPTED, {JSON: ingest.Finish}, ["wait"]),
+    Route("POST", "/v1/runs/{id}/status", ["writer"], ingest.post_status, _ACCEPTED, {JSON: RunManifest}, _STAMPED),
+    Route("DELETE", "/v1/runs/{id}", ["admin"], ingest.delete_run, {204: None}),
+    Route("GET", "/v1/deliveries/{id}", ["writer", "reader"], ingest.get_delivery,
+          {200: ingest.Accepted}, parameters=["wait"]),
+    Route("GET", "/v1/sinks", ["reader"], operating.get_sinks, {200: operating.Sinks}),
+    Route("POST", "/v1/sinks/retry", ["admin"], operating.retry_dead, {200: operating.Retried}, parameters=["sink"]),
+    Route("GET", "/v1/token", "any token", operating.get_token, {200: Identity}),
+    Route("GET", "/openapi.json", "any token", operating.get_openapi, {200: dict}),
+    *MONITORING,
+]
+# fmt: on

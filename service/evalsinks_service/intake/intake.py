@@ -1,0 +1,156 @@
+"""What the service does with each kind of thing that it is sent."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from evalsinks import IncompleteRunError, Outcome, Payload, Receipt, ReportError
+from evalsinks.delivery.assembly import Assembly
+from evalsinks.delivery.finishing import Gathered
+from evalsinks.delivery.threads import Threads
+from evalsinks.redaction import received
+from evalsinks.redaction import runs as sealing
+from evalsinks.redaction.payload import digest_of
+from evalsinks.redaction.received import Packed
+from evalsinks.report import keys, times
+from evalsinks.report.runs import BatchHeader, RunManifest
+from evalsinks_service.intake.sealer import Sealer
+from evalsinks_service.metrics import Metrics
+from evalsinks_service.queues.base import Queue
+
+_JOINER = "~"
+_WORST_FIRST = ("dead", "pending", "delivered")
+
+
+class RunConflictError(ReportError):
+    """The request does not fit what the run already has."""
+
+
+class UnknownRunError(ReportError):
+    """The service has no samples of this run."""
+
+
+class FinishedRun(NamedTuple):
+    id: str
+    manifest: RunManifest
+    conflicts: Sequence[tuple[str, int]]
+
+
+class _Relayed(msgspec.Struct):
+    """What became of a report that a run's owner sent. Sealing it again may have changed its digest."""
+
+    digest: str
+    delivery: str
+
+
+class Intake:
+    """Each call returns a delivery's id once the payload is durable. It raises `ReportError` or `QueueError`."""
+
+    def __init__(self, queue: Queue, sealer: Sealer, metrics: Metrics) -> None:
+        self._queue, self._sealer, self._metrics = queue, sealer, metrics
+        self._finishing = asyncio.Lock()  # A finish holds up to 64 MiB of samples, decoded.
+        self._thread = Threads(1)
+
+    async def _submit(self, payload: Payload, after: Sequence[str] = ()) -> str:
+        id = await self._queue.submit(payload, after)
+        self._metrics.accepted(payload)
+        return id
+
+    async def report(self, body: bytes, stamp: int, streamed: Literal["report", "part"] | None = None) -> str:
+        payload = (await self._sealer.run(received.report, body, stamp, bool(streamed), streamed == "part")).restore()
+        id = await self._submit(payload)
+        if streamed:
+            run = payload.key.split("/")[1] if streamed == "part" else payload.key.removesuffix(".json")
+            note = msgspec.json.encode(_Relayed(payload.digest, id))
+            await self._queue.runs.keep(run, f"relayed-{digest_of(body)}", note)
+        return id
+
+    async def samples(self, run: str, body: bytes, stamp: int) -> str:
+        """From a sender in any language. It is told now if it names another suite or target than the others."""
+        packed = await self._sealer.run(received.new_samples, body, run, stamp)
+        await self._queue.check()
+        head = _header(packed.body).run
+        names = msgspec.json.encode([head.suite, head.target])
+        if await self._queue.runs.keep(run, "head", names) != names:
+            raise RunConflictError("this run has samples of another suite or target; choose another id")
+        kept = await self._queue.runs.keep(run, _batch_name(packed), packed.body)
+        # A repeat becomes the very payload that it repeats.
+        first_stamp = times.to_nanos(_header(kept).added_at) or stamp
+        return await self._submit(packed._replace(body=kept, stamp=first_stamp).restore())
+
+    async def batch(self, run: str, body: bytes, stamp: int) -> str:
+        """From a router."""
+        packed = await self._sealer.run(received.batch, body, run, stamp)
+        await self._queue.check()
+        await self._queue.runs.keep(run, _batch_name(packed), packed.body)
+        return await self._submit(packed.restore())
+
+    async def status(self, run: str, body: bytes, stamp: int) -> str:
+        """`run.json` from a run's owner. It follows the reports that it lists, as they were sealed here."""
+        manifest = await self._sealer.run(received.manifest, body, run)
+        digests, after = {}, []
+        for digest in filter(None, {manifest.report, *(part.digest for part in manifest.parts)}):
+            if note := await self._queue.runs.read(run, f"relayed-{digest}"):
+                relayed = msgspec.json.decode(note, type=_Relayed)
+                digests[digest] = relayed.digest
+                after.append(relayed.delivery)
+        parts = tuple(replace(part, digest=digests.get(part.digest, part.digest)) for part in manifest.parts)
+        manifest = replace(manifest, report=digests.get(manifest.report, manifest.report), parts=parts)
+        return await self._submit(sealing.seal_manifest(manifest, stamp), after)
+
+    async def finish(self, run: str, expected: int | None) -> FinishedRun:
+        """Write the report of all the samples so far. They are kept, so it can be done again."""
+        keys.checked_id(run)
+        async with self._finishing:
+            gathered = await self._thread.run(Gathered, run)
+            try:
+                return await self._finish(run, gathered, expected)
+            except (UnknownRunError, IncompleteRunError):
+                raise
+            except ReportError as error:
+                raise RunConflictError(error.rule, error.path) from None
+            finally:
+                self._thread.submit(gathered.close)
+
+    async def _finish(self, run: str, gathered: Gathered, expected: int | None) -> FinishedRun:
+        batches, redactor = 0, self._sealer.redactor
+        async for body in self._queue.runs.batches(run):
+            batches += 1
+            await self._thread.run(gathered.add, [f"number {batches}"], [body])
+        if not batches:
+            raise UnknownRunError("the service has no samples of this run")
+        state = await self._thread.run(gathered.final_state, redactor, expected)
+        assembly, ids = Assembly(redactor, state, gathered.journal.rows_in_order()), []
+        reports = assembly.reports()
+        while payload := await self._thread.run(next, reports, None):
+            ids.append(await self._submit(payload))
+        manifest = assembly.manifest()
+        last = await self._submit(sealing.seal_manifest(manifest, state.stamp), ids)
+        return FinishedRun(_JOINER.join([*ids, last]), manifest, assembly.conflicts)
+
+    async def receipt(self, id: str, wait: float) -> Receipt | None:
+        """For the several payloads of a finish, each sink's outcome is the worst of them."""
+        clock, receipts = asyncio.get_running_loop().time, []
+        deadline = clock() + wait
+        for part in dict.fromkeys(id.split(_JOINER)):
+            if (receipt := await self._queue.receipt(part, max(0.0, deadline - clock()))) is None:
+                return None
+            receipts.append(receipt)
+        outcomes = {name: min((r.outcomes[name] for r in receipts), key=_rank) for name in receipts[0].outcomes}
+        return Receipt(outcomes, True, sum((Counter(receipt.redactions) for receipt in receipts), Counter()))
+
+
+def _rank(outcome: Outcome) -> int:
+    return _WORST_FIRST.index(outcome.state)
+
+
+def _header(batch: bytes) -> BatchHeader:
+    return msgspec.json.decode(batch[: batch.index(b"\n")], type=BatchHeader)
+
+
+def _batch_name(packed: Packed) -> str:
+    return f"batch-{packed.key.rpartition('/')[2].removesuffix('.jsonl')}"

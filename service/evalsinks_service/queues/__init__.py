@@ -1,0 +1,1 @@
+"""Where accepted payloads wait: the outbox on one machine, or NATS JetStream on many."""

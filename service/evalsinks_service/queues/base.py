@@ -1,0 +1,74 @@
+"""What the HTTP API needs of a queue."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Protocol
+
+from evalsinks import Payload, Receipt, SinkStats
+
+
+class QueueError(Exception):
+    """The queue is full or out of reach. The message is fixed text, and the call may be repeated."""
+
+
+class RunShelf(Protocol):
+    """The sealed batches of live runs, kept apart from the sinks so that a finish needs none that can be read."""
+
+    async def keep(self, run: str, name: str, content: bytes) -> bytes:
+        """Store it durably unless the run has something under this name. Returns what it has now."""
+
+    async def read(self, run: str, name: str) -> bytes | None: ...
+
+    def batches(self, run: str) -> AsyncIterator[bytes]:
+        """All that the run has under names that start with `batch-`."""
+
+    async def forget(self, run: str) -> None: ...
+
+    async def forget_idle(self, seconds: float) -> None:
+        """Forget each run to which nothing has been added for this long."""
+
+
+class Queue(Protocol):
+    """Any call may raise `QueueError`."""
+
+    @property
+    def runs(self) -> RunShelf: ...
+
+    async def submit(self, payload: Payload, after: Sequence[str] = ()) -> str:
+        """Return a delivery's id once the payload is durable. No sink gets it before the deliveries in `after`."""
+
+    async def receipt(self, id: str, wait: float) -> Receipt | None:
+        """The receipt, once nothing is pending or the time is up. None if the id is not known."""
+
+    async def stats(self) -> Mapping[str, SinkStats]: ...
+
+    async def retry_dead(self, sinks: Collection[str]) -> int: ...
+
+    async def check(self) -> None:
+        """Raise `QueueError` unless there is room for more."""
+
+    async def tidy(self) -> None:
+        """Give back the space of what a crash left half-written."""
+
+
+def identity_of(payload: Payload) -> str:
+    """The same for a repeat of one write, and for nothing else."""
+    described = f"{payload.key}\0{payload.stamp}\0{payload.streamed}\0{payload.digest}"
+    return hashlib.sha256(described.encode()).hexdigest()[:32]
+
+
+def shelf_name(run: str) -> str:
+    return hashlib.sha256(run.encode()).hexdigest()[:32]
+
+
+async def polled(read: Callable[[], Awaitable[Receipt | None]], wait: float) -> Receipt | None:
+    """Read a receipt, at growing intervals, until nothing is pending or the time is up."""
+    loop = asyncio.get_running_loop()
+    deadline, pause = loop.time() + wait, 0.01
+    while (receipt := await read()) and any(outcome.state == "pending" for outcome in receipt.outcomes.values()):
+        if (left := deadline - loop.time()) <= 0:
+            break
+        await asyncio.sleep(min(pause, left))
+        pause = min(pause * 1.5, 0.5)
+    return receipt

@@ -1,0 +1,128 @@
+"""One machine: the library's outbox is the queue, and its lanes deliver."""
+
+import re
+import shutil
+import time
+import zlib
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from evalsinks import Delivery, OutboxFullError, Payload, Receipt, SinkStats
+from evalsinks.api.relay import Place, Relay
+from evalsinks.delivery.threads import Threads
+from evalsinks.state import write_once
+from evalsinks_service.queues.base import QueueError, identity_of, polled, shelf_name
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_REMEMBERED = 10_000
+_ID = re.compile(r"([0-9a-f]{1,32})-([0-9a-f]{1,12})-[0-9a-f]{8}")
+_FULL = "The outbox is full or cannot be written."
+
+
+class LocalQueue:
+    """A delivery's id names its place in the outbox, so it can be answered for after a restart too."""
+
+    def __init__(self, relay: Relay) -> None:
+        self.runs = RunFolder(relay.state_dir / "service-runs")
+        self._relay = relay
+        self._group = relay.group_name
+        self._recent: OrderedDict[str, tuple[Delivery, str]] = OrderedDict()
+        self._ids: dict[str, str] = {}
+
+    def _id_of(self, place: Place) -> str:
+        # The outbox forgets what is delivered, so without a check a mistyped id would read as delivered.
+        name = f"{place.writer}-{place.row:x}"
+        return f"{name}-{zlib.crc32(f'{self._group}{name}'.encode()):08x}"
+
+    def _place_of(self, id: str) -> Place | None:
+        place = Place(match[1], int(match[2], 16)) if (match := _ID.fullmatch(id)) else None
+        return place if place and self._id_of(place) == id else None
+
+    async def submit(self, payload: Payload, after: Sequence[str] = ()) -> str:
+        identity = identity_of(payload)
+        if id := self._ids.get(identity):
+            return id
+        try:
+            place, delivery = await self._relay.accept(payload, list(filter(None, map(self._place_of, after))))
+        except OutboxFullError:
+            raise QueueError(_FULL) from None
+        id = self._ids[identity] = self._id_of(place)
+        self._recent[id] = delivery, identity
+        if len(self._recent) > _REMEMBERED:
+            _, (_, oldest) = self._recent.popitem(last=False)
+            self._ids.pop(oldest, None)
+        return id
+
+    async def receipt(self, id: str, wait: float) -> Receipt | None:
+        if id in self._recent:
+            return await self._recent[id][0].wait(wait)
+        if (place := self._place_of(id)) is None:
+            return None
+        try:
+            return await polled(lambda: self._relay.receipt_at(place), wait)
+        except OSError:
+            raise QueueError("The outbox cannot be read.") from None
+
+    async def stats(self) -> Mapping[str, SinkStats]:
+        return self._relay.stats()
+
+    async def retry_dead(self, sinks: Collection[str]) -> int:
+        revived = await self._relay.retry_dead(sinks)
+        if revived:  # The router follows these no further, so their receipts come from the outbox.
+            for id in [id for id, (delivery, _) in self._recent.items() if not delivery.receipt.ok]:
+                self._ids.pop(self._recent.pop(id)[1], None)
+        return revived
+
+    async def check(self) -> None:
+        if not await self._relay.has_room():
+            raise QueueError(_FULL)
+
+    async def tidy(self) -> None:
+        """The router looks after the outbox."""
+
+
+class RunFolder:
+    """A folder for each live run, and in it a file for each name."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._threads = Threads(8)
+
+    async def _call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return await self._threads.run(function, *args, **kwargs)
+        except OSError:
+            raise QueueError("The state folder is full or cannot be used.") from None
+
+    async def keep(self, run: str, name: str, content: bytes) -> bytes:
+        return await self._call(write_once, self._root / shelf_name(run) / name, content)
+
+    async def read(self, run: str, name: str) -> bytes | None:
+        path = self._root / shelf_name(run) / name
+        return await self._call(lambda: path.read_bytes() if path.exists() else None)
+
+    async def batches(self, run: str) -> AsyncIterator[bytes]:
+        for path in await self._call(lambda: sorted((self._root / shelf_name(run)).glob("batch-*"))):
+            yield await self._call(path.read_bytes)
+
+    async def forget(self, run: str) -> None:
+        await self._call(_remove, self._root / shelf_name(run))
+
+    async def forget_idle(self, seconds: float) -> None:
+        def sweep() -> None:
+            for folder in self._root.glob("*/"):
+                if folder.stat().st_mtime < time.time() - seconds:
+                    _remove(folder)
+
+        await self._call(sweep)
+
+
+def _remove(folder: Path) -> None:
+    """Renamed first, so that a crash cannot leave half a run to be finished."""
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder.rename(folder.with_name(f"gone-{time.time_ns()}")))

@@ -1,0 +1,112 @@
+"""Starting a process of the service, and stopping it in order: intake first, then a bounded drain."""
+
+import asyncio
+import gc
+import signal
+import socket
+import ssl
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvloop
+
+from evalsinks import Redactor
+from evalsinks.api.relay import Relay
+from evalsinks.api.router import RouterOptions
+from evalsinks.delivery.threads import Threads
+from evalsinks_service import logs
+from evalsinks_service.http import server
+from evalsinks_service.http.bodies import Budget
+from evalsinks_service.http.calls import Route, Service
+from evalsinks_service.http.routes import ROUTES
+from evalsinks_service.intake.intake import Intake
+from evalsinks_service.intake.sealer import Sealer
+from evalsinks_service.logs import log
+from evalsinks_service.metrics import Metrics
+from evalsinks_service.queues.base import Queue, QueueError
+from evalsinks_service.queues.local import LocalQueue
+from evalsinks_service.settings import Settings
+from evalsinks_service.tokens import Tokens
+
+_REFRESH_SECONDS = 5
+_REFRESHES_PER_TIDY = 120
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The settings, with what the command line and the environment say already applied."""
+
+    settings: Settings
+    sinks: Sequence[str]
+    state_dir: Path
+    redactor: Redactor
+
+
+_Opener = Callable[[Plan, Metrics], AbstractAsyncContextManager[Queue]]
+
+
+def serve(plan: Plan) -> None:
+    _run(plan, _outbox, ROUTES)
+
+
+@asynccontextmanager
+async def _outbox(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
+    options: RouterOptions = {**plan.settings.router_options(plan.state_dir), "redactor": plan.redactor}
+    options["durable_only"] = True
+    async with Relay(plan.sinks, **options) as relay:
+        relay.on_delivered(metrics.delivered)
+        yield LocalQueue(relay)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(plan.settings.service.shutdown_timeout / 2):
+                await relay.aclose()
+
+
+def _run(plan: Plan, opener: _Opener, routes: Sequence[Route]) -> None:
+    """Without routes, nothing listens."""
+    settings = plan.settings.service
+    logs.configure(plan.redactor)
+    tls = server.tls_context(settings)
+    listener = server.listen(settings.host, settings.port, settings.limits.max_connections) if routes else None
+    uvloop.run(_main(plan, opener, routes, listener, tls))
+    log.info("stopped")
+
+
+async def _main(
+    plan: Plan, opener: _Opener, routes: Sequence[Route], listener: socket.socket | None, tls: ssl.SSLContext | None
+) -> None:
+    settings, loop = plan.settings.service, asyncio.get_running_loop()
+    tokens = Tokens(settings.tokens, plan.state_dir) if listener else None
+    metrics = Metrics(plan.redactor)
+    async with opener(plan, metrics) as queue:
+        stopping: asyncio.Future[None] = loop.create_future()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, lambda: None if stopping.done() else stopping.set_result(None))
+        upkeep = asyncio.create_task(_keep_up(queue, metrics, settings.keep_runs_days * 86400))
+        gc.freeze()  # What start-up made lives for ever, and need not be walked by each collection.
+        if listener and tokens:
+            intake = Intake(queue, Sealer(plan.redactor, plan.settings, plan.state_dir), metrics)
+            service = Service(tokens, queue, intake, metrics, Budget(settings.limits), routes, stopping)
+            log.info("listening", url=_url(listener, tls), sinks=list(await queue.stats()))
+            await server.Server(service, tls, settings.shutdown_timeout / 2).serve([listener])
+        await stopping
+        upkeep.cancel()
+        log.info("intake has stopped; draining")
+    with suppress(TimeoutError):
+        await asyncio.wait_for(Threads(1).run(metrics.close), 2)
+
+
+def _url(listener: socket.socket, tls: ssl.SSLContext | None) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+async def _keep_up(queue: Queue, metrics: Metrics, keep_runs_seconds: float) -> None:
+    while True:
+        with suppress(QueueError):
+            await queue.runs.forget_idle(keep_runs_seconds)
+            await queue.tidy()
+        for _ in range(_REFRESHES_PER_TIDY):
+            await metrics.refresh(queue)
+            await asyncio.sleep(_REFRESH_SECONDS)

@@ -1,0 +1,70 @@
+"""The service's part of `evalsinks.toml`. Every command reads the file through this class, so one file serves all."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from evalsinks.api import settings as library
+from evalsinks.report import codec
+
+Role = Literal["writer", "reader", "admin"]
+
+_Size = Annotated[int, Meta(ge=1)]
+_Seconds = Annotated[float, Meta(gt=0, le=86400)]
+
+
+class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(...)"  # Some hold secrets.
+
+
+class TokenSettings(_Table, frozen=True, kw_only=True):
+    """A named token. Its value is given in exactly one way."""
+
+    name: Annotated[str, Meta(pattern=r"\A[\w.@-]{1,64}\Z")]
+    roles: Annotated[list[Role], Meta(min_length=1)]
+    token: str | None = None
+    file: str | None = None
+    env: str | None = None
+    sha256: Annotated[str, Meta(pattern=r"\A[0-9a-fA-F]{64}\Z")] | None = None
+
+
+class Limits(_Table, frozen=True, kw_only=True):
+    max_body_bytes: Annotated[int, Meta(ge=1, le=codec.MAX_BYTES)] = codec.MAX_BYTES
+    max_bytes_in_flight: _Size = 256 << 20
+    max_requests: _Size = 256
+    max_connections: _Size = 4096
+    read_timeout: _Seconds = 10.0
+    min_bytes_per_second: _Size = 32 << 10
+    decode_timeout: _Seconds = 60.0
+    decode_memory_bytes: Annotated[int, Meta(ge=256 << 20)] = 2 << 30
+
+
+class QueueSettings(_Table, frozen=True, kw_only=True):
+    """NATS JetStream. `url` may list several servers, with commas between."""
+
+    url: str | None = None
+    name: Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9-]{0,31}\Z")] = "evalsinks"
+    replicas: Annotated[int, Meta(ge=1, le=5)] = 3
+    max_bytes: _Size = 4 << 30
+    ack_wait: _Seconds = 15.0
+    credentials_file: str | None = None
+    certificate: str | None = None
+    client_certificate: str | None = None
+    client_key: str | None = None
+
+
+class ServiceSettings(_Table, frozen=True, kw_only=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8080
+    tls_certificate: str | None = None
+    tls_key: str | None = None
+    shutdown_timeout: _Seconds = 20.0
+    keep_runs_days: Annotated[float, Meta(gt=0, le=3650)] = 7.0
+    tokens: list[TokenSettings] = []
+    limits: Limits = Limits()
+    queue: QueueSettings = QueueSettings()
+
+
+class Settings(library.Settings, frozen=True):
+    service: ServiceSettings = ServiceSettings()

@@ -1,0 +1,134 @@
+import asyncio
+import shutil
+import ssl
+
+import pytest
+from aiohttp import web
+
+from evalsinks import HttpSink, Router, Sample, SettingsError, SinkError, decode
+from evalsinks.destinations.http import HttpHint
+from evalsinks.redaction.payload import digest_of
+from evalsinks.report.runs import decode_manifest
+from evalsinks.testing import SinkContract, example_report, sealed
+from tests.service.helpers import fake_key
+from tests.support.servers import HOST, free_port, write_certificates
+from tests.support.service import ServiceProcess, eventually
+
+
+async def settled(service):
+    await asyncio.to_thread(eventually, lambda: not any(sink["pending"] for sink in service.sinks().values()))
+
+
+async def failure_of(sink, payload=None):
+    with pytest.raises(SinkError) as raised:
+        async with sink:
+            await (sink.write(payload) if payload else sink.check())
+    assert (raised.value.__cause__, raised.value.__context__) == (None, None)
+    return raised.value
+
+
+class TestContract(SinkContract):
+    @pytest.fixture
+    async def sink(self, service, tokens):
+        self.service = service
+        await settled(service)
+        shutil.rmtree(service.reports, ignore_errors=True)
+        return HttpSink(service.url, token=tokens["writer"])
+
+    @pytest.fixture
+    def broken_sink(self):
+        return HttpSink(f"http://{HOST}:{free_port()}", token="any")
+
+    async def arrived(self, sink, payload):
+        await settled(self.service)
+        path = self.service.reports / payload.key
+        return await asyncio.to_thread(lambda: path.exists() and path.read_bytes() == payload.body)
+
+
+async def test_stamps_travel_so_a_late_retry_loses(service):
+    old, new = (sealed(example_report("ordered", samples=500, score=score)) for score in (0.1, 0.9))
+    async with HttpSink(service.url, token=service.token) as sink:
+        await sink.write(new)
+        await sink.write(old)
+    await settled(service)
+    assert (service.reports / "ordered.json").read_bytes() == new.body
+
+
+async def test_an_owned_run_arrives_whole_although_the_service_masks_more(service):
+    async with Router(HttpSink(service.url, token=service.token)) as router:
+        async with router.run("own #1 50%", suite="v1", target="agent") as run:
+            await run.add_many([Sample(scenario_id=id) for id in ("plain", "TICKET-7")])
+        assert (await run.delivery.wait(60)).ok
+    await settled(service)
+    written = (service.reports / "own #1 50%.json").read_bytes()
+    manifest = decode_manifest((service.reports / "runs/own #1 50%/run.json").read_bytes())
+    assert (manifest.status, manifest.report) == ("completed", digest_of(written))
+    assert b"TICKET-7" not in written
+
+
+async def test_joined_workers_are_finished_by_the_service(service):
+    for worker in "ab":
+        sink = HttpSink(service.url, token=service.token)
+        async with Router(sink) as router, router.join("joined", suite="v1", target="agent") as run:
+            await run.add(Sample(scenario_id=worker))
+    assert service.post("/v1/runs/joined/finish?wait=60", {"expected": 2}).status == 200
+
+
+async def test_a_worker_redacts_first_and_rides_out_a_restart_over_tls(tmp_path, monkeypatch):
+    authority, secret = write_certificates(tmp_path), fake_key()
+    settings = f"[service]\ntls_certificate = '{tmp_path}/public.crt'\ntls_key = '{tmp_path}/private.key'"
+    with ServiceProcess(tmp_path, settings=settings, tls=ssl.create_default_context(cafile=authority)) as service:
+        monkeypatch.setenv("EVALSINKS_TOKEN", service.token)
+        assert (await failure_of(HttpSink(service.url))).hint is HttpHint.TLS
+        service.kill()
+        async with Router(f"{service.url}?certificate={authority}") as router:
+            delivery = await router.write_report(example_report(f"run {secret}"))
+            assert not (await delivery.wait(0.1)).ok
+            await asyncio.to_thread(service.start)
+            assert (await delivery.wait(60)).ok
+        await settled(service)
+        [path] = service.reports.iterdir()
+        assert decode(path.read_bytes()).id == router.redactor.scrub(f"run {secret}") != f"run {secret}"
+
+
+async def test_check_tells_what_is_wrong_with_the_token(service, tokens):
+    for token, hint in [("", "NO_TOKEN"), ("unknown", "WRONG_TOKEN"), (tokens["reader"], "WRONG_ROLE")]:
+        for payload in (None, sealed(example_report())):
+            error = await failure_of(HttpSink(service.url, token=token), payload)
+            assert (error.hint, error.retryable) == (HttpHint[hint], True)
+    async with HttpSink(service.url, token=tokens["writer"]) as sink:
+        assert await sink.check() is None
+
+
+@pytest.mark.parametrize(
+    ("status", "media_type", "body", "kind"),
+    [
+        (200, "text/html", "<p>Sign in", "misconfigured"),
+        (202, "application/json", "{}", "misconfigured"),
+        (307, "text/html", "", "misconfigured"),
+        (413, "text/html", "", "misconfigured"),
+        (502, "text/html", "", "unavailable"),
+        (400, "application/problem+json", "{}", "rejected"),
+        (413, "application/problem+json", "{}", "rejected"),
+        (503, "application/problem+json", "{}", "throttled"),
+    ],
+)
+async def test_only_the_services_own_answer_settles_a_payload(status, media_type, body, kind):
+    async def answer(request):
+        headers = {"Retry-After": "7", "Location": "/elsewhere"}
+        return web.Response(status=status, content_type=media_type, text=body, headers=headers)
+
+    runner = web.ServerRunner(web.Server(answer))
+    await runner.setup()
+    await web.TCPSite(runner, HOST, 0).start()
+    error = await failure_of(HttpSink(f"http://{HOST}:{runner.addresses[0][1]}", token="any"), sealed(example_report()))
+    await runner.cleanup()
+    assert error.kind == kind
+    assert status < 500 or error.retry_after == 7
+
+
+@pytest.mark.parametrize("url", ["http://", "http://me:CANARY@localhost", "http://localhost?token=CANARY"])
+def test_a_bad_url_is_refused_without_an_echo(url):
+    with pytest.raises(SettingsError) as raised:
+        Router(url)
+    assert "CANARY" not in str(raised.value)

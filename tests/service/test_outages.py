@@ -1,0 +1,50 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from evalsinks import decode
+from tests.service.helpers import report, samples
+from tests.support.service import ServiceProcess, eventually
+
+
+def test_what_got_a_202_survives_a_kill_and_a_stop(tmp_path):
+    with ServiceProcess(tmp_path, settings="service.shutdown_timeout = 1") as service:
+        service.reports.write_text("a file where the folder should be")
+        bodies, name = {id: report(id) for id in ("killed", "stopped")}, str(service.reports)
+        first = service.post("/v1/reports", bodies["killed"]).json["id"]
+        assert service.post("/v1/runs/live/samples", samples("a")).status == 202
+        eventually(lambda: service.sinks()[name]["health"] == "failing")
+        assert service.get("/readyz").status == 200
+        assert service.metrics()["evalsinks_backlog_bytes", name] > len(bodies["killed"])
+        service.kill()
+
+        service.start()
+        assert service.get(f"/v1/deliveries/{first}").json["outcomes"][name]["state"] == "pending"
+        with ThreadPoolExecutor(1) as pool:
+            waiting = pool.submit(service.post, "/v1/reports?wait=60", bodies["stopped"])
+            eventually(lambda: service.sinks()[name]["pending"] == 3)
+            assert service.terminate() == 0
+            assert waiting.result().status == 202
+        assert {name: 3} in [line.get("pending") for line in service.log]
+        service.kill()
+
+        service.reports.unlink()
+        service.start()
+        assert service.post("/v1/runs/live/finish?wait=60").status == 200
+        for id in (first, waiting.result().json["id"]):
+            assert service.get(f"/v1/deliveries/{id}?wait=60").json["ok"]
+        assert {id: (service.reports / f"{id}.json").read_bytes() for id in bodies} == bodies
+        assert len(decode((service.reports / "live.json").read_bytes()).samples) == 1
+
+
+def test_a_full_outbox_refuses_and_is_unready_until_it_drains(tmp_path):
+    with ServiceProcess(tmp_path, settings="delivery.max_outbox_bytes = 20_000") as service:
+        service.reports.write_text("a file where the folder should be")
+        answers = [service.post("/v1/reports", report(f"r{index:02}")) for index in range(30)]
+        accepted = sum(answer.status == 202 for answer in answers)
+        assert (answers[-1].problem, answers[-1].headers["retry-after"]) == ((503, "queue_unavailable"), "2")
+        assert service.get("/readyz").problem == (503, "queue_unavailable")
+        assert (service.get("/healthz").status, service.metrics()["evalsinks_ready",]) == (200, 0)
+
+        service.reports.unlink()
+        eventually(lambda: service.get("/readyz").status == 200)
+        eventually(lambda: not service.sinks()[str(service.reports)]["pending"])
+        assert len(list(service.reports.iterdir())) == accepted

@@ -1,0 +1,100 @@
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from evalsinks import decode
+from evalsinks.report.runs import decode_batch, decode_manifest
+from evalsinks_service.queues.local import RunFolder
+from tests.service.helpers import all_bytes, fake_key, samples
+
+BATCH = {"Content-Type": "application/vnd.evalsinks.samples+jsonl"}
+
+
+def test_many_workers_add_samples_and_only_finish_writes_the_report(service):
+    bodies = [samples(f"case-{worker}-a", f"case-{worker}-b") for worker in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda body: service.post("/v1/runs/shared/samples?wait=60", body), bodies * 2))
+    assert {answer.status for answer in answers} == {200}
+    assert len(list((service.reports / "runs/shared").iterdir())) == 8
+    assert not (service.reports / "shared.json").exists()
+    assert service.post("/v1/runs/shared/finish", {"expected": 17}).problem == (409, "incomplete_run")
+
+    answer = service.post("/v1/runs/shared/finish?wait=60", {"expected": 16})
+    written = (service.reports / "shared.json").read_bytes()
+    assert (answer.status, answer.json["run"]["summary"]["samples"], len(decode(written).samples)) == (200, 16, 16)
+    assert decode_manifest((service.reports / "runs/shared/run.json").read_bytes()).status == "completed"
+    assert service.get(f"/v1/deliveries/{answer.json['id']}").json["ok"]
+
+    assert service.post("/v1/runs/shared/finish?wait=60").json["run"] == answer.json["run"]
+    assert (service.reports / "shared.json").read_bytes() == written
+
+
+def test_a_repeated_request_is_the_same_delivery(service):
+    first, second = (service.post("/v1/runs/repeated/samples", samples("a")).json["id"] for _ in range(2))
+    assert first == second
+
+
+def test_of_differing_results_the_earliest_is_kept_and_named(service):
+    for status in ("fail", "pass"):
+        service.post("/v1/runs/differ/samples", samples("a", status=status))
+    assert service.post("/v1/runs/differ/finish?wait=60").json["conflicts"] == [{"scenario_id": "a", "trial_index": 0}]
+    assert decode((service.reports / "differ.json").read_bytes()).samples[0].assessments[0].status == "fail"
+
+
+def test_a_worker_with_another_target_is_refused_until_the_run_is_forgotten(service):
+    service.post("/v1/runs/taken/samples", samples("a"))
+    assert service.post("/v1/runs/taken/samples", samples("b", target="other")).problem == (409, "run_conflict")
+    assert service.post("/v1/runs/taken/finish").json["run"]["summary"]["samples"] == 1
+    assert service.call("DELETE", "/v1/runs/taken").status == 204
+    assert service.post("/v1/runs/taken/finish").problem == (404, "not_found")
+    assert service.post("/v1/runs/taken/samples", samples("b", target="other")).status == 202
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("../samples", samples("a")),
+        ("a%00b/samples", samples("a")),
+        ("TICKET-1/samples", samples("a")),
+        ("bad/samples", samples()),
+        ("bad/samples", samples("a", status="CANARY")),
+        ("bad/samples", samples("a", suite="")),
+        ("bad/finish", b'{"CANARY": 1}'),
+        ("bad/status", b'{"version": "run/v1", "CANARY": 1}'),
+    ],
+)
+def test_bad_requests_are_refused(service, path, body):
+    answer = service.post(f"/v1/runs/{path}", body)
+    assert answer.problem == (400, "invalid")
+    assert b"CANARY" not in answer.body
+
+
+def test_samples_batches_and_manifests_are_sealed_again(service):
+    secret = fake_key()
+    service.post("/v1/runs/resealed/samples?wait=60", samples("plain"))
+    service.post("/v1/runs/resealed/finish?wait=60")
+    [batch] = (path.read_bytes() for path in (service.reports / "runs/resealed").glob("*.jsonl"))
+    manifest = json.loads((service.reports / "runs/resealed/run.json").read_bytes())
+    assert decode_batch(batch).samples[0].scenario_id == "plain"
+
+    url = "/v1/runs/resealed"
+    assert service.post(f"{url}/samples?wait=60", samples(secret)).status == 200
+    assert service.post(f"{url}/samples?wait=60", batch.replace(b"plain", secret.encode()), BATCH).status == 200
+    assert service.post(f"{url}/status?wait=60", manifest | {"target": secret}).status == 200
+    for field in ("report", "ended_at", "id"):
+        assert service.post(f"{url}/status", manifest | {field: secret}).problem == (400, "invalid")
+    assert service.post("/v1/runs/other/samples", batch, BATCH).problem == (400, "invalid")
+    ahead = batch.replace(b'"offsets_us":[0]', b'"offsets_us":[%d]' % 10**18)
+    assert service.post(f"{url}/samples", ahead, BATCH).problem == (409, "clock_ahead")
+    assert secret.encode() not in all_bytes(service.folder)
+
+
+async def test_only_idle_runs_are_forgotten(tmp_path):
+    shelf = RunFolder(tmp_path)
+    await shelf.keep("idle", "batch-1", b"one")
+    os.utime(next(tmp_path.iterdir()), (0, 0))
+    await shelf.keep("busy", "batch-1", b"two")
+    await shelf.forget_idle(3600)
+    assert [await shelf.read(run, "batch-1") for run in ("idle", "busy")] == [None, b"two"]
