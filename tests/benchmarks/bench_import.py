@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 from tests.benchmarks import Figure
+from tests.integrations.inspect_helpers import ROOT, environment
 
 SAMPLES = 5000
 ROUNDS = 2
@@ -41,9 +42,8 @@ _THEIRS = _MEASURE.format(setup="from inspect_ai.log import read_eval_log", read
 
 
 def _python(*arguments, folder, **variables):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("EVALSINKS_")}
-    environment |= {"XDG_DATA_HOME": folder, **variables}
-    return subprocess.run([sys.executable, *arguments], env=environment, check=True, stdout=subprocess.PIPE).stdout
+    command = [sys.executable, *arguments]
+    return subprocess.check_output(command, cwd=ROOT, env=environment(folder, **variables))
 
 
 def run():

@@ -3,13 +3,16 @@
 Each run's logs go to FOLDER/NAME. They run in a process of their own, because Inspect takes over logging and signals.
 """
 
+import logging
 import math
 import os
 import signal
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import anyio
+import sniffio
 from inspect_ai import Task, eval, eval_retry, task
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
@@ -133,6 +136,41 @@ def retried_task():
 def retried(folder):
     logs = eval(retried_task(), "mockllm/model", log_dir=folder, max_samples=1, **OPTIONS)
     eval_retry(logs, log_dir=folder, **OPTIONS)
+
+
+def loaded(folder):
+    with patch.dict(os.environ):
+        del os.environ["EVALSINKS_TO"]
+        simple(folder)
+    print("loaded:", sorted(name for name in sys.modules if name.startswith("evalsinks")), flush=True)
+
+
+@solver
+def watching(pattern):
+    """The last sample waits until something has happened, so that a test can tell that it came before the end."""
+
+    async def solve(state, generate):
+        state.metadata["backend"] = sniffio.current_async_library()
+        while state.sample_id == "last" and not any(Path(os.environ["WATCHED"]).glob(pattern)):
+            await anyio.sleep(0.02)
+        return await generate(state)
+
+    return solve
+
+
+def _watched(folder, pattern, **variables):
+    waiting = Task(dataset("right", "last"), solver=watching(pattern), scorer=includes(), name="watched")
+    with patch.dict(os.environ, variables):
+        eval(waiting, model(), log_dir=folder, max_samples=1, time_limit=60, **OPTIONS)
+
+
+def watched(folder):
+    _watched(folder, "live/runs/*/*.jsonl", EVALSINKS_TO=f"{os.environ['WATCHED']}/live")
+
+
+def warned(folder):
+    logging.getLogger("evalsinks").addHandler(logging.FileHandler(Path(os.environ["WATCHED"], "warnings"), delay=True))
+    _watched(folder, "warnings", EVALSINKS_TO=os.environ["DOWN"], INSPECT_ASYNC_BACKEND="trio")
 
 
 def many(folder):

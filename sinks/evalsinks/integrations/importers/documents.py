@@ -12,8 +12,7 @@ from evalsinks.report.errors import ReportError
 
 # The arrays that make these files large. Each element shrinks to its listed fields as it is read.
 _PLAN: Plan = {
-    ("samples",): inspect_log.slim,
-    ("reductions",): lambda _: None,
+    **inspect_log.PLAN,
     ("results",): promptfoo.slim,
     ("results", "results"): promptfoo.slim,
     ("results", "table", "body"): lambda _: None,

@@ -8,8 +8,9 @@ import msgspec
 
 from evalsinks.integrations.importers.archive import MAX_MEMBER_BYTES, Archive
 from evalsinks.integrations.importers.base import Draft, Job, NotResultsError, moment
-from evalsinks.integrations.importers.jsonstream import JsonStream
+from evalsinks.integrations.importers.jsonstream import JsonStream, Plan
 from evalsinks.integrations.mapping.inspect_ai import STATUSES, Outcome, Task, needs_events, outcome_of
+from evalsinks.integrations.tables import as_text
 from evalsinks.report.errors import ReportError
 
 _SUMMARIES = "summaries.json"
@@ -51,6 +52,9 @@ def slim(sample: dict[str, Any]) -> Outcome | None:
     return outcome_of(sample) if "id" in sample and "epoch" in sample else None
 
 
+PLAN: Plan = {("samples",): slim, ("reductions",): lambda _: None}
+
+
 def read_archive(stream: BinaryIO, job: Job) -> list[Draft]:
     archive = Archive(stream)
     head = next((name for name in ("header.json", "_journal/start.json") if name in archive.members), None)
@@ -61,6 +65,14 @@ def read_archive(stream: BinaryIO, job: Job) -> list[Draft]:
     if "xl/workbook.xml" in archive.members:
         raise NotResultsError("the file is an Excel workbook; save the sheet as CSV UTF-8")
     raise NotResultsError("the file is a zip archive, but not an Inspect log")
+
+
+def read_outcomes(stream: BinaryIO, *, zipped: bool) -> Iterable[Outcome]:
+    """The samples alone, of a log that may have none."""
+    if zipped:
+        return _outcomes(Archive(stream))
+    with as_text(stream) as text:
+        return JsonStream(text).pruned(PLAN).get("samples") or ()
 
 
 def _outcomes(archive: Archive) -> Iterator[Outcome]:

@@ -92,7 +92,7 @@ def _samples(rows: Rows, task: str, results: Mapping[str, Any], job: Job) -> lis
     documents: defaultdict[str, dict[str, list[Assessment]]] = defaultdict(dict)
     repeats = 0
     for _, row in rows:
-        document = documents[f"{task}/{row['doc_id']}"]
+        document = documents[f"{task}/{names.of_id(row['doc_id'])}"]
         for metric in row.get("metrics") or sorted(row.keys() - _NOT_METRICS):
             evaluator = f"{metric},{row.get('filter', 'none')}"
             if "filter" not in row:  # Old rows do not say which filter they are for.

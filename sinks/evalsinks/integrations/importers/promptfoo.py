@@ -64,7 +64,7 @@ def slim(row: dict[str, Any]) -> Row | None:
         description=str(case.get("description") or ""),
         error=("timeout" if _TIMED_OUT.search(str(error)[:200]) else "failed") if crashed else None,
         scores={} if crashed else _scores(row, case),
-        evidence=_usage(model, row) + samples.latency((row.get("latencyMs") or -1) / 1000),
+        evidence=_usage(model, row) + samples.latency(read_score(row.get("latencyMs")).value / 1000),
     )
 
 
@@ -149,7 +149,7 @@ def _scenarios(rows: Sequence[Row], *, repeated: bool) -> dict[str, str]:
     scenarios = {test: row.description for test, row in tests.items() if row.description in taken}
     for position, (test, row) in enumerate(tests.items()):
         if test not in scenarios:
-            number = f"test-{test}" if row.number is None else str(position if repeated else row.number)
+            number = f"test-{test}" if row.number is None else names.of_id(position if repeated else row.number)
             scenarios[test] = names.unused(number, taken)
             taken.add(scenarios[test])
     return scenarios

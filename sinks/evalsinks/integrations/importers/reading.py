@@ -30,9 +30,10 @@ MAX_PIPED_BYTES = 512 << 20
 _HEAD_BYTES = 4096
 _WRAPPED_JSON = re.compile(r"(```|//).*[\r\n]+[\[{]")
 _OTHER_FORMATS = (b"\x1f\x8b", b"\x89PNG", b"\xff\xd8", b"%PDF", b"PAR1", b"\x28\xb5\x2f\xfd")
+_NEVER_TABLES = (".json", ".jsonl", ".ndjson", ".eval")
 _DEFAULTS = ImportOptions()
 _REPORT = re.compile(r'\{\s*"(version"\s*:\s*"report\\?/|report"\s*:\s*\{)')
-_JSON = re.compile(r'\{\s*["}]|\[\s*([\[{\]"\d]|\Z)|\{\s*\Z')
+_JSON = re.compile(r'\{|\[\s*([\[{\]"]|[\d.]+\s*[,\]]|\Z)')
 
 
 def read_reports(
@@ -118,6 +119,8 @@ def _read(stream: BinaryIO, job: Job) -> Report | list[Draft]:
         raise ReportError("the file has a comment or a Markdown code fence before its JSON; remove it")
     if not start:
         raise ReportError("the file is empty")
+    if job.path and job.path.suffix.lower() in _NEVER_TABLES:
+        raise ReportError("the file is neither a JSON object nor an Inspect archive, though its name says so")
     if start.count("\x00") > len(start) // 100 + 1 or head.startswith(_OTHER_FORMATS):
         raise NotResultsError("the file is neither text nor an Inspect archive")
     from evalsinks.integrations.importers import score_table

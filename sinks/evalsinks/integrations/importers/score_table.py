@@ -70,10 +70,8 @@ def _cells(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]
     for name, value in row.items():
         if isinstance(value, dict) and not prefix:
             yield from _cells(value, f"{name}.")
-        elif isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-            yield prefix + name, str(int(value))
         elif not isinstance(value, dict | list):
-            yield prefix + name, "" if value is None else str(value).strip()
+            yield prefix + name, "" if value is None else names.of_id(value).strip()
 
 
 def _sheet(rows: Iterable[tuple[int, Iterable[tuple[str, str]]]], delimiter: str, header: Sequence[str]) -> _Sheet:

@@ -48,7 +48,7 @@ def outcome_of(sample: Mapping[str, Any]) -> Outcome:
     if error is not None:
         error = samples.error_class(error if isinstance(error, str) else error.get("message") or "")
     return Outcome(
-        id=str(sample["id"]),
+        id=names.of_id(sample["id"]),
         epoch=int(sample.get("epoch", 1)),
         values={name: score.get("value") for name, score in scores.items()},
         usage=sample.get("model_usage") or {},

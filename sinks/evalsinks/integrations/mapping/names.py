@@ -21,6 +21,11 @@ def digest(text: str | bytes) -> str:
     return base64.b32encode(hashlib.sha256(raw).digest())[:12].decode().lower()
 
 
+def of_id(value: object) -> str:
+    """An id as text. A tool that has rewritten the JSON may have made 16 into 16.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value)
+
+
 def name(text: str) -> str:
     """The text as a report/v1 name. If too long it is replaced whole: a cut could hide a secret from the scrubber."""
     if text.isascii() and 0 < len(text) <= MAX_NAME_BYTES:

@@ -11,7 +11,7 @@ from evalsinks.report.model import Assessment, Sample
 from evalsinks.report.record import TargetError
 
 RESULT_GROUPS = ("assertions", "scores", "labels")
-_REPEAT = re.compile(r" \[(\d{1,9})/\d+\]\Z", re.ASCII)
+_REPEAT = re.compile(r" \[(\d{1,9})/(\d{1,9})\]\Z", re.ASCII)
 
 
 class Outcome(NamedTuple):
@@ -24,9 +24,17 @@ class Outcome(NamedTuple):
     evidence: list[Evidence]
 
 
+def _repeat(case: Mapping[str, Any]) -> tuple[int, int]:
+    match = _REPEAT.search(case["name"]) if case.get("source_case_name") else None
+    return (int(match[1]), int(match[2])) if match else (1, 1)
+
+
+def repeats_of(case: Mapping[str, Any]) -> int:
+    """How many times the evaluation runs each case."""
+    return _repeat(case)[1]
+
+
 def outcome_of(case: Mapping[str, Any]) -> Outcome:
-    source = case.get("source_case_name")
-    repeat = _REPEAT.search(case["name"]) if source else None
     results: dict[str, tuple[str, list[Score] | None]] = {}
     for group in RESULT_GROUPS:
         for name, result in (case.get(group) or {}).items():
@@ -40,8 +48,8 @@ def outcome_of(case: Mapping[str, Any]) -> Outcome:
     metrics = case.get("metrics") or {}
     tokens = {name: metrics.get(name) for name in ("input_tokens", "output_tokens", "cache_read_tokens")}
     return Outcome(
-        scenario=source or case["name"],
-        trial=int(repeat[1]) - 1 if repeat else 0,
+        scenario=case.get("source_case_name") or case["name"],
+        trial=_repeat(case)[0] - 1,
         error=samples.error_class(case["error_message"]) if "error_message" in case else None,
         results=results,
         evidence=samples.usage("", **tokens) + samples.latency(case.get("task_duration")),

@@ -2,7 +2,6 @@
 
 import math
 import operator
-import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -78,10 +77,6 @@ class PassRules:
     def __init__(self, texts: Iterable[str] = ()) -> None:
         self._rules = [rule for text in ([texts] if isinstance(texts, str) else texts) for rule in _parse(text)]
         self._matches: dict[tuple[str, str, bool], list[_Rule]] = {}
-
-    @staticmethod
-    def from_environment() -> "PassRules":
-        return PassRules(os.environ.get(PASS_IF_VARIABLE, ""))
 
     def unused(self) -> list[int]:
         """The positions, from 1, of the named rules that have judged nothing so far."""

@@ -1,0 +1,175 @@
+"""A router for hooks, which run inside another tool's event loop: no call waits, and none raises."""
+
+import atexit
+import math
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from functools import partial
+from typing import NamedTuple
+
+import anyio.to_thread
+
+from evalsinks import logs
+from evalsinks.api import wiring
+from evalsinks.api.blocking import BlockingRouter, BlockingRun
+from evalsinks.delivery.outcomes import SinkStats
+from evalsinks.delivery.run_keeper import RunInUseError
+from evalsinks.redaction.redactor import Redactor
+from evalsinks.report.errors import ReportError
+from evalsinks.report.model import Sample
+from evalsinks.report.runs import RunStatus
+from evalsinks.state import SettingsError
+
+_BATCH_SECONDS = 0.25
+_HURRIED_SECONDS = 2.0
+# How long a sink may go without progress before the end of an eval stops waiting for it.
+_PATIENCE_IF_SILENT, _PATIENCE_IF_REFUSING = 5.0, 1.0
+_SLOW_BYTES_PER_SECOND, _LONGEST_UPLOAD = 1 << 20, 25.0
+
+
+@contextmanager
+def contained(what_failed: str) -> Iterator[None]:
+    """Turn an exception into a warning. The runner would abort on it, or log its text, which could hold content."""
+    try:
+        yield
+    except (ReportError, SettingsError, RunInUseError) as error:
+        logs.warn(f"{what_failed}: {error}")
+    except Exception as error:
+        logs.warn(what_failed, error=type(error).__name__)
+
+
+class _Watch:
+    """Tells a sink that is worth waiting for from one that is down."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, SinkStats] = {}
+        self._progressed_at: dict[str, float] = {}
+        self._warned: set[str] = set()
+
+    def any_busy(self, sinks: Mapping[str, SinkStats]) -> bool:
+        return any([self._is_busy(name, stats, time.monotonic()) for name, stats in sinks.items()])  # noqa: C419
+
+    def _is_busy(self, name: str, stats: SinkStats, now: float) -> bool:
+        before, self._latest[name] = self._latest.get(name), stats
+        if not stats.pending:
+            return False
+        if before is None or not before.pending or _has_progressed(before, stats):
+            self._progressed_at[name] = now
+        upload_seconds = stats.backlog_bytes / _SLOW_BYTES_PER_SECOND
+        patience = _PATIENCE_IF_REFUSING if stats.error else _PATIENCE_IF_SILENT + min(upload_seconds, _LONGEST_UPLOAD)
+        if now - self._progressed_at[name] < patience:
+            return True
+        if not stats.error and name not in self._warned:  # Its lane says nothing until several attempts time out.
+            self._warned.add(name)
+            logs.warn("a sink is not answering; its payloads are kept and will be retried", sink=name)
+        return False
+
+
+def _has_progressed(before: SinkStats, now: SinkStats) -> bool:
+    # The count delivered is the weaker sign: a sink that is down still accepts the payloads that it has no use for.
+    if now.dead:  # A dead letter stays the oldest.
+        return now.delivered > before.delivered
+    return (now.oldest_seconds or 0) < (before.oldest_seconds or 0)
+
+
+class _Recording(NamedTuple):
+    run: BlockingRun
+    block: ExitStack
+    unsent: list[Sample]
+
+
+class Recorder:
+    """Live runs, fed from a queue by a thread of its own. A sample is durable about a quarter of a second after `add`.
+
+    Bad settings raise here. Later trouble becomes a warning. A run that is never ended is `cancelled`.
+    """
+
+    def __init__(self, sinks: wiring.Sinks = None, *, redactor: Redactor | None = None) -> None:
+        self._router = BlockingRouter(sinks, redactor=redactor, drain_timeout=0)  # `_Watch` does the waiting.
+        self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._recordings: dict[str, _Recording] = {}
+        self._closing, self._deadline = threading.Event(), math.inf
+        self._thread = threading.Thread(target=self._serve, name="evalsinks recorder", daemon=True)
+        self._thread.start()
+        atexit.register(self._close_and_wait)
+
+    def start(self, id: str, *, suite: str, target: str) -> None:
+        started_at = datetime.now(UTC)
+
+        def start() -> None:
+            with contained("a run could not be opened, so its results will not be sent"):
+                block = ExitStack()
+                run = block.enter_context(self._router.run(id, suite=suite, target=target, started_at=started_at))
+                self._recordings[id] = _Recording(run, block, [])
+
+        self._commands.put(start)
+
+    def add(self, id: str, make: Callable[[], Iterable[Sample]]) -> None:
+        """`make` is called on the recorder's thread."""
+        self._commands.put(partial(self._add, id, make))
+
+    def end(self, id: str, status: RunStatus) -> None:
+        self._commands.put(partial(self._end, id, status))
+
+    async def close(self, *, hurried: bool = False) -> None:
+        """Wait, on any event loop, until all is durable and each sink that is up has it."""
+        with anyio.CancelScope(shield=True):
+            self._begin_closing(hurried)
+            await anyio.to_thread.run_sync(self._close_and_wait)
+
+    def _begin_closing(self, hurried: bool) -> None:
+        if hurried:
+            self._deadline = time.monotonic() + _HURRIED_SECONDS
+        self._closing.set()
+
+    def _close_and_wait(self) -> None:
+        self._closing.set()
+        self._thread.join()
+        atexit.unregister(self._close_and_wait)
+
+    def _serve(self) -> None:
+        watch = _Watch()
+        with contained("results could not be sent"), self._router:
+            while not self._closing.is_set():
+                self._work()
+                watch.any_busy(self._router.stats())
+                self._closing.wait(_BATCH_SECONDS)
+            self._work()
+            for id in list(self._recordings):
+                self._end(id, "cancelled")
+            while watch.any_busy(self._router.stats()) and time.monotonic() < self._deadline:
+                time.sleep(0.005)
+
+    def _work(self) -> None:
+        for _ in range(self._commands.qsize()):
+            self._commands.get()()
+        for recording in self._recordings.values():
+            self._send(recording)
+
+    def _add(self, id: str, make: Callable[[], Iterable[Sample]]) -> None:
+        if recording := self._recordings.get(id):
+            with contained("a sample could not be recorded"):
+                recording.unsent.extend(make())
+
+    def _send(self, recording: _Recording) -> None:
+        samples = recording.unsent.copy()
+        recording.unsent.clear()
+        try:
+            if samples:
+                recording.run.add_many(samples)
+        except Exception:  # One bad sample must not cost the others.
+            for sample in samples:
+                with contained("a sample could not be recorded"):
+                    recording.run.add(sample)
+
+    def _end(self, id: str, status: RunStatus) -> None:
+        if recording := self._recordings.pop(id, None):
+            self._send(recording)
+            with contained("a run could not be ended"):
+                # A run takes its status from how its block is left.
+                kind = None if status == "completed" else Exception if status == "failed" else KeyboardInterrupt
+                recording.block.__exit__(kind, kind() if kind else None, None)

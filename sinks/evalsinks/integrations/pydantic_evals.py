@@ -1,0 +1,184 @@
+"""Streams a pydantic-evals evaluation as it happens: `dataset.evaluate(task, lifecycle=record(dataset))`."""
+
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import anyio.lowlevel
+import anyio.to_thread
+from pydantic_evals import Case, Dataset
+from pydantic_evals.evaluators import EvaluatorContext
+from pydantic_evals.lifecycle import CaseLifecycle
+from pydantic_evals.reporting import ReportCase, ReportCaseFailure
+
+from evalsinks.api import wiring
+from evalsinks.api.blocking import BlockingRun
+from evalsinks.delivery.run import Run
+from evalsinks.integrations.live import Recorder, contained
+from evalsinks.integrations.mapping import names
+from evalsinks.integrations.mapping.pydantic_evals import RESULT_GROUPS, outcome_of, repeats_of, sample
+from evalsinks.integrations.mapping.verdicts import PASS_IF_VARIABLE, PassRules
+from evalsinks.redaction.redactor import Redactor
+from evalsinks.report import keys
+from evalsinks.report.building import new_id
+from evalsinks.report.model import Sample
+from evalsinks.report.runs import RunStatus
+
+__all__ = ["Recording", "record", "record_in"]
+
+Lifecycle = Callable[[Case[Any, Any, Any]], CaseLifecycle[Any, Any, Any]]
+Result = ReportCase[Any, Any, Any] | ReportCaseFailure[Any, Any, Any]
+
+
+def record(
+    dataset: Dataset[Any, Any, Any],
+    *,
+    target: str = names.UNKNOWN,
+    to: wiring.Sinks = None,
+    suite: str | None = None,
+    id: str | None = None,
+    pass_if: Sequence[str] | None = None,
+    wrap: Lifecycle | None = None,
+    redactor: Redactor | None = None,
+) -> "Recording":
+    """A lifecycle that records an evaluation of the dataset as one live run, which ends with its last case.
+
+    `to` defaults to `EVALSINKS_TO`, `pass_if` to `EVALSINKS_PASS_IF`, and `suite` to the dataset's name. `wrap` is
+    your own lifecycle. Bad settings raise now; nothing raises into the evaluation.
+    """
+    start = partial(Recorder, wiring.resolve_sinks(to), redactor=redactor)
+    suite = suite or names.name(dataset.name or "pydantic-evals")
+    return Recording(dataset, start, id and keys.checked_id(id), suite, target, _rules(pass_if), wrap)
+
+
+def record_in(
+    run: Run | BlockingRun, *, pass_if: Sequence[str] | None = None, wrap: Lifecycle | None = None
+) -> Lifecycle:
+    """A lifecycle that adds each case to a run that you have opened, and waits until it is durable."""
+    adding = _Adding(run, _rules(pass_if))
+    return partial(_Recorded, begin=adding.begin_case, wrap=wrap)
+
+
+def _rules(pass_if: Sequence[str] | None) -> PassRules:
+    return PassRules(os.environ.get(PASS_IF_VARIABLE, "") if pass_if is None else pass_if)
+
+
+def _sample(result: Result, rules: PassRules) -> Sample:
+    case = dict(vars(result))
+    if isinstance(result, ReportCase):
+        case |= {group: {name: vars(each) for name, each in case[group].items()} for group in RESULT_GROUPS}
+        case["evaluator_failures"] = map(vars, result.evaluator_failures)
+    return sample(outcome_of(case), rules)
+
+
+class _Listener(Protocol):
+    async def case_ended(self, result: Result | None, *, aborts: bool) -> None: ...
+
+
+class _Recorded(CaseLifecycle[Any, Any, Any]):
+    def __init__(
+        self, case: Case[Any, Any, Any], *, begin: Callable[[], Awaitable[_Listener]], wrap: Lifecycle | None
+    ) -> None:
+        super().__init__(case)
+        self._begin, self._wrap = begin, wrap
+        self._listener: _Listener | None = None
+        self._wrapped = CaseLifecycle[Any, Any, Any](case)
+
+    async def setup(self) -> None:
+        with contained("a case will not be recorded"):
+            self._listener = await self._begin()
+        if self._wrap:  # Made here, so that `teardown` still runs if making it fails.
+            self._wrapped = self._wrap(self.case)
+        await self._wrapped.setup()
+
+    async def prepare_context(self, ctx: EvaluatorContext[Any, Any, Any]) -> EvaluatorContext[Any, Any, Any]:
+        return await self._wrapped.prepare_context(ctx)
+
+    async def teardown(self, result: Result | None) -> None:
+        aborts = False
+        try:
+            await self._wrapped.teardown(result)
+        except Exception:
+            aborts = True
+            raise
+        finally:
+            with anyio.CancelScope(shield=True), contained("a case could not be recorded"):
+                if self._listener:
+                    await self._listener.case_ended(result, aborts=aborts)
+
+
+class _Adding:
+    def __init__(self, run: Run | BlockingRun, rules: PassRules) -> None:
+        self._run, self._rules = run, rules
+
+    async def begin_case(self) -> _Listener:
+        return self
+
+    async def case_ended(self, result: Result | None, *, aborts: bool) -> None:
+        if result is not None and isinstance(self._run, Run):
+            await self._run.add(_sample(result, self._rules))
+        elif result is not None:
+            await anyio.to_thread.run_sync(self._run.add, _sample(result, self._rules))
+
+
+class _Evaluation:
+    """pydantic-evals has no hook for the end of a run, so this counts cases."""
+
+    def __init__(self, id: str, recorder: Recorder, cases: int, rules: PassRules) -> None:
+        self.id, self.under_way, self.has_ended = id, 0, False
+        self._recorder, self._cases, self._rules = recorder, cases, rules
+        self._finished, self._repeats = 0, 1
+        self._stopped_as: RunStatus | None = None
+
+    async def case_ended(self, result: Result | None, *, aborts: bool) -> None:
+        self.under_way -= 1
+        if result is not None:
+            self._finished, self._repeats = self._finished + 1, repeats_of(vars(result))
+            with contained("a case could not be recorded"):
+                made = [_sample(result, self._rules)]
+                self._recorder.add(self.id, lambda: made)
+        if aborts or result is None:
+            self._stopped_as = self._stopped_as or ("failed" if aborts else "cancelled")
+        if not self.under_way and (self._stopped_as or self._finished >= self._cases * self._repeats):
+            self.has_ended = True
+            self._recorder.end(self.id, self._stopped_as or "completed")
+            await self._recorder.close(hurried=self._stopped_as == "cancelled")
+
+
+class Recording:
+    """Made by `record`. It serves one evaluation at a time; `id` is that of the latest run."""
+
+    def __init__(
+        self,
+        dataset: Dataset[Any, Any, Any],
+        start: Callable[[], Recorder],
+        id: str | None,
+        suite: str,
+        target: str,
+        rules: PassRules,
+        wrap: Lifecycle | None,
+    ) -> None:
+        self.id = id or new_id()
+        self._dataset, self._start, self._given_id, self._rules, self._wrap = dataset, start, id, rules, wrap
+        self._suite, self._target = suite, target
+        self._evaluation: _Evaluation | None = None
+
+    def __call__(self, case: Case[Any, Any, Any]) -> CaseLifecycle[Any, Any, Any]:
+        return _Recorded(case, begin=self._begin_case, wrap=self._wrap)
+
+    async def _begin_case(self) -> _Listener:
+        if self._evaluation is not None and self._evaluation.has_ended:
+            # An aborted evaluation can start one more case before it cancels that too. It must not open a new run.
+            await anyio.lowlevel.checkpoint()
+        if self._evaluation is None or self._evaluation.has_ended:
+            self._evaluation = self._begin()
+        self._evaluation.under_way += 1
+        return self._evaluation
+
+    def _begin(self) -> _Evaluation:
+        if self._evaluation is not None:
+            self.id = self._given_id or new_id()
+        recorder = self._start()
+        recorder.start(self.id, suite=self._suite, target=self._target)
+        return _Evaluation(self.id, recorder, len(self._dataset.cases), self._rules)

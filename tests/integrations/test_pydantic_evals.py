@@ -1,0 +1,145 @@
+import asyncio
+import math
+from dataclasses import dataclass
+
+import pytest
+from pydantic_evals import Case, Dataset, increment_eval_metric
+from pydantic_evals.evaluators import EqualsExpected, Evaluator
+from pydantic_evals.lifecycle import CaseLifecycle
+from pydantic_evals.reporting import EvaluationReportAdapter
+
+from evalsinks import BlockingRouter, Router, SettingsError, Tokens, decode
+from evalsinks.integrations.pydantic_evals import record, record_in
+from evalsinks.report.runs import decode_manifest
+from tests.integrations.importers.helpers import CANARY, cases, report_of, usages
+
+
+@dataclass
+class Quality(Evaluator):
+    def evaluate(self, ctx):
+        if ctx.name == "judge raises":
+            raise RuntimeError(CANARY)
+        return math.nan if ctx.name == "nan" else {"f1": 0.75, "tone": CANARY}
+
+
+def dataset_of(*names):
+    made = [Case(name=name, inputs=name, expected_output=CANARY if name != "wrong" else "") for name in names]
+    return Dataset(name="support", cases=made, evaluators=[EqualsExpected(), Quality()])
+
+
+async def agent(inputs):
+    increment_eval_metric("input_tokens", 9)
+    if inputs == "times out":
+        raise TimeoutError(CANARY)
+    return CANARY
+
+
+def stored(folder, id):
+    status = decode_manifest((folder / "runs" / id / "run.json").read_bytes()).status
+    return status, decode((folder / f"{id}.json").read_bytes())
+
+
+async def test_one_argument_streams_what_importing_the_report_gives(tmp_path, monkeypatch):
+    monkeypatch.setenv("EVALSINKS_TO", str(tmp_path))
+    monkeypatch.setenv("EVALSINKS_PASS_IF", "f1>=0.5")
+    dataset = dataset_of("right", "wrong", "times out", "judge raises", "nan", None)
+    recording = record(dataset, target="agent-7")
+    own = await dataset.evaluate(agent, lifecycle=recording, repeat=2, max_concurrency=1, progress=False)
+    status, report = stored(tmp_path, recording.id)
+    right = {"EqualsExpected": ("pass", 1), "f1": ("pass", 0.75), "tone": ("unverified",)}
+    judge_failed = {"EqualsExpected": ("pass", 1), "Quality": ("error",)}
+    expected = {"right": right, "Case 6": right, "wrong": right | {"EqualsExpected": ("fail", 0)}}
+    expected |= {"times out": "timeout", "judge raises": judge_failed, "nan": judge_failed}
+    assert cases(report) == {(name, trial): case for name, case in expected.items() for trial in (0, 1)}
+    assert (status, report.suite, report.target) == ("completed", "support", "agent-7")
+    assert usages(report) == [Tokens(input_tokens=9)] * 10
+    imported = report_of(EvaluationReportAdapter.dump_json(own), pass_if=["f1>=0.5"])
+    assert (imported.samples, imported.suite, imported.target) == (report.samples, "support", "agent")
+
+
+async def test_each_evaluation_is_a_run_of_its_own(tmp_path):
+    dataset = dataset_of("right")
+    recording = record(dataset, to=tmp_path)
+    for _ in range(2):
+        await dataset.evaluate(agent, lifecycle=recording, progress=False)
+    assert len(list(tmp_path.glob("*.json"))) == 2
+
+
+async def test_the_users_lifecycle_is_wrapped_even_if_it_cannot_be_made(tmp_path):
+    calls = []
+
+    class Own(CaseLifecycle):
+        def __init__(self, case):
+            super().__init__(case)
+            if case.name == "wrong":
+                raise ValueError(CANARY)
+
+        async def setup(self):
+            calls.append("setup")
+
+        async def prepare_context(self, ctx):
+            ctx.metrics["output_tokens"] = 4
+            return ctx
+
+        async def teardown(self, result):
+            calls.append(result.name)
+
+    dataset = dataset_of("right", "wrong")
+    await dataset.evaluate(agent, lifecycle=record(dataset, to=tmp_path, id="run", wrap=Own), progress=False)
+    status, report = stored(tmp_path, "run")
+    assert (status, calls, cases(report)["wrong", 0]) == ("completed", ["setup", "right"], "failed")
+    assert usages(report) == [Tokens(input_tokens=9, output_tokens=4)]
+
+
+async def test_a_teardown_that_raises_fails_the_run_and_its_error_goes_on(tmp_path):
+    class Own(CaseLifecycle):
+        async def teardown(self, result):
+            if self.case.name == "right":
+                raise KeyError(CANARY)
+
+    dataset = dataset_of("right", "wrong")
+    lifecycle = record(dataset, to=tmp_path, id="run", wrap=Own)
+    with pytest.RaisesGroup(KeyError, allow_unwrapped=True):
+        await dataset.evaluate(agent, lifecycle=lifecycle, max_concurrency=1, progress=False)
+    assert stored(tmp_path, "run")[0] == "failed"
+
+
+async def test_cancellation_leaves_the_cases_that_finished(tmp_path):
+    reached = asyncio.Event()
+
+    async def stalling(inputs):
+        if inputs == "stalls":
+            reached.set()
+            await asyncio.Event().wait()
+        return CANARY
+
+    dataset = dataset_of("right", "stalls", "never")
+    lifecycle = record(dataset, to=tmp_path, id="run")
+    evaluation = asyncio.create_task(dataset.evaluate(stalling, lifecycle=lifecycle, max_concurrency=1, progress=False))
+    await reached.wait()
+    evaluation.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await evaluation
+    status, report = stored(tmp_path, "run")
+    assert (status, list(cases(report))) == ("cancelled", [("right", 0)])
+
+
+async def test_cases_can_join_a_run_that_is_already_open(tmp_path, caplog):
+    async with Router(tmp_path) as router, router.run("run", suite="s", target="t") as run:
+        for name in ("right", "wrong"):
+            await dataset_of(name).evaluate(agent, lifecycle=record_in(run), progress=False)
+    assert list(cases(stored(tmp_path, "run")[1])) == [("right", 0), ("wrong", 0)]
+    late = await dataset_of("late").evaluate(agent, lifecycle=record_in(run), progress=False)
+    assert len(late.cases) == 1
+    assert "a case could not be recorded" in caplog.text
+
+
+def test_a_blocking_run_works_too(tmp_path):
+    with BlockingRouter(tmp_path) as router, router.run("run", suite="s", target="t") as run:
+        asyncio.run(dataset_of("right").evaluate(agent, lifecycle=record_in(run), progress=False))
+    assert list(cases(stored(tmp_path, "run")[1])) == [("right", 0)]
+
+
+def test_a_bad_setting_raises_before_the_evaluation():
+    with pytest.raises(SettingsError):
+        record(dataset_of("right"), to="nowhere://")
