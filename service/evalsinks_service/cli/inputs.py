@@ -11,7 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 from typer import Argument, Option
 
 from evalsinks import RedactionError, ReportError
-from evalsinks.integrations.importers import Imported, ImportOptions, read_results, without_companions
+from evalsinks.integrations.importers import Imported, ImportOptions, NotResultsError, read_results, without_companions
 from evalsinks_service.cli import output
 from evalsinks_service.cli.options import Setup
 
@@ -68,6 +68,7 @@ class Reader:
         self.problems: list[Problem] = []
         self._options = importing.options(setup)
         files = without_companions(found for path in paths for found in self._expand(path, setup))
+        self._found_in_folders, self._unrecognised = set(files) - set(paths), 0
         self.inputs = [Input(p, "standard input" if p == STANDARD_INPUT else setup.shown(p)) for p in files]
 
     def _expand(self, path: Path, setup: Setup) -> list[Path]:
@@ -85,6 +86,13 @@ class Reader:
         try:
             stream = sys.stdin.buffer if source.path == STANDARD_INPUT else source.path
             return read_results(stream, self._options, warn=warn)
+        except NotResultsError as error:
+            # A folder may hold other things too, but a command that finds no results at all has failed.
+            self._unrecognised += 1
+            if source.path in self._found_in_folders and self._unrecognised < len(self.inputs):
+                warn(f"passed over: {error}")
+            else:
+                self.refuse(source.shown, error)
         except INPUT_ERRORS as error:
             self.refuse(source.shown, error)
         return []

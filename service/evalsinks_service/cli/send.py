@@ -10,6 +10,7 @@ import typer
 from evalsinks import Delivery, Router
 from evalsinks.delivery.threads import Threads
 from evalsinks.integrations.importers import Imported
+from evalsinks.integrations.importers.writing import write_imported
 from evalsinks_service.cli import delivering, output
 from evalsinks_service.cli.inputs import INPUT_ERRORS, Importing, Input, Paths, Reader
 from evalsinks_service.cli.options import AsJson, Setup, To, Wait, grouped
@@ -68,7 +69,7 @@ async def _send_all(reader: Reader, setup: Setup, to: Sequence[str] | None, wait
 
 
 async def _send_one(router: Router, source: Input, result: Imported) -> _Sent:
-    delivery = await router.write_report(result.report)
+    delivery = await write_imported(router, result)
     if result.status != "completed":
         output.complain(f"{source.shown}: its run is {result.status}, so the report has only the samples that ended")
     return _Sent(source.shown, router.redactor.scrub(result.report.id), len(result.report.samples), delivery)

@@ -2,7 +2,7 @@
 
 import typer
 
-from evalsinks.report import codec, keys
+from evalsinks.report import keys
 from evalsinks_service.cli import output
 from evalsinks_service.cli.inputs import INPUT_ERRORS, Importing, Paths, Reader
 from evalsinks_service.cli.options import AsJson, Setup, grouped
@@ -22,7 +22,6 @@ def validate(paths: Paths, setup: Setup, importing: Importing, as_json: AsJson =
             for report, _ in reader.read(source):
                 try:
                     keys.checked_id(report.id)
-                    codec.encode(report)
                     valid.append((source.shown, setup.redactor.scrub(report.id), len(report.samples)))
                 except INPUT_ERRORS as error:
                     reader.refuse(source.shown, error)
