@@ -5,14 +5,15 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from datetime import datetime
 from types import TracebackType
-from typing import NamedTuple, Self, TypeVar, Unpack
+from typing import Any, NamedTuple, Self, TypeVar, Unpack
 
 from evalsinks.api import wiring
-from evalsinks.api.router import Router, RouterOptions
+from evalsinks.api.router import EventsAccepted, Router, RouterOptions
 from evalsinks.delivery.locks import keep_for_ever
 from evalsinks.delivery.outcomes import Delivery, Receipt, SinkStats
 from evalsinks.delivery.run import Run
@@ -121,6 +122,8 @@ class BlockingRouter:
         self._options: RouterOptions = {**options, "state_dir": self._router.state_dir, "redactor": self.redactor}
         self._portal: _Portal | None = None
         self._closed = False
+        self._events = self._router._events
+        self._starter = 0  # The process that has begun to start it.
 
     def _started(self) -> _Portal:
         if self._portal is not None and self._portal.is_alive and not self._closed:
@@ -129,8 +132,10 @@ class BlockingRouter:
             if self._closed:
                 raise RuntimeError("the router is closed")
             if self._portal is None or not self._portal.is_alive:
+                self._starter = os.getpid()
                 if self._portal is not None:
                     self._router = Router(self.sinks, **self._options)
+                    self._router._events = self._events
                 portal = _Portal()
                 portal.call(self._router.__aenter__)
                 self._portal = portal
@@ -158,10 +163,29 @@ class BlockingRouter:
                 raise
             finally:
                 portal.stop()
+        elif not was_closed:
+            self._events.close().result()
 
     def write_report(self, report: Report) -> BlockingDelivery:
         portal = self._started()
         return BlockingDelivery(portal, portal.call(lambda: self._router.write_report(report)))
+
+    def emit(self, event: Mapping[str, Any]) -> None:
+        self._events.emit(event)
+        if self._starter != os.getpid() and not self._events.is_relayed:
+            self._starter = os.getpid()  # Starting logs, and a handler may emit that.
+            with suppress(RuntimeError):  # It is closed, or the interpreter is exiting.
+                self._started()
+
+    def flush(self, timeout: float | None = None) -> bool:
+        if wait([self._events.flush()], timeout).not_done:
+            return False
+        if self._closed or not self._events.writer.has_used_memory:
+            return not self._events.writer.has_used_memory
+        return self._started().call(lambda: self._router.flush(timeout))
+
+    def write_events(self, lines: bytes) -> EventsAccepted:
+        return self._started().call(lambda: self._router.write_events(lines))
 
     def run(
         self,

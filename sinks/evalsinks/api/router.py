@@ -1,16 +1,19 @@
 """The asynchronous router."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from datetime import datetime
+from functools import partial
 from types import TracebackType
-from typing import Self, TypedDict, Unpack
+from typing import Any, NamedTuple, Self, TypedDict, Unpack
 
 import anyio
 
 from evalsinks import logs
 from evalsinks.api import wiring
+from evalsinks.delivery.events.keeper import EventKeeper
+from evalsinks.delivery.events.stream import EventStream
 from evalsinks.delivery.finishing import Finished, finish_run
 from evalsinks.delivery.outbox import Outbox
 from evalsinks.delivery.outcomes import Delivery, SinkStats
@@ -19,6 +22,7 @@ from evalsinks.delivery.run import Run
 from evalsinks.delivery.run_keeper import RunKeeper
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import runs as sealing
+from evalsinks.redaction.events.sealing import seal_lines
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report import times
@@ -44,6 +48,11 @@ class RouterOptions(Limits, total=False):
     state_dir: StrPath | None
     redactor: Redactor | None
     durable_only: bool
+
+
+class EventsAccepted(NamedTuple):
+    events: int
+    durable: bool
 
 
 class Router:
@@ -72,6 +81,7 @@ class Router:
         self._threads = Threads(1)
         self._outbox: Outbox | None = None
         self._closing: asyncio.Task[None] | None = None
+        self._events = EventStream(self.redactor, partial(wiring.group_of, self.sinks, self.redactor, self.state_dir))
 
     async def __aenter__(self) -> Self:
         if self._outbox is not None:
@@ -80,6 +90,7 @@ class Router:
         await self._threads.run(group.recall_stamp)
         self._outbox = wiring.make_outbox(self.sinks, group, self.redactor, self._policy)
         self._runs = RunKeeper(self._outbox, self.redactor, durable_only=self._durable_only)
+        self._event_keeper = EventKeeper(self._events, self._outbox, durable_only=self._durable_only)
         self._accepting = 0
         self._stop_upkeep = asyncio.Event()
         self._upkeep = asyncio.create_task(self._keep_up(self._outbox))
@@ -116,6 +127,7 @@ class Router:
         await asyncio.wait([self._upkeep])
         while self._accepting:
             await asyncio.sleep(0.005)
+        await self._event_keeper.finish()
 
     async def _drain(self, outbox: Outbox) -> None:
         await self._finish_accepting()
@@ -159,6 +171,39 @@ class Router:
         finally:
             self._accepting -= 1
         return delivery
+
+    def emit(self, event: Mapping[str, Any]) -> None:
+        """Send a structured event. Any thread may call this, and it never raises.
+
+        It is no acknowledgement: the event is durable within 200 ms. A caller that outruns the disk is made to wait.
+        """
+        self._events.emit(event)
+
+    async def flush(self, timeout: float | None = None) -> bool:
+        """Wait until the events emitted so far are durable. False if time ran out, or some exist in memory only."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await asyncio.wrap_future(self._events.flush())
+                if self._outbox is None:
+                    return not self._events.writer.in_memory
+                return await asyncio.shield(self._event_keeper.send_from_memory())
+        return False
+
+    async def write_events(self, lines: bytes) -> EventsAccepted:
+        """Seal and store JSON Lines from another process: event/v1, or plain objects as `emit` takes them.
+
+        Returns once they are durable. One bad line raises `ReportError`, and none is accepted.
+        """
+        self._open_outbox()
+        self._accepting += 1
+        try:
+            sealed = await self._threads.run(seal_lines, self.redactor, lines)
+            if not sealed:
+                return EventsAccepted(0, True)
+            durable = await asyncio.wrap_future(self._events.store(sealed, durable_only=self._durable_only))
+        finally:
+            self._accepting -= 1
+        return EventsAccepted(sealed.count(b"\n"), durable)
 
     def run(
         self,

@@ -26,6 +26,7 @@ class RedactionSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True)
     patterns: dict[str, str] = {}
     literals: list[str] = []
     allow: list[str] = []
+    allow_fields: list[str] = []
     drop_excerpts: bool = False
 
     def __repr__(self) -> str:

@@ -3,6 +3,7 @@
 outbox/<group>/sinks.json       the sinks, free of credentials
 outbox/<group>/<writer>.db      one process's payloads
 outbox/<group>/runs/<hash>.db   one live run's samples
+outbox/<group>/events/<name>.db events that will be one object
 """
 
 import hashlib
@@ -28,6 +29,7 @@ class Group:
     def __init__(self, folder: Path, addresses: Sequence[Address]) -> None:
         self.folder = folder
         self.runs = folder / "runs"
+        self.events = folder / "events"
         self.addresses = addresses
         self._clock = folder.parent / "stamp"
 
@@ -48,6 +50,9 @@ class Group:
 
     def journals(self) -> list[Path]:
         return _databases(self.runs)
+
+    def spools(self) -> list[Path]:
+        return _databases(self.events)
 
     def journal(self, run_id: str, writer: str = "") -> Path:
         return self.runs / f"{hashlib.sha256(run_id.encode()).hexdigest()[:32]}{writer and '-'}{writer}.db"

@@ -35,7 +35,8 @@ class Redactor:
 
     `key` defaults to `EVALSINKS_REDACTION_KEY`, and then to one made once in the state folder. `patterns` maps a
     kind's name to an RE2 pattern. A detector returns `(start, end, kind)` for each match in a text. If a rule
-    raises, `RedactionError` is raised and nothing is sealed.
+    raises, `RedactionError` is raised and nothing is sealed. `allow_fields` names the fields of events whose text
+    may leave, scrubbed.
     """
 
     def __init__(
@@ -47,12 +48,14 @@ class Redactor:
         literals: Iterable[str] = (),
         detectors: Iterable[Detector] = (),
         allow: Iterable[str] = (),
+        allow_fields: Iterable[str] = (),
         drop_excerpts: bool = False,
     ) -> None:
         self._key = redaction_key.given_key(key)
         self._state_dir = state_dir
         self._patterns, self._detectors = dict(patterns), tuple(detectors)
         self._literals, self._allow = _as_tuple(literals), _as_tuple(allow)
+        self.allow_fields = _as_tuple(allow_fields)
         self._drop_excerpts = drop_excerpts
         if patterns:
             self._scrubber_with(b"only to refuse a bad pattern now")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from evalsinks.destinations.otel import metrics
+from evalsinks.destinations.otel.events import log_records
 from evalsinks.destinations.otel.hints import OTelHint, failure
 from evalsinks.destinations.otel.results import Run, SampleEncoder, run_span
 from evalsinks.destinations.otel.settings import Signal
@@ -61,7 +62,12 @@ def _manifest(payload: Payload) -> Contents:
     return Contents({"traces": Records(1, lambda _: [span])})
 
 
-_READERS: dict[Kind, Callable[[Payload], Contents]] = {"report": _report, "samples": _batch, "run": _manifest}
+_READERS: dict[Kind, Callable[[Payload], Contents]] = {
+    "report": _report,
+    "samples": _batch,
+    "run": _manifest,
+    "events": lambda payload: Contents({"logs": log_records(payload)}),
+}
 
 
 def _live(run: runs.RunHead | runs.RunManifest) -> Run:

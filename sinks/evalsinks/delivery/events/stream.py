@@ -1,0 +1,170 @@
+"""`emit`: a buffer that takes no lock, and a thread that seals and stores it without help from any event loop."""
+
+import atexit
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from evalsinks import logs
+from evalsinks.delivery.events.writer import SpoolWriter
+from evalsinks.delivery.groups import Group
+from evalsinks.redaction.events.drafts import Draft, Drafter
+from evalsinks.redaction.events.sealing import seal_or_withhold
+from evalsinks.redaction.redactor import Redactor
+
+T = TypeVar("T")
+
+MAX_BUFFERED = 2048  # About as many as can be sealed and stored in a tenth of the time that is promised.
+_LINGER_SECONDS = 0.04
+_LONGEST_WAIT = 1.0
+_EXIT_SECONDS = 10.0
+_MAX_BATCHES_IN_MEMORY = 512
+
+_Request = tuple[Future[Any], Callable[[], Any]]
+
+
+class EventStream:
+    """One router's events. A forked child starts with none, and with a thread and a spool of its own."""
+
+    def __init__(self, redactor: Redactor, find_group: Callable[[], Group]) -> None:
+        self.is_closed = False
+        self.is_relayed = False
+        """Whether another process on this machine will send what this one leaves, so no small object need be made."""
+        self._redactor, self._find_group = redactor, find_group
+        self._draft = Drafter(redactor.allow_fields).draft
+        self._reset()
+        _streams.add(self)
+
+    def _reset(self) -> None:
+        self.writer = SpoolWriter(self._find_group)
+        self._buffer: deque[Draft] = deque()
+        # The one queue that a signal handler or a finaliser may use while its thread is already inside it.
+        self._requests: SimpleQueue[_Request | None] = SimpleQueue()
+        self._first_use = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._is_awake = self._has_warned = self._has_ended = False
+
+    def emit(self, event: object) -> None:
+        buffer = self._buffer
+        buffer.append(self._draft(event))
+        if self.is_closed:  # Read after the append: while it is false, the last write is still to come.
+            self._refuse()
+        elif not self._is_awake:
+            self._is_awake = True
+            self._ask(None)
+        elif len(buffer) >= MAX_BUFFERED and threading.current_thread() is not self._thread:
+            # Bounded, since a signal handler or a finaliser may have interrupted the holder of a lock that is needed.
+            wait([self.flush()], _LONGEST_WAIT)
+
+    def _refuse(self) -> None:
+        with suppress(IndexError):
+            self._buffer.pop()
+            if not self._has_warned:
+                self._has_warned = True
+                logs.warn("events were emitted after the router had closed, and are not sent")
+
+    def flush(self) -> Future[None]:
+        """Done once every earlier event is in a spool or, failing that, in `writer.in_memory`."""
+        return self._after_earlier_events(lambda: None)
+
+    def store(self, lines: bytes, *, durable_only: bool) -> Future[bool]:
+        """Add sealed lines. The result says whether they are durable."""
+        return self._after_earlier_events(lambda: self.writer.store(lines, durable_only=durable_only))
+
+    def close(self) -> Future[None]:
+        self.is_closed = True
+        return self._after_earlier_events(self._end)
+
+    def _end(self) -> None:
+        self.writer.release()
+        self._has_ended = True
+
+    def _after_earlier_events(self, call: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+        self._ask((future, call))
+        return future
+
+    def _ask(self, request: _Request | None) -> None:
+        self._requests.put(request)
+        if self._first_use.acquire(blocking=False):
+            self._start()
+
+    def _start(self) -> None:
+        self._thread = threading.Thread(target=self._serve, name="evalsinks events", daemon=True)
+        try:
+            self._thread.start()
+        except RuntimeError:  # From Python 3.12, no thread starts during exit.
+            self._serve(until_idle=True)
+        else:
+            _flush_when_a_worker_ends()
+
+    def _serve(self, *, until_idle: bool = False) -> None:
+        while not ((until_idle or self._has_ended) and self._requests.empty()):
+            request = self._next_request()
+            self._is_awake = False
+            try:
+                self._write_buffered()
+            except Exception as error:
+                logs.warn("some events could not be sealed, and are not sent", error=type(error).__name__)
+            if request:
+                _answer(*request)
+            self.writer.release_if_ready()
+        self._first_use.release()
+        if not self._requests.empty() and self._first_use.acquire(blocking=False):
+            self._serve(until_idle=True)
+
+    def _next_request(self) -> _Request | None:
+        try:
+            return self._requests.get(timeout=self.writer.seconds_left) or self._requests.get(timeout=_LINGER_SECONDS)
+        except Empty:
+            return None
+
+    def _write_buffered(self) -> None:
+        drafts = []
+        with suppress(IndexError):
+            for _ in range(len(self._buffer)):
+                drafts.append(self._buffer.popleft())
+        if drafts:
+            self.writer.store(seal_or_withhold(self._redactor, drafts))
+            if len(self.writer.in_memory) > _MAX_BATCHES_IN_MEMORY:
+                time.sleep(_LONGEST_WAIT / 2)  # Which slows the producers, while the router catches up.
+
+
+def _answer(future: Future[T], call: Callable[[], T]) -> None:
+    try:
+        future.set_result(call())
+    except Exception as error:
+        future.set_exception(error)
+
+
+_streams: WeakSet[EventStream] = WeakSet()
+
+
+@atexit.register
+def _flush_all() -> None:
+    wait([stream.flush() for stream in list(_streams) if stream._thread and not stream.is_closed], _EXIT_SECONDS)
+
+
+def _flush_when_a_worker_ends() -> None:
+    """A child of `multiprocessing` leaves by `os._exit`, which skips `atexit`."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    with suppress(AttributeError):
+        if multiprocessing and multiprocessing.parent_process():
+            multiprocessing.util.Finalize(None, _flush_all, exitpriority=-100)
+
+
+def _forget_parents() -> None:
+    for stream in _streams:
+        stream._reset()
+
+
+os.register_at_fork(after_in_child=_forget_parents)

@@ -1,0 +1,90 @@
+"""One process's way to the spools. Every call here blocks, and all are made on one thread."""
+
+import secrets
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+
+from evalsinks import logs
+from evalsinks.delivery.database import STORAGE_ERRORS
+from evalsinks.delivery.events.spool import Spool, is_spool
+from evalsinks.delivery.groups import Group
+from evalsinks.delivery.outbox import OutboxFullError, why_not_durable
+
+_TRIES_TO_INHERIT = 16
+
+
+class SpoolWriter:
+    def __init__(self, find_group: Callable[[], Group]) -> None:
+        self.name = secrets.token_hex(6)
+        self.sequence = count(1)
+        self.in_memory: deque[bytes] = deque()
+        """Lines that could not be made durable, for the router to take."""
+        self.has_used_memory = False
+        self.refusal: OSError | None = None
+        """Set while the outbox takes no more, so that spools do not grow past its cap in its place."""
+        self.on_ready: Callable[[], object] = lambda: None
+        """Called when a spool is ready to become an object, or there are lines in memory."""
+        self._find_group = find_group
+        self._group: Group | None = None
+        self._spool: Spool | None = None
+        self._is_durable = True
+
+    @property
+    def seconds_left(self) -> float | None:
+        return self._spool.seconds_left if self._spool else None
+
+    def store(self, lines: bytes, *, durable_only: bool = False) -> bool:
+        """Whether the lines are durable. If not they are in memory, or with `durable_only` refused."""
+        problem = self.refusal or self._add(lines)
+        if problem and self._is_durable:
+            logs.warn("events are not durable, and are delivered from memory", reason=why_not_durable(problem))
+        self._is_durable = problem is None
+        if problem and durable_only:
+            raise OutboxFullError("the state folder is full or cannot be written")
+        if problem:
+            self.has_used_memory = True
+            self.in_memory.append(lines)
+            self.on_ready()
+        return self._is_durable
+
+    def _add(self, lines: bytes) -> Exception | None:
+        try:
+            self._spool = self._spool or self._open()
+            self._spool.add(lines)
+        except STORAGE_ERRORS as error:
+            self.release()  # Its file may have been removed, and a new one may work.
+            return error
+        return None
+
+    def _open(self) -> Spool:
+        is_first, self._group = self._group is None, self._group or self._find_group()
+        self._group.create()
+        spool = self._inherit(self._group) if is_first else None
+        while spool is None:
+            spool = Spool.claim(self._group.events / f"{self.name}-{next(self.sequence)}.db", create=True)
+        return spool
+
+    def _inherit(self, group: Group) -> Spool | None:
+        tries = 0
+        for path in filter(is_spool, group.spools()):
+            with suppress(*STORAGE_ERRORS):
+                if spool := Spool.claim(path, create=False):
+                    if spool.seconds_left:
+                        return spool
+                    spool.release()
+                    if (tries := tries + 1) == _TRIES_TO_INHERIT:
+                        break
+        return None
+
+    def release_if_ready(self) -> None:
+        if self.seconds_left == 0:
+            self.release()
+            self.on_ready()
+
+    def release(self) -> None:
+        spool, self._spool = self._spool, None
+        if spool:
+            with suppress(*STORAGE_ERRORS):
+                spool.release()

@@ -1,0 +1,90 @@
+"""Workers' events as log records."""
+
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+
+from evalsinks.destinations.otel.wire import MAX_INT, Attributes, Records, nest, pack_double
+from evalsinks.redaction.events.model import Level, Raised, decode_sealed
+from evalsinks.redaction.payload import Payload
+
+_SEVERITIES: dict[Level, Any] = {"trace": 1, "debug": 5, "info": 9, "warning": 13, "error": 17, "critical": 21}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_BEFORE_TIME = LogRecord(time_unix_nano=1).SerializeToString()[:-8]
+_LONGEST_CACHED = 128
+
+_attributes = Attributes(LogRecord.ATTRIBUTES_FIELD_NUMBER)
+
+
+def log_records(payload: Payload) -> Records:
+    lines = payload.body.splitlines()
+    return Records(len(lines), lambda index: [_record(lines[index], index)])
+
+
+def _record(line: bytes, index: int) -> bytes:
+    event = decode_sealed(line)
+    # A nanosecond apart, because log stores drop lines that have the same time and text.
+    nanos = (event.time - _EPOCH) // _MICROSECOND * 1000 + index % 1000
+    parts = [_BEFORE_TIME, (nanos if 0 < nanos < MAX_INT else 0).to_bytes(8, "little"), _head(event.level, event.event)]
+    if event.exception:
+        event.fields["exception.type"] = event.exception.type
+        event.fields["exception.stacktrace"] = _stack_trace(event.exception)
+    for key, value in event.fields.items():
+        kind = type(value)
+        if kind is float:
+            parts += _attributes.before_double(key), pack_double(value)
+        elif kind is int or kind is bool or (kind is str and len(value) <= _LONGEST_CACHED):
+            parts.append(_attributes.cached(key, value))
+        else:
+            pair = KeyValue(key=key)
+            _fill(pair.value, value)
+            parts.append(nest(LogRecord.ATTRIBUTES_FIELD_NUMBER, pair.SerializeToString()))
+    if event.trace_id and event.span_id:
+        parts.append(_context(event.trace_id, event.span_id, event.trace_flags or 0))
+    return b"".join(parts)
+
+
+@lru_cache(1024)
+def _head(level: Level, message: str) -> bytes:
+    body = AnyValue(string_value=message)
+    return LogRecord(severity_number=_SEVERITIES[level], severity_text=level.upper(), body=body).SerializeToString()
+
+
+@lru_cache(1024)
+def _context(trace_id: str, span_id: str, flags: int) -> bytes:
+    return LogRecord(trace_id=bytes.fromhex(trace_id), span_id=bytes.fromhex(span_id), flags=flags).SerializeToString()
+
+
+def _fill(target: AnyValue, value: object) -> None:
+    if isinstance(value, str):
+        target.string_value = value
+    elif isinstance(value, bool):
+        target.bool_value = value
+    elif isinstance(value, int):
+        target.int_value = value
+    elif isinstance(value, float):
+        target.double_value = value
+    elif isinstance(value, list):
+        target.array_value.SetInParent()
+        for item in value:
+            _fill(target.array_value.values.add(), item)
+    elif isinstance(value, dict):
+        target.kvlist_value.SetInParent()
+        for key, item in value.items():
+            _fill(target.kvlist_value.values.add(key=key).value, item)
+    else:
+        target.SetInParent()
+
+
+def _stack_trace(raised: Raised) -> str:
+    """In Python's layout, which backends parse, without source lines or messages."""
+    lines = []
+    for each in [*reversed(raised.causes), raised]:
+        lines += ["", "Traceback (most recent call last):"]
+        lines += [f'  File "{frame.file}", line {frame.line}, in {frame.function}' for frame in each.frames]
+        lines.append(each.type)
+    return "\n".join(lines[1:])

@@ -1,0 +1,1 @@
+"""Workers' events: their stored format, which of their fields may leave, and sealing."""

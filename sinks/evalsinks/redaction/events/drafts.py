@@ -1,0 +1,156 @@
+"""From whatever a worker gives to a draft: a private copy, projected and bounded, but not yet scrubbed."""
+
+import sys
+from collections.abc import Callable, Collection, Mapping
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any, get_args
+
+from evalsinks.redaction.events import exceptions, policy
+from evalsinks.redaction.events.fields import MAX_VALUES, Copier, Names, as_plain
+from evalsinks.redaction.events.model import Event, Frame, Level, Raised
+
+MAX_MESSAGE = 2048
+_MAX_SOURCE_NAME = 512
+
+Draft = tuple[Event, list[str]]
+"""An event, and every string in it."""
+
+_LEVELS: dict[str, Level] = {level: level for level in get_args(Level)}
+_LEVELS |= {"warn": "warning", "err": "error", "exception": "error", "fatal": "critical", "success": "info"}
+_LEVELS |= {name.upper(): level for name, level in _LEVELS.items()}
+_BY_TENS: tuple[Level, ...] = get_args(Level)
+
+
+def level_of(value: object) -> Level | None:
+    """From a name, or from one of `logging`'s numbers."""
+    if type(value) is int:
+        return _BY_TENS[max(0, min(value // 10, 5))]
+    return _LEVELS.get(value) if type(value) is str else None
+
+
+class Drafter:
+    """Takes no lock, so any thread and any signal handler can use it."""
+
+    def __init__(self, allow_fields: Collection[str]) -> None:
+        self._names = Names(allow_fields)
+
+    def draft(self, given: object) -> Draft:
+        """Never raises. The time, the trace context and the exception being handled are those of this call."""
+        try:
+            event, texts = self._from_mapping(_own_copy(given), sys.exception())
+        except Exception:
+            event, texts = Event(datetime.now(UTC), "info", policy.OBJECT, {}), []
+        if (tracing := sys.modules.get("opentelemetry.trace")) is not None:  # Otherwise there can be no span.
+            _add_trace_context(event, tracing)
+        return event, texts
+
+    def from_json(self, given: dict[str, Any]) -> Draft:
+        """A plain object from another process, whose context is not ours."""
+        return self._from_mapping(given, None)
+
+    def again(self, event: Event) -> Draft:
+        """An event that says it has been sealed, which counts for nothing."""
+        copier = Copier(self._names)
+        event.time = event.time.astimezone(UTC)
+        event.event = _message(event.event, copier.texts)
+        event.fields = copier.mapping(event.fields)
+        event.exception = event.exception and _bounded(event.exception, copier.texts)
+        return event, copier.texts
+
+    def _from_mapping(self, given: dict[Any, Any], handled: BaseException | None) -> Draft:
+        message = given.pop("event", "")
+        level = level_of(given["level"]) if "level" in given else None
+        if level:
+            del given["level"]
+        moment = given.pop("time").astimezone(UTC) if type(given.get("time")) is datetime else datetime.now(UTC)
+        error = exceptions.from_exc_info(given.pop("exc_info")) if "exc_info" in given else None
+        copier = Copier(self._names)
+        fields, texts = copier.mapping(given), copier.texts
+        if error is None:
+            error = message if isinstance(message, BaseException) else copier.exception
+        if error is None and handled is None:
+            return Event(moment, level or "info", _message(message, texts), fields), texts
+        quotes = [quote for each in (error, handled) if each is not None for quote in exceptions.quotes(each)]
+        if isinstance(message, str) and len(message) <= MAX_MESSAGE:
+            message = _without(quotes, message)
+        fields = rewritten(fields, lambda text: _without(quotes, text), keys=False)
+        texts = strings_in(fields)
+        event = Event(moment, level or ("info" if error is None else "error"), _message(message, texts), fields)
+        event.exception = None if error is None else _bounded(exceptions.describe(error), texts)
+        return event, texts
+
+
+def rewritten(value: Any, change: Callable[[str], str], *, keys: bool = True) -> Any:
+    """Copied fields with each string changed. A number that would change as a string becomes that string."""
+    if type(value) is dict:
+        return {change(key) if keys else key: rewritten(item, change, keys=keys) for key, item in value.items()}
+    if type(value) is list:
+        return [rewritten(item, change, keys=keys) for item in value]
+    if type(value) is int and keys:
+        return value if (changed := change(str(value))) == str(value) else changed
+    return change(value) if type(value) is str else value
+
+
+def strings_in(fields: dict[str, Any]) -> list[str]:
+    found: list[str] = []
+
+    def note(text: str) -> str:
+        found.append(text)
+        return text
+
+    rewritten(fields, note)
+    return found
+
+
+def _own_copy(given: object) -> dict[Any, Any]:
+    if type(given) is dict and len(given) <= 2 * MAX_VALUES:
+        return given.copy()
+    if not isinstance(given, Mapping):
+        return {"event": given}
+    return dict(islice(given.items(), 2 * MAX_VALUES)) | {key: given[key] for key in ("event", "level") if key in given}
+
+
+def _without(quotes: list[str], text: str) -> str:
+    if text in policy.MARKS:
+        return text
+    pieces = [text]
+    for quote in quotes:  # Piece by piece, so that no quote is looked for in a mark.
+        pieces = [part for piece in pieces for part in piece.split(quote)]
+    return policy.EXCEPTION.join(pieces)
+
+
+def _message(given: object, texts: list[str]) -> str:
+    """Only its first line: what follows one is a traceback, a dump or a quotation far more often than a template."""
+    if type(given) is not str or not (given.isascii() and given.isprintable()):
+        if not isinstance(given, str):
+            return policy.EXCEPTION if isinstance(given, BaseException) else policy.OBJECT
+        first, _, rest = str.strip(given).partition("\n")
+        given = as_plain(first.rstrip()[: MAX_MESSAGE + 1]) + (f" {policy.TEXT}" if rest else "")
+    if len(given) > MAX_MESSAGE:
+        return policy.TOO_LARGE  # A cut could leave half of a credential, which no rule would find.
+    texts.append(given)
+    return given
+
+
+def _bounded(raised: Raised, texts: list[str], *, is_cause: bool = False) -> Raised:
+    def name(text: str) -> str:
+        texts.append(kept := as_plain(text) if len(text) <= _MAX_SOURCE_NAME else policy.TOO_LARGE)
+        return kept
+
+    frames = raised.frames[-exceptions.MAX_FRAMES :]
+    return Raised(
+        name(raised.type),
+        [Frame(name(each.file), max(0, min(each.line, 10**8)), name(each.function)) for each in frames],
+        [] if is_cause else [_bounded(each, texts, is_cause=True) for each in raised.causes[: exceptions.MAX_CAUSES]],
+    )
+
+
+def _add_trace_context(event: Event, tracing: Any) -> None:
+    try:
+        context = tracing.get_current_span().get_span_context()
+        if context.is_valid:
+            ids = context.trace_id.to_bytes(16).hex(), context.span_id.to_bytes(8).hex(), context.trace_flags & 255
+            event.trace_id, event.span_id, event.trace_flags = ids
+    except Exception:
+        pass  # The package is still being imported, or the span is not a real one.
