@@ -9,6 +9,7 @@ import msgspec
 
 from evalsinks.delivery import journal, outbox_file
 from evalsinks.delivery.database import STORAGE_ERRORS, Database, lock_path
+from evalsinks.delivery.events import spool
 from evalsinks.delivery.groups import Address, Group, all_groups
 from evalsinks.delivery.journal import Journal, ended_mark
 from evalsinks.delivery.locks import holder
@@ -75,10 +76,11 @@ def survey(state_dir: Path) -> Survey:
 def _survey_outbox(group: Group, found: Survey) -> list[Path]:
     files: list[tuple[int | None, list[Tally]]] = []
     unreadable = []
-    for path in group.outbox_files():
+    for path in [*group.outbox_files(), *group.spools()]:
         owner = holder(lock_path(path))
+        peek = spool.peek_tallies if path.parent == group.events else outbox_file.peek_tallies
         try:
-            files.append((owner, outbox_file.peek_tallies(path, len(group.addresses))))
+            files.append((owner, peek(path, len(group.addresses))))
         except (*STORAGE_ERRORS, ValueError, LookupError, TypeError):
             unreadable += [] if owner else [path]  # A file in use may be just starting or ending.
     for index, address in enumerate(group.addresses):
@@ -108,9 +110,13 @@ def _survey_runs(group: Group, found: Survey) -> list[Path]:
 
 
 def groups_with_work(state_dir: Path) -> list[Group]:
-    """Those with an outbox file, or a run that has not been published."""
+    """Those with an outbox file, events, or a run that has not been published."""
     groups = (group for _, group in all_groups(state_dir) if group)
-    return [g for g in groups if g.outbox_files() or any(not ended_mark(path).exists() for path in g.journals())]
+    return [
+        group
+        for group in groups
+        if group.outbox_files() or group.spools() or any(not ended_mark(path).exists() for path in group.journals())
+    ]
 
 
 def revive(state_dir: Path, sinks: Collection[str]) -> Changed:
@@ -119,7 +125,16 @@ def revive(state_dir: Path, sinks: Collection[str]) -> Changed:
 
 
 def drop(state_dir: Path, sinks: Collection[str], *, pending_too: bool) -> Changed:
-    return _change(state_dir, sinks, lambda file, chosen: file.drop(chosen, pending_too=pending_too))
+    total, owners = _change(state_dir, sinks, lambda file, chosen: file.drop(chosen, pending_too=pending_too))
+    for group in groups_with_work(state_dir) if pending_too else ():
+        # A spool is addressed to all of the group's sinks, so it stays while any of them is to have it.
+        for path in group.spools() if all(is_chosen(address, sinks) for address in group.addresses) else ():
+            if claimed := spool.Spool.claim(path, create=False):
+                claimed.release(remove=True)
+                total += len(group.addresses)
+            elif owner := holder(lock_path(path)):
+                owners = sorted({*owners, owner})
+    return Changed(total, owners)
 
 
 def is_chosen(address: Address, sinks: Collection[str]) -> bool:

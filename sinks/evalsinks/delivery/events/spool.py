@@ -8,10 +8,10 @@ import re
 import time
 import zlib
 from pathlib import Path
-from typing import NamedTuple
 
 from evalsinks import logs
 from evalsinks.delivery.database import Database, Schema, peek_at
+from evalsinks.delivery.outbox_file import Tally
 from evalsinks.redaction.events.sealing import seal_object
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.stamps import STEP
@@ -22,35 +22,27 @@ OBJECT_SECONDS = 60.0
 _SCHEMA = Schema(
     1,
     """CREATE TABLE batches (
-        id INTEGER PRIMARY KEY, added INTEGER NOT NULL, events INTEGER NOT NULL, checksum INTEGER NOT NULL,
-        lines BLOB NOT NULL);
+        id INTEGER PRIMARY KEY, added INTEGER NOT NULL, checksum INTEGER NOT NULL, lines BLOB NOT NULL);
     CREATE TABLE closed (id INTEGER PRIMARY KEY)""",
 )
-_TOTALS = "SELECT total(events), total(length(lines)), CAST(min(added) AS INTEGER) FROM batches"
+_TOTALS = "SELECT total(length(lines)), CAST(min(added) AS INTEGER) FROM batches"
 _NAME = re.compile(r"([0-9a-f]+)-(\d+)")
-
-
-class Totals(NamedTuple):
-    events: int
-    size: int
-    since: int | None
-    """When the first events were added, in nanoseconds."""
 
 
 def is_spool(path: Path) -> bool:
     return _NAME.fullmatch(path.stem) is not None
 
 
-def peek(path: Path) -> Totals:
-    """While it may be in use."""
-    [(events, size, since)] = peek_at(path, _TOTALS)
-    return Totals(int(events), int(size), since)
+def peek_tallies(path: Path, sinks: int) -> list[Tally]:
+    """A spool that may be in use, counted as the one pending payload that it will be."""
+    [(size, since)] = peek_at(path, _TOTALS)
+    return [Tally(pending=int(size > 0), size=int(size), oldest_pending=since) for _ in range(sinks)]
 
 
 class Spool:
     def __init__(self, path: Path, database: Database) -> None:
         self.path, self._database = path, database
-        [(_, size, since)] = database.query(_TOTALS)
+        [(size, since)] = database.query(_TOTALS)
         self._size: int = int(size)
         self._since: int | None = since
         self._is_closed = bool(database.query("SELECT 1 FROM closed"))
@@ -75,7 +67,7 @@ class Spool:
     def add(self, lines: bytes) -> None:
         self._database.require_room(len(lines))
         now = time.time_ns() // STEP * STEP
-        row = (None, now, lines.count(b"\n"), zlib.crc32(lines), lines)
+        row = (None, now, zlib.crc32(lines), lines)
         with self._database.transaction():
             self._database.insert("batches", [row])
         self._size, self._since = self._size + len(lines), self._since or now

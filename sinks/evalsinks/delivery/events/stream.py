@@ -16,6 +16,7 @@ from weakref import WeakSet
 from evalsinks import logs
 from evalsinks.delivery.events.writer import SpoolWriter
 from evalsinks.delivery.groups import Group
+from evalsinks.delivery.locks import fork_gate
 from evalsinks.redaction.events.drafts import Draft, Drafter
 from evalsinks.redaction.events.sealing import seal_or_withhold
 from evalsinks.redaction.redactor import Redactor
@@ -134,7 +135,9 @@ class EventStream:
             for _ in range(len(self._buffer)):
                 drafts.append(self._buffer.popleft())
         if drafts:
-            self.writer.store(seal_or_withhold(self._redactor, drafts))
+            with fork_gate:  # The scrubber imports modules and holds RE2's locks, which a child would find held.
+                lines = seal_or_withhold(self._redactor, drafts)
+            self.writer.store(lines)
             if len(self.writer.in_memory) > _MAX_BATCHES_IN_MEMORY:
                 time.sleep(_LONGEST_WAIT / 2)  # Which slows the producers, while the router catches up.
 

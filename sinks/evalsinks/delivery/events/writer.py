@@ -10,6 +10,7 @@ from evalsinks import logs
 from evalsinks.delivery.database import STORAGE_ERRORS
 from evalsinks.delivery.events.spool import Spool, is_spool
 from evalsinks.delivery.groups import Group
+from evalsinks.delivery.locks import fork_gate
 from evalsinks.delivery.outbox import OutboxFullError, why_not_durable
 
 _TRIES_TO_INHERIT = 16
@@ -59,7 +60,8 @@ class SpoolWriter:
         return None
 
     def _open(self) -> Spool:
-        is_first, self._group = self._group is None, self._group or self._find_group()
+        with fork_gate:
+            is_first, self._group = self._group is None, self._group or self._find_group()
         self._group.create()
         spool = self._inherit(self._group) if is_first else None
         while spool is None:

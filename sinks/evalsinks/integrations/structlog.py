@@ -1,0 +1,54 @@
+"""`structlog.configure(processors=[..., EventProcessor(router), renderer])`"""
+
+from collections.abc import MutableMapping
+from contextlib import suppress
+from typing import Any
+from weakref import WeakSet
+
+from evalsinks.api.blocking import BlockingRouter
+from evalsinks.api.router import Router
+from evalsinks.integrations import log_records
+from evalsinks.redaction.events.drafts import level_of
+
+_processors: WeakSet["EventProcessor"] = WeakSet()
+
+
+class EventProcessor:
+    """Emits each entry as an event, and passes it on unchanged.
+
+    Put it after the processors that add fields, and before those that format arguments or exceptions.
+    """
+
+    def __init__(self, router: Router | BlockingRouter) -> None:
+        self.router = router
+        _processors.add(self)
+
+    def __call__(self, logger: object, method: str, entry: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
+        with suppress(Exception):
+            origin = log_records.origin(getattr(entry.get("_record"), "name", ""))
+            if origin != "evalsinks":
+                self.router.emit(_event_of(method, entry, origin))
+        return entry
+
+
+def has_processor(router: object) -> bool:
+    """Whether structlog's entries reach this router already, so that a `logging` handler must not repeat them."""
+    return any(processor.router is router for processor in _processors)
+
+
+def _event_of(method: str, entry: MutableMapping[str, Any], origin: log_records.Origin) -> dict[str, Any]:
+    event = dict(entry)
+    record, is_structlogs = event.pop("_record", None), event.pop("_from_structlog", True)
+    if record is not None and not is_structlogs:  # `ProcessorFormatter` has put the arguments in the message.
+        event.pop("positional_args", None)
+        event.pop("data", None)
+        return event | log_records.event_of(record, is_formatted=origin == "queue")
+    if "positional_args" in event:
+        event["args"] = log_records.positional(event.get("event"), event.pop("positional_args"))
+    if level_of(event.get("level")) is None:
+        if "level" in event:
+            event["given_level"] = event["level"]
+        event["level"] = level_of(method) or "info"
+    if method == "exception":
+        event.setdefault("exc_info", True)
+    return event
