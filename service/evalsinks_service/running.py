@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import signal
 import socket
 import ssl
@@ -12,20 +13,25 @@ from pathlib import Path
 
 import uvloop
 
-from evalsinks import Redactor
+from evalsinks import Redactor, SettingsError
+from evalsinks.api import wiring
 from evalsinks.api.relay import Relay
 from evalsinks.api.router import RouterOptions
 from evalsinks.delivery.threads import Threads
+from evalsinks.destinations.http import TOKEN_VARIABLE
+from evalsinks.redaction.key import KEY_VARIABLE
 from evalsinks_service import logs
 from evalsinks_service.http import server
 from evalsinks_service.http.bodies import Budget
 from evalsinks_service.http.calls import Route, Service
-from evalsinks_service.http.routes import ROUTES
+from evalsinks_service.http.routes import MONITORING, ROUTES
 from evalsinks_service.intake.intake import Intake
 from evalsinks_service.intake.sealer import Sealer
 from evalsinks_service.logs import log
 from evalsinks_service.metrics import Metrics
 from evalsinks_service.queues.base import Queue, QueueError
+from evalsinks_service.queues.jetstream.queue import JetStreamQueue, open_queue
+from evalsinks_service.queues.jetstream.worker import Consumer
 from evalsinks_service.queues.local import LocalQueue
 from evalsinks_service.settings import Settings
 from evalsinks_service.tokens import Tokens
@@ -48,7 +54,21 @@ _Opener = Callable[[Plan, Metrics], AbstractAsyncContextManager[Queue]]
 
 
 def serve(plan: Plan) -> None:
-    _run(plan, _outbox, ROUTES)
+    if not plan.settings.service.queue.url:
+        _run(plan, _outbox, ROUTES)
+        return
+    # What a replica made up for itself, the others would not know.
+    if not (plan.settings.redaction.key or os.environ.get(KEY_VARIABLE, "").strip()):
+        raise SettingsError(f"replicas must share one redaction key; set {KEY_VARIABLE} (openssl rand -hex 32)")
+    if not (plan.settings.service.tokens or os.environ.get(TOKEN_VARIABLE, "").strip()):
+        raise SettingsError(f"replicas must share their tokens; set {TOKEN_VARIABLE} or service.tokens")
+    _run(plan, _publishing, ROUTES)
+
+
+def work(plan: Plan, *, listens: bool) -> None:
+    if not plan.settings.service.queue.url:
+        raise SettingsError("a worker needs a queue; give --queue nats://host:4222")
+    _run(plan, _delivering, MONITORING if listens else ())
 
 
 @asynccontextmanager
@@ -61,6 +81,28 @@ async def _outbox(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
         with suppress(TimeoutError):
             async with asyncio.timeout(plan.settings.service.shutdown_timeout / 2):
                 await relay.aclose()
+
+
+@asynccontextmanager
+async def _publishing(plan: Plan, metrics: Metrics) -> AsyncIterator[JetStreamQueue]:
+    names = [address.name for address in wiring.addresses(wiring.resolve_sinks(plan.sinks), plan.redactor)]
+    async with open_queue(plan.settings.service.queue, names) as queue:
+        yield queue
+
+
+@asynccontextmanager
+async def _delivering(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
+    policy = plan.settings.delivery
+    outlets = wiring.make_outlets(wiring.resolve_sinks(plan.sinks), plan.redactor, policy)
+    async with open_queue(plan.settings.service.queue, [outlet.name for outlet in outlets]) as queue:
+        consumers = [Consumer(queue, outlet, policy, metrics.delivered) for outlet in outlets]
+        try:
+            await asyncio.gather(*(consumer.start() for consumer in consumers))
+        except QueueError as error:
+            raise SettingsError(f"the queue's consumers cannot be made. {error}") from None
+        log.info("delivering", sinks=[outlet.name for outlet in outlets])
+        yield queue
+        await asyncio.gather(*(consumer.stop(plan.settings.service.shutdown_timeout) for consumer in consumers))
 
 
 def _run(plan: Plan, opener: _Opener, routes: Sequence[Route]) -> None:
@@ -88,7 +130,7 @@ async def _main(
         if listener and tokens:
             intake = Intake(queue, Sealer(plan.redactor, plan.settings, plan.state_dir), metrics)
             service = Service(tokens, queue, intake, metrics, Budget(settings.limits), routes, stopping)
-            log.info("listening", url=_url(listener, tls), sinks=list(await queue.stats()))
+            log.info("listening", url=_url(listener, tls))
             await server.Server(service, tls, settings.shutdown_timeout / 2).serve([listener])
         await stopping
         upkeep.cancel()

@@ -46,7 +46,7 @@ class QueueSettings(_Table, frozen=True, kw_only=True):
     url: str | None = None
     name: Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9-]{0,31}\Z")] = "evalsinks"
     replicas: Annotated[int, Meta(ge=1, le=5)] = 3
-    max_bytes: _Size = 4 << 30
+    max_bytes: Annotated[int, Meta(ge=1 << 20)] = 2 << 30
     ack_wait: _Seconds = 15.0
     credentials_file: str | None = None
     certificate: str | None = None

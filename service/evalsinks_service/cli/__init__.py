@@ -17,6 +17,7 @@ COMMANDS = {
     "runs": "runs",
     "outbox": "outbox",
     "serve": "serve",
+    "worker": "serve",
 }
 
 

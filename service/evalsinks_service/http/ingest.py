@@ -20,6 +20,7 @@ from evalsinks_service.logs import log
 from evalsinks_service.queues.base import QueueError
 
 MAX_WAIT = 60
+REQUEST_KEY_HEADER = "Idempotency-Key"
 _MAX_FINISH_BYTES = 1024
 _STREAMED: dict[str | None, Literal["report", "part"] | None] = {None: None, "report": "report", "part": "part"}
 
@@ -106,6 +107,13 @@ async def post_status(call: Call) -> Response:
     """Take the `run.json` of a run that a router owns and assembles itself. The library's sink calls this."""
     stamp = _stamp(call)
     return await _accept(call, lambda body: call.service.intake.status(call.id, body, stamp))
+
+
+async def post_events(call: Call) -> Response:
+    """Take events as JSON Lines: plain objects, or event/v1. If one line is bad, none is accepted."""
+    stamp, key = _stamp(call), call.request.headers.get(REQUEST_KEY_HEADER)
+    is_stamped = STAMP_HEADER in call.request.headers
+    return await _accept(call, lambda body: call.service.intake.events(body, stamp, key, is_stamped=is_stamped))
 
 
 async def post_finish(call: Call) -> Response:

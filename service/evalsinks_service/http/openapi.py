@@ -12,7 +12,7 @@ import msgspec
 from evalsinks.destinations.http import JSON, STAMP_HEADER, STREAMED_HEADER
 from evalsinks_service.http import problems
 from evalsinks_service.http.calls import Route
-from evalsinks_service.http.ingest import MAX_WAIT
+from evalsinks_service.http.ingest import MAX_WAIT, REQUEST_KEY_HEADER
 
 Json = dict[str, Any]
 
@@ -27,6 +27,11 @@ PARAMETERS: dict[str, Json] = {
         "in": "header",
         "description": "When this was first sent, in nanoseconds since 1970. It orders writes to one id.",
         "schema": {"type": "string", "pattern": "^[0-9]{18,19}$"},
+    },
+    REQUEST_KEY_HEADER: {
+        "in": "header",
+        "description": "Any text that is new for each request and the same for its repeats.",
+        "schema": {"type": "string"},
     },
     STREAMED_HEADER: {
         "in": "header",

@@ -1,6 +1,8 @@
 """What the service does with each kind of thing that it is sent."""
 
 import asyncio
+import re
+import secrets
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -23,6 +25,8 @@ from evalsinks_service.metrics import Metrics
 from evalsinks_service.queues.base import Queue
 
 _JOINER = "~"
+_OWN_TIME = re.compile(rb'"(?:time|@?timestamp|ts)"\s*:\s*(?:"\d{4}-|\d{10})')
+_SEARCHED_BYTES = 64 << 10
 _WORST_FIRST = ("dead", "pending", "delivered")
 
 
@@ -101,6 +105,24 @@ class Intake:
         parts = tuple(replace(part, digest=digests.get(part.digest, part.digest)) for part in manifest.parts)
         manifest = replace(manifest, report=digests.get(manifest.report, manifest.report), parts=parts)
         return await self._submit(sealing.seal_manifest(manifest, stamp), after)
+
+    async def events(self, body: bytes, stamp: int, request_key: str | None, *, is_stamped: bool) -> str:
+        """Equal bodies are one request if the sender's key or stamp is equal too, or they carry times of their own.
+
+        Otherwise nothing tells a repeat from the same thing happening again, and both are kept.
+        """
+        if not (request_key or is_stamped or _OWN_TIME.search(body, 0, _SEARCHED_BYTES)):
+            name = secrets.token_hex(8)
+        else:
+            digest = digest_of(body) if len(body) <= _SEARCHED_BYTES else await self._thread.run(digest_of, body)
+            # Keyed, since a plain hash would let someone test guesses at what was masked.
+            name = self._sealer.redactor.scrubber.marker("request", f"{digest} {request_key} {is_stamped and stamp}")[
+                -17:-1
+            ]
+            if not is_stamped:
+                day = times.from_nanos(stamp)[:10]
+                stamp = int(await self._queue.runs.keep(f"events/{day}", f"first-{name}", b"%d" % stamp))
+        return await self._submit((await self._sealer.run(received.events, body, name, stamp)).restore())
 
     async def finish(self, run: str, expected: int | None) -> FinishedRun:
         """Write the report of all the samples so far. They are kept, so it can be done again."""

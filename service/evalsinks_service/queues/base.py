@@ -2,10 +2,12 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
-from typing import Protocol
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from typing import Protocol, TypeVar, cast
 
 from evalsinks import Payload, Receipt, SinkStats
+
+T = TypeVar("T")
 
 
 class QueueError(Exception):
@@ -50,6 +52,15 @@ class Queue(Protocol):
 
     async def tidy(self) -> None:
         """Give back the space of what a crash left half-written."""
+
+
+async def all_of(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """Like `gather`, but a failure is raised only when all have ended, so that nothing goes on unowned."""
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return cast(list[T], results)
 
 
 def identity_of(payload: Payload) -> str:

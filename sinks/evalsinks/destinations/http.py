@@ -25,7 +25,7 @@ STAMP_HEADER = "Evalsinks-Stamp"
 STREAMED_HEADER = "Evalsinks-Streamed"
 JSON = "application/json"
 BATCH_TYPE = "application/vnd.evalsinks.samples+jsonl"
-EVENTS_TYPE = "application/vnd.evalsinks.events+jsonl"
+EVENTS_TYPE = "application/jsonl"
 
 _COMPRESSED_FROM = 32 << 10
 _MAX_ANSWER_BYTES = 64 << 10

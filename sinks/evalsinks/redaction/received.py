@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction import stamps
+from evalsinks.redaction.events.sealing import seal_lines, seal_object
 from evalsinks.redaction.payload import Kind, Payload, _mint, digest_of
 from evalsinks.redaction.redactor import Redactor, SealedSamples
 from evalsinks.report import building, codec, keys, runs, times
@@ -91,6 +92,13 @@ def batch(redactor: Redactor, data: bytes, id: str, stamp: int) -> Packed:
     checked_stamp(min(added), "header.added_at")
     checked_stamp(max(added), "header.offsets_us")
     return _batch(head, digest_of(runs.encode_batch(head, added, sealed.lines)), added, sealed, stamp)
+
+
+def events(redactor: Redactor, data: bytes, name: str, stamp: int) -> Packed:
+    """The same lines, name and stamp give the same payload."""
+    if not (lines := seal_lines(redactor, data, times.as_datetime(times.from_nanos(stamp)))):
+        raise ReportError("the body must hold at least one event")
+    return Packed.of(seal_object(name, 1, lines, stamp))
 
 
 def manifest(redactor: Redactor, data: bytes, id: str) -> RunManifest:

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from itertools import chain
 from typing import Any
 
@@ -58,11 +59,14 @@ def seal_or_withhold(redactor: Redactor, drafts: Sequence[Draft]) -> bytes:
     return b"".join(lines)
 
 
-def seal_lines(redactor: Redactor, data: bytes) -> bytes:
-    """Seal JSON Lines from elsewhere: event/v1, or plain objects as `emit` takes. One bad line raises `ReportError`."""
+def seal_lines(redactor: Redactor, data: bytes, received: datetime | None = None) -> bytes:
+    """Seal JSON Lines from elsewhere: event/v1, or plain objects as `emit` takes. One bad line raises `ReportError`.
+
+    A plain object gets the time `received`, by default now.
+    """
     if len(data) > MAX_INPUT_BYTES:
         raise ReportError(f"is larger than {MAX_INPUT_BYTES >> 20} MiB; send fewer events at a time")
-    return b"".join([seal_drafts(redactor, drafts) for drafts in _read(Drafter(redactor.allow_fields), data)])
+    return b"".join([seal_drafts(redactor, drafts) for drafts in _read(Drafter(redactor.allow_fields), data, received)])
 
 
 def seal_object(writer: str, sequence: int, lines: bytes, stamp: int) -> Payload:
@@ -70,24 +74,26 @@ def seal_object(writer: str, sequence: int, lines: bytes, stamp: int) -> Payload
     return _mint("events", keys.events(times.from_nanos(stamp)[:10], writer, sequence), lines, stamp)
 
 
-def _read(drafter: Drafter, data: bytes) -> Iterator[list[Draft]]:
+def _read(drafter: Drafter, data: bytes, received: datetime | None) -> Iterator[list[Draft]]:
     drafts: list[Draft] = []
     for number, line in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
         if line.strip():
-            drafts.append(_read_line(drafter, line, f"line {number}"))
+            drafts.append(_read_line(drafter, line, f"line {number}", received))
         if len(drafts) == _SEALED_TOGETHER:
             yield drafts
             drafts = []
     yield drafts
 
 
-def _read_line(drafter: Drafter, line: bytes, place: str) -> Draft:
+def _read_line(drafter: Drafter, line: bytes, place: str, received: datetime | None) -> Draft:
     problem = "must be one JSON object, in UTF-8"
     try:
         given = _decode_object(line)
         version = given.get("version")
         if not (isinstance(version, str) and version.startswith("event/")):
-            return drafter.from_json(given)
+            event, texts = drafter.from_json(given)
+            event.time = received or event.time
+            return event, texts
         if version == VERSION:
             problem = f"is not valid {VERSION}: it needs a time with a zone, a level, an event and fields"
             return drafter.again(msgspec.convert(given, Event))

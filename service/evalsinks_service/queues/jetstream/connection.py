@@ -1,0 +1,125 @@
+"""A connection to NATS that comes back by itself."""
+
+import asyncio
+import os
+import ssl
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import nats.errors
+from nats.aio.client import Client
+
+from evalsinks import SettingsError
+from evalsinks.redaction.scrubbing import remember_secret
+from evalsinks.state import absolute
+from evalsinks_service.logs import log
+from evalsinks_service.settings import QueueSettings
+
+_START_SECONDS = 20
+_REFUSED = (
+    "the queue refused the credentials; set EVALSINKS_QUEUE_USER and EVALSINKS_QUEUE_PASSWORD, "
+    "EVALSINKS_QUEUE_TOKEN, or service.queue.credentials_file"
+)
+_UNTRUSTED = "the TLS handshake with the queue failed; see service.queue.certificate and client_certificate"
+_UNREACHABLE = "the queue cannot be reached; check its URL, that it is running, and that both sides agree on TLS"
+
+
+class Connection:
+    """`client` is replaced if the server ends it for good, which nats-py does not recover from."""
+
+    def __init__(self, settings: QueueSettings) -> None:
+        self.client = Client()
+        self._options = _options(settings)
+        self._hopeless: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._connecting: asyncio.Task[None] | None = None
+        self._is_closing = False
+
+    async def open(self) -> None:
+        self._connecting = asyncio.create_task(self._connect())
+        either: list[asyncio.Future[Any]] = [self._connecting, self._hopeless]
+        await asyncio.wait(either, timeout=_START_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        if not self.client.is_connected:
+            raise SettingsError(self._hopeless.result() if self._hopeless.done() else _UNREACHABLE)
+        version = self.client.connected_server_version
+        if (version.major or 0, version.minor or 0) < (2, 10):
+            raise SettingsError("the queue needs nats-server 2.10 or later; earlier ones acknowledge before they sync")
+
+    async def _connect(self) -> None:
+        while not self._is_closing:
+            self.client = Client()
+            try:
+                await self.client.connect(
+                    **self._options, error_cb=self._on_error, closed_cb=self._on_closed, reconnected_cb=self._on_back
+                )
+                return
+            except Exception as error:
+                await self._on_error(error)
+            await asyncio.sleep(1)
+
+    async def _on_error(self, error: Exception) -> None:
+        refused = "authorization" in str(error).lower() or isinstance(error, nats.errors.InvalidUserCredentialsError)
+        if (refused or isinstance(error, ssl.SSLError)) and not self._hopeless.done():
+            self._hopeless.set_result(_REFUSED if refused else _UNTRUSTED)
+
+    async def _on_back(self) -> None:
+        log.warning("the connection to the queue was lost, and is back")
+
+    async def _on_closed(self) -> None:
+        if not self._is_closing and self._connecting and self._connecting.done():
+            log.warning("the queue closed the connection; making a new one")
+            self._connecting = asyncio.create_task(self._connect())
+
+    async def close(self) -> None:
+        self._is_closing = True
+        if self._connecting:
+            self._connecting.cancel()
+        with suppress(Exception):  # It may never have opened.
+            await asyncio.wait_for(self.client.close(), 2)
+
+
+def _servers(urls: str) -> list[str]:
+    servers = [url.strip() for url in urls.split(",")]
+    if "@" in urls:
+        raise SettingsError("the queue's URL must not hold credentials; set EVALSINKS_QUEUE_USER and _PASSWORD")
+    with suppress(ValueError):
+        parts = list(map(urlsplit, servers))
+        if all(p.scheme in ("nats", "tls") and p.hostname and p.port != 0 and not p.query for p in parts):
+            return servers
+    raise SettingsError(
+        "the queue's URL is written as nats://host:4222 or tls://host:4222, with commas between several"
+    )
+
+
+def _tls(settings: QueueSettings) -> ssl.SSLContext:
+    files = (settings.certificate, settings.client_certificate, settings.client_key)
+    authority, certificate, key = (absolute(name) if name else None for name in files)
+    try:
+        context = ssl.create_default_context(cafile=authority)
+        if certificate:
+            context.load_cert_chain(certificate, key, password="")
+    except OSError:
+        raise SettingsError("service.queue.certificate, client_certificate or client_key cannot be read") from None
+    return context
+
+
+def _options(settings: QueueSettings) -> dict[str, Any]:
+    servers = _servers(settings.url or "")
+    options: dict[str, Any] = {
+        "servers": servers,
+        "name": "evalsinks",
+        "max_reconnect_attempts": -1,
+        "reconnect_time_wait": 0.5,
+        "ping_interval": 3,  # A node that has gone silent is left within ten seconds.
+    }
+    for name in ("user", "password", "token"):
+        options[name] = os.environ.get(f"EVALSINKS_QUEUE_{name.upper()}", "").strip() or None
+    for name in ("password", "token"):
+        remember_secret(options[name] or "")
+    if settings.credentials_file:
+        if not os.access(path := absolute(settings.credentials_file), os.R_OK):
+            raise SettingsError("service.queue.credentials_file cannot be read")
+        options["user_credentials"] = path
+    if settings.certificate or settings.client_certificate or any(url.startswith("tls:") for url in servers):
+        options["tls"] = _tls(settings)
+    return options

@@ -1,0 +1,181 @@
+"""The queue as a replica sees it. It keeps nothing itself, so any replica can answer for any other."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import msgspec
+
+from evalsinks import Failure, Outcome, Payload, Receipt, SinkStats
+from evalsinks_service.queues.base import QueueError, all_of, identity_of, polled
+from evalsinks_service.queues.jetstream.api import Api, ApiError
+from evalsinks_service.queues.jetstream.connection import Connection
+from evalsinks_service.queues.jetstream.layout import Layout, Stream, sink_key
+from evalsinks_service.queues.jetstream.parcels import Described, Parcels, label_of
+from evalsinks_service.queues.jetstream.shelf import StreamShelf
+from evalsinks_service.settings import QueueSettings
+
+HEALTH = "health"
+_ID = re.compile(r"[0-9a-f]{32}(?:-[0-9a-f]{1,15})+")
+_QUICK = 2.0
+_NEARLY_FULL = 0.9
+_ROOM_KNOWN_FOR = 0.5
+_ORPHAN_SECONDS = 3600
+
+
+class JetStreamQueue:
+    """Each sink gets a message of its own. A delivery's id is the payload's identity and those messages' numbers."""
+
+    def __init__(self, api: Api, layout: Layout, names: Sequence[str]) -> None:
+        self.api, self.layout = api, layout
+        self.runs = StreamShelf(api, layout.runs)
+        self.parcels = Parcels(api, layout.chunks)
+        self.delivered: Counter[str] = Counter()
+        self.retried: Counter[str] = Counter()
+        """By this process, if it is a worker."""
+        self._keys = {name: sink_key(name) for name in names}
+        self._ordered = sorted(self._keys.values())
+        self._has_room_until = 0.0
+
+    def _sequences(self, id: str) -> dict[str, int]:
+        """By sink. Empty unless the id is of this set of sinks."""
+        numbers = [int(number, 16) for number in id.split("-")[1:]] if _ID.fullmatch(id) else []
+        return dict(zip(self._ordered, numbers, strict=True)) if len(numbers) == len(self._ordered) else {}
+
+    async def submit(self, payload: Payload, after: Sequence[str] = ()) -> str:
+        identity, earlier = identity_of(payload), list(filter(None, map(self._sequences, after)))
+
+        async def send(key: str) -> int:
+            described = Described.of(payload, identity, [sequences[key] for sequences in earlier])
+            data = await self.parcels.pack(payload.body, key, described)
+            # The server compares ids alone, so the id covers the content, its place and the sink. One with chunks of
+            # its own is never a double: that would leave them without an owner.
+            is_whole = len(data) > len(payload.body)
+            return await self.api.publish(
+                self.layout.queue.subject(key), data, f"{identity}-{key}" if is_whole else None
+            )
+
+        sent = await all_of(map(send, self._ordered))
+        return "-".join([identity, *(f"{sequence:x}" for sequence in sent)])
+
+    async def record(self, identity: str, key: str, outcome: Outcome) -> None:
+        await self.api.append(self.layout.outcomes.subject(identity, key), msgspec.json.encode(outcome))
+
+    async def recorded(self, identity: str, key: str) -> Outcome | None:
+        outcomes = self.layout.outcomes
+        stored = await self.api.get(outcomes.name, last_by_subj=outcomes.subject(identity, key))
+        return msgspec.json.decode(stored.data, type=Outcome) if stored else None
+
+    async def _outcome(self, identity: str, key: str, sequence: int) -> Outcome | None:
+        if outcome := await self.recorded(identity, key):
+            return outcome
+        stored = await self.api.get(self.layout.queue.name, seq=sequence) if sequence else None
+        if stored and (label := label_of(stored.data)) and label.payload and label.payload.identity == identity:
+            return Outcome("pending")
+        return await self.recorded(identity, key)  # A worker records an outcome before it lets the message go.
+
+    async def receipt(self, id: str, wait: float) -> Receipt | None:
+        sequences, outcomes = self._sequences(id), dict[str, Outcome]()
+
+        async def read() -> Receipt | None:
+            for name, key in self._keys.items():
+                if name not in outcomes or outcomes[name].state == "pending":
+                    if (outcome := await self._outcome(id[:32], key, sequences[key])) is None:
+                        return None
+                    outcomes[name] = outcome
+            return Receipt(outcomes)
+
+        return await polled(read, wait) if sequences else None
+
+    async def _info(self, stream: Stream, *, by_subject: bool = False) -> dict[str, Any]:
+        subjects = {"subjects_filter": stream.subject("*")} if by_subject else {}
+        return await self.api.call(f"STREAM.INFO.{stream.name}", _QUICK, **subjects)
+
+    async def stats(self) -> Mapping[str, SinkStats]:
+        layout = self.layout
+        states = [(await self._info(s, by_subject=True))["state"] for s in (layout.queue, layout.dead, layout.chunks)]
+        pending, dead = (
+            Counter({subject.rpartition(".")[2]: count for subject, count in state.get("subjects", {}).items()})
+            for state in states[:2]
+        )
+        # The server does not count bytes by subject, so they are shared out by the number of messages.
+        mean_size = sum(state["bytes"] for state in states) / max(1, pending.total() + dead.total())
+        unlisted = {f"(unlisted sink {key})": key for key in sorted({*pending, *dead} - set(self._ordered))}
+        stats = {}
+        for name, key in (self._keys | unlisted).items():
+            oldest, error = await self._oldest_and_error(key, pending[key], dead[key])
+            stats[name] = SinkStats(
+                accepted=self.delivered[name] + pending[key] + dead[key],
+                delivered=self.delivered[name],
+                retried=self.retried[name],
+                pending=pending[key],
+                dead=dead[key],
+                backlog_bytes=round(mean_size * (pending[key] + dead[key])),
+                oldest_seconds=oldest,
+                error=error,
+            )
+        return stats
+
+    async def _oldest_and_error(self, key: str, pending: int, dead: int) -> tuple[float | None, Failure | None]:
+        api, layout, times, error = self.api, self.layout, [], None
+        if dead and (stored := await api.first(layout.dead.name, layout.dead.subject(key), 0, _QUICK)):
+            times.append(stored.time.timestamp())
+            error = msgspec.json.decode(stored.data.partition(b"\n")[0], type=Failure)
+        if pending and (stored := await api.first(layout.queue.name, layout.queue.subject(key), 0, _QUICK)):
+            times.append(stored.time.timestamp())
+            error = (await self.recorded(HEALTH, key) or Outcome("pending")).error or error
+        return max(0.0, time.time() - min(times)) if times else None, error
+
+    async def bury(self, key: str, data: bytes, failure: Failure) -> None:
+        await self.api.publish(self.layout.dead.subject(key), b"%b\n%b" % (msgspec.json.encode(failure), data))
+
+    async def retry_dead(self, sinks: Collection[str]) -> int:
+        dead, count = self.layout.dead, 0
+        last = (await self._info(dead))["state"]["last_seq"]  # What dies again meanwhile is left for next time.
+        for key in [key for name, key in self._keys.items() if name in sinks]:
+            after = 0
+            while (stored := await self.api.first(dead.name, dead.subject(key), after)) and stored.seq <= last:
+                data, after = stored.data.partition(b"\n")[2], stored.seq
+                if (label := label_of(data)) and label.payload:
+                    await self.record(label.payload.identity, key, Outcome("pending"))
+                await self.api.publish(self.layout.queue.subject(key), data)
+                with suppress(ApiError):  # Another replica was asked too.
+                    await self.api.call(f"STREAM.MSG.DELETE.{dead.name}", seq=stored.seq, no_erase=True)
+                count += 1
+        return count
+
+    async def check(self) -> None:
+        if time.monotonic() < self._has_room_until:
+            return
+        for stream in (self.layout.queue, self.layout.chunks):
+            info = await self._info(stream)
+            if "cluster" in info and not info["cluster"].get("leader"):
+                raise QueueError("The queue has no leader. Check that most of its nodes are up.")
+            if info["state"]["bytes"] >= info["config"]["max_bytes"] * _NEARLY_FULL > 0:
+                raise QueueError("The queue is full. See the sinks' backlog, and service.queue.max_bytes.")
+        self._has_room_until = time.monotonic() + _ROOM_KNOWN_FOR
+
+    async def tidy(self, older_than: float = _ORPHAN_SECONDS) -> None:
+        """Old chunks of a sink that has no message at all can belong to none."""
+        api, layout, cutoff = self.api, self.layout, time.time() - older_than
+        for key in self._ordered:
+            while (chunk := await api.first(layout.chunks.name, layout.chunks.subject(key, ">"))) is not None:
+                places = (layout.queue, layout.dead, layout.queue)  # A message moves between the two, either way.
+                if chunk.time.timestamp() > cutoff or any([await api.first(s.name, s.subject(key)) for s in places]):
+                    break
+                await api.purge(layout.chunks.name, f"{chunk.subject.rpartition('.')[0]}.*")
+
+
+@asynccontextmanager
+async def open_queue(settings: QueueSettings, names: Sequence[str]) -> AsyncIterator[JetStreamQueue]:
+    """Raises `SettingsError` if the queue cannot be reached, or is not safe to use."""
+    connection, layout = Connection(settings), Layout(settings)
+    try:
+        await connection.open()
+        await layout.prepare(api := Api(connection))
+        yield JetStreamQueue(api, layout, names)
+    finally:
+        await connection.close()

@@ -1,0 +1,58 @@
+"""The shelf of live runs in a stream, where any replica can finish any run."""
+
+import time
+from collections.abc import AsyncIterator
+
+from evalsinks_service.queues.base import QueueError, shelf_name
+from evalsinks_service.queues.jetstream.api import Api, Stored
+from evalsinks_service.queues.jetstream.layout import Stream
+from evalsinks_service.queues.jetstream.parcels import Parcels, label_of
+
+
+class StreamShelf:
+    """Of several messages under one name, the first counts."""
+
+    def __init__(self, api: Api, stream: Stream) -> None:
+        self._api, self._stream = api, stream
+        self._parcels = Parcels(api, stream)
+
+    def _subject(self, run: str, name: str) -> str:
+        return self._stream.subject(shelf_name(run), "item", name.replace("-", ".", 1))
+
+    async def _content(self, stored: Stored) -> bytes:
+        label = label_of(stored.data)
+        if label is None or (content := await self._parcels.unpack(label, stored.data)) is None:
+            raise QueueError("A batch of this run is damaged in the queue. Finish the run from a folder or bucket.")
+        return content
+
+    async def keep(self, run: str, name: str, content: bytes) -> bytes:
+        if (kept := await self.read(run, name)) is None:
+            await self._api.append(self._subject(run, name), await self._parcels.pack(content, shelf_name(run)))
+            kept = await self.read(run, name)
+        return content if kept is None else kept
+
+    async def read(self, run: str, name: str) -> bytes | None:
+        stored = await self._api.first(self._stream.name, self._subject(run, name))
+        return await self._content(stored) if stored else None
+
+    async def batches(self, run: str) -> AsyncIterator[bytes]:
+        after = 0
+        while stored := await self._api.first(self._stream.name, self._subject(run, "batch-*"), after):
+            yield await self._content(stored)
+            after = stored.seq
+
+    async def forget(self, run: str) -> None:
+        await self._api.purge(self._stream.name, self._stream.subject(shelf_name(run), ">"))
+
+    async def forget_idle(self, seconds: float) -> None:
+        # Not the stream's own max_age, which would take the early batches of a run that is still going.
+        name, cutoff, after, seen = self._stream.name, time.time() - seconds, 0, set()
+        while (stored := await self._api.first(name, self._stream.subject(">"), after)) and _time(stored) < cutoff:
+            after, run = stored.seq, self._stream.subject(stored.subject.split(".")[2], ">")
+            if run not in seen and (last := await self._api.get(name, last_by_subj=run)) and _time(last) < cutoff:
+                await self._api.purge(name, run)
+            seen.add(run)
+
+
+def _time(stored: Stored) -> float:
+    return stored.time.timestamp()

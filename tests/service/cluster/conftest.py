@@ -1,0 +1,43 @@
+import secrets
+from contextlib import AsyncExitStack
+
+import pytest
+
+from evalsinks.delivery.outlet import Outlet
+from evalsinks.delivery.policy import Policy
+from evalsinks_service.queues.jetstream.queue import open_queue
+from evalsinks_service.queues.jetstream.worker import Consumer
+from evalsinks_service.settings import QueueSettings
+from tests.support.nats import Cluster
+
+
+@pytest.fixture(scope="package")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("nats")) as nodes:
+        yield nodes
+
+
+class Harness:
+    """Queues and workers in this process, on streams of the test's own."""
+
+    def __init__(self, cluster, stack):
+        self.name, self._cluster, self._stack = f"t{secrets.token_hex(4)}", cluster, stack
+
+    async def queue(self, *sinks, **changes):
+        settings = QueueSettings(**{"url": self._cluster.url, "name": self.name, "max_bytes": 32 << 20, **changes})
+        return await self._stack.enter_async_context(open_queue(settings, sinks or ["memory"]))
+
+    async def work(self, queue, sink, **limits):
+        policy = Policy(**limits)
+        consumer = Consumer(queue, Outlet(sink, sink.name, policy), policy, lambda name, stamp: None)
+        await consumer.start()
+        self._stack.push_async_callback(consumer.stop, 5)
+        return consumer
+
+
+@pytest.fixture
+async def harness(cluster, isolated_environment, monkeypatch):
+    for name, value in cluster.environment.items():
+        monkeypatch.setenv(name, value)
+    async with AsyncExitStack() as stack:
+        yield Harness(cluster, stack)
