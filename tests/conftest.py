@@ -35,4 +35,27 @@ def blockbuster():
     with blockbuster_ctx("evalsinks") as buster:
         buster.functions["os.path.abspath"].can_block_in("evalsinks/state.py", "absolute")  # It reads no disk.
         buster.functions["os.getcwd"].can_block_in("evalsinks/state.py", "absolute")
+        # `run.has` is a plain call by design: one indexed read, on a connection that never waits for a commit.
+        buster.functions["sqlite3.Connection.execute"].can_block_in("evalsinks/delivery/journal.py", "has")
+        buster.functions["sqlite3.Cursor.fetchall"].can_block_in("evalsinks/delivery/journal.py", "has")
         yield buster
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
+
+
+def _refuse_skip(report, config):
+    if report.skipped and config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"skips are not allowed: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _refuse_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _refuse_skip((yield), collector.config)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from evalsinks_service.cli import main
+from evalsinks_service.cli.output import OWN_FAULT
 
 
 @dataclass
@@ -29,6 +30,9 @@ def cli(monkeypatch, capsys, tmp_path):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
         with pytest.raises(SystemExit) as stopped:
             main()
-        return Result(stopped.value.code, *capsys.readouterr())
+        result = Result(stopped.value.code, *capsys.readouterr())
+        if result.status == OWN_FAULT:
+            print(result.err)  # So that a failing test shows the frames.
+        return result
 
     return run

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from evalsinks import Outcome, Receipt, Router
+from evalsinks.api.router import RouterOptions
 from evalsinks.api.stored import StoredSinks
 from evalsinks_service.cli import output
 from evalsinks_service.cli.options import Setup
@@ -15,7 +16,8 @@ _WORST_FIRST = ("dead", "pending", "delivered")
 @asynccontextmanager
 async def sending(setup: Setup, to: Sequence[str] | StoredSinks | None, wait: float | None) -> AsyncIterator[Router]:
     """An open router with a progress bar. Leaving the block waits for the sinks, as `--wait` says."""
-    router = setup.router(to) if wait is None else setup.router(to, drain_timeout=wait)
+    limits: RouterOptions = {} if wait is None else {"drain_timeout": wait}
+    router = await asyncio.to_thread(setup.router, to, **limits)
     with output.progress("Sending") as update:
 
         async def show_progress() -> None:

@@ -10,7 +10,7 @@ import typer
 from evalsinks import SettingsError
 from evalsinks.api.stored import OutOfReach, StoredSinks
 from evalsinks.delivery import maintenance
-from evalsinks.delivery.groups import Address, Group
+from evalsinks.delivery.groups import Address
 from evalsinks.delivery.maintenance import Changed, Survey, Waiting
 from evalsinks_service.cli import delivering, output
 from evalsinks_service.cli.options import AsJson, Setup, Wait, grouped
@@ -100,7 +100,10 @@ def _name_owners(changed: Changed) -> None:
 
 
 def _drain_and_exit(setup: Setup, wait: float | None, as_json: bool, extra: dict[str, int]) -> None:
-    delivered = asyncio.run(_drain_all(setup, maintenance.groups_with_work(setup.state_folder), wait))
+    groups = [StoredSinks(group) for group in maintenance.groups_with_work(setup.state_folder)]
+    for name in sorted({sink.name for sinks in groups for sink in sinks if isinstance(sink, OutOfReach)}):
+        output.complain(f"{name} cannot be made from a URL here; the program that has it will send its part")
+    delivered = asyncio.run(_drain_all(setup, groups, wait))
     left = maintenance.survey(setup.state_folder)
     if not as_json:
         output.say(f"Delivered {output.count(delivered, 'payload')}.")
@@ -108,14 +111,8 @@ def _drain_and_exit(setup: Setup, wait: float | None, as_json: bool, extra: dict
     raise typer.Exit(0 if left.is_clear else output.NOT_DELIVERED)
 
 
-async def _drain_all(setup: Setup, groups: Sequence[Group], wait: float | None) -> int:
-    async def drain_one(group: Group) -> int:
-        sinks = StoredSinks(group)
-        for sink in sinks:
-            if isinstance(sink, OutOfReach):
-                output.complain(
-                    f"{sink.name} cannot be made from a URL here; the program that has it will send its part"
-                )
+async def _drain_all(setup: Setup, groups: Sequence[StoredSinks], wait: float | None) -> int:
+    async def drain_one(sinks: StoredSinks) -> int:
         async with delivering.sending(setup, sinks, wait) as router:
             pass
         return sum(stats.delivered for stats in router.stats().values())

@@ -71,10 +71,9 @@ def make_outlets(sinks: Sequence[Sink], redactor: Redactor, policy: Policy) -> l
 
 def group_of(sinks: Sequence[Sink], redactor: Redactor, state_dir: Path) -> Group:
     """Blocks, since the redactor may have to read its key."""
-    if isinstance(sinks, StoredSinks):
-        return sinks.group
     ordered = sorted(sinks, key=_identity)
-    return Group.of(state_dir, list(zip(map(_identity, ordered), addresses(ordered, redactor), strict=True)))
+    described = list(zip(map(_identity, ordered), addresses(ordered, redactor), strict=True))
+    return sinks.group if isinstance(sinks, StoredSinks) else Group.of(state_dir, described)
 
 
 def make_outbox(sinks: Sequence[Sink], group: Group, redactor: Redactor, policy: Policy) -> Outbox:

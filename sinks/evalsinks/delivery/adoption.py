@@ -21,9 +21,8 @@ _Version = tuple[int, int] | None
 class Adoption:
     """A file with only dead letters is let go, so that `evalsinks outbox retry` can have it, but still counts."""
 
-    def __init__(self, group: Group, lanes: Sequence[Lane], own_writer: str) -> None:
+    def __init__(self, group: Group, lanes: Sequence[Lane]) -> None:
         self._group, self._lanes = group, lanes
-        self._own = group.folder / f"{own_writer}.db"
         self._held: dict[Path, Backlog] = {}
         self._released: dict[Path, tuple[_Version, list[Tally]]] = {}
         self._refused: set[Path] = set()
@@ -47,7 +46,7 @@ class Adoption:
             for path, version in versions.items():
                 known, tallies = self._released.get(path, ((), []))
                 nothing_new = known == version and not self._can_progress(tallies) and not hold_dead
-                if nothing_new or path == self._own or path in self._held:
+                if nothing_new or path in self._held:
                     continue
                 if len(self._held) >= _MAX_HELD and not hold_dead:
                     self._more_remain = True

@@ -92,13 +92,13 @@ class Assembly:
         yield lines, is_first
 
     def _sealed(self, lines: Sequence[bytes], *, is_whole: bool) -> list[tuple[Payload, int]]:
-        state, head = self._state, self._state.head
+        state, head, stamp = self._state, self._state.head, self._state.report_stamp or self._state.stamp
         samples = codec.decode_samples(lines)
         report = building.build(
             head.id, head.suite, head.target, head.started_at, state.ended_at, samples, state.evaluators
         )
         try:
-            payload = sealing.seal_streamed(self._redactor, report, state.stamp, is_part=not is_whole)
+            payload = sealing.seal_streamed(self._redactor, report, stamp, is_part=not is_whole)
         except TooLargeError:  # The size was an estimate.
             if (half := len(lines) // 2) == 0:
                 raise

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -15,6 +16,7 @@ from evalsinks.delivery.locks import Lock, fork_gate, keep_for_ever, read_note
 from evalsinks.state import make_private_folder, sync_folder
 
 STORAGE_ERRORS = (OSError, sqlite3.Error)
+_PAGE_SIZE = 16384
 _ROWS_PER_STATEMENT = 128
 _MAX_RESERVE = 256 << 20
 
@@ -79,7 +81,7 @@ class Database:
     def _create(self, schema: Schema) -> None:
         with fork_gate:
             self._connection.executescript(f"""
-                PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;
+                PRAGMA page_size = {_PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;
                 BEGIN;
                 CREATE TABLE meta (commits INTEGER NOT NULL); INSERT INTO meta VALUES (0);
                 {schema.tables};
@@ -233,13 +235,19 @@ def _place_for_damaged(path: Path) -> Path:
 def _salvage(schema: Schema, path: Path) -> None:
     """Replace the file with what can be read of it. The original is kept under `damaged/`."""
     aside, rebuilt = _place_for_damaged(path), path.with_suffix(".new")
+    folded = path.with_suffix(".old")
+    _create_empty(folded)
+    shutil.copyfile(path, folded)
+    with suppress(FileNotFoundError), folded.open("r+b") as copy:
+        salvage.fold_log(_files(path)[1].read_bytes(), copy, _PAGE_SIZE)
     _create_empty(rebuilt)
     with closing(Database(schema, rebuilt)) as fresh, fork_gate:
-        damaged = _connect(path, read_only=True)
+        damaged = _connect(folded, read_only=True)
         try:
             salvage.copy_rows(damaged, fresh._connection)
         finally:
             _disconnect(damaged)
+            _remove(folded)
         fresh._connection.executescript(schema.repair)
     for file, kept in zip(_files(path)[:2], _files(aside), strict=False):
         with suppress(FileNotFoundError):

@@ -51,7 +51,6 @@ class Outbox:
     def __init__(self, group: Group, outlets: Sequence[Outlet], policy: Policy, shown: Sequence[str]) -> None:
         """`outlets` are in the group's order, and `shown` has their names in the user's."""
         self.group, self.policy = group, policy
-        self.writer = secrets.token_hex(6)
         self.lanes = [Lane(index, outlet, policy, self._note_progress) for index, outlet in enumerate(outlets)]
         self.is_durable = True
         """Whether the latest payloads could be written to disk."""
@@ -59,7 +58,8 @@ class Outbox:
         self._thread = Threads(1)
         self._disk: Backlog | None = None
         self._memory: Backlog | None = None
-        self._adoption = Adoption(group, self.lanes, self.writer)
+        self._removed: list[Backlog] = []
+        self._adoption = Adoption(group, self.lanes)
         self._commits = GroupCommit(self._commit)
         self._progress = asyncio.Event()
         self._closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -69,7 +69,7 @@ class Outbox:
         return Delivery(self._shown, self._closed)
 
     def _held(self) -> list[Backlog]:
-        return [*filter(None, [self._disk, self._memory]), *self._adoption.held]
+        return [*filter(None, [self._disk, self._memory]), *self._removed, *self._adoption.held]
 
     async def accept(
         self, payload: Payload, delivery: Delivery, *, after: Sequence[Ticket] = (), durable_only: bool = False
@@ -102,6 +102,11 @@ class Outbox:
             tickets = await self._store(requests, durable=True)
         except STORAGE_ERRORS as error:
             self._note_durability(error)
+            if (
+                isinstance(error, FileNotFoundError) and self._disk
+            ):  # It can still be read; the next payload gets a new one.
+                self._removed.append(self._disk)
+                self._disk = None
         else:
             self._note_durability(None)
             return tickets
@@ -151,7 +156,7 @@ class Outbox:
         database = None if durable else Database(schema)
         while database is None:  # Another router, clearing stray locks, may hold this one for a moment.
             self.group.create()
-            database = Database.claim(schema, self.group.folder / f"{self.writer}.db", create=True)
+            database = Database.claim(schema, self.group.folder / f"{secrets.token_hex(6)}.db", create=True)
         return OutboxFile(database, len(self.lanes))
 
     def _note_durability(self, error: Exception | None) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from evalsinks import logs
 from evalsinks.delivery.assembly import end_time
 from evalsinks.delivery.database import STORAGE_ERRORS
-from evalsinks.delivery.journal import Journal, ended_mark
+from evalsinks.delivery.journal import Journal, completed_at, ended_mark
 from evalsinks.delivery.outbox import Outbox, OutboxFullError
 from evalsinks.delivery.publisher import Publisher
 from evalsinks.delivery.run_log import RunLog
@@ -76,7 +76,9 @@ class Recovery:
             if log.state.status == "running":
                 # Stamped as of its last sign of life, so it cannot replace a run that was completed since.
                 stamp = journal.last_activity() + stamps.STEP
-                log.update(status="interrupted", stamp=stamp, ended_at=end_time(log.state, stamp))
+                below_completed = (earlier := completed_at(path)) and earlier - stamps.STEP
+                ended_at = end_time(log.state, stamp)
+                log.update(status="interrupted", stamp=stamp, report_stamp=below_completed, ended_at=ended_at)
         except BaseException:
             _finish_recovery(path, log, False)
             raise

@@ -136,4 +136,4 @@ class RunKeeper:
             raise ReportError(f"{rule} with `evalsinks outbox drop --run ID`", "id")
         journal.discard_damaged()
         stamps.observe(journal.last_activity() + stamps.STEP)
-        return replace(old, status="running", ended_at=new.ended_at, publish_partial=new.publish_partial)
+        return replace(new, head=old.head, evaluators=old.evaluators, masked_with=old.masked_with, batched=old.batched)

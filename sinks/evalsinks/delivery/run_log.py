@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from evalsinks import logs
 from evalsinks.delivery.database import STORAGE_ERRORS
-from evalsinks.delivery.journal import Journal, Row, RunState
+from evalsinks.delivery.journal import Journal, Row, RunState, note_completion
 from evalsinks.delivery.outbox import OutboxFullError, why_not_durable
 from evalsinks.redaction.redactor import Redactor, SealedSamples
 from evalsinks.redaction.scrubbing import RedactionError, fingerprints
@@ -118,6 +118,8 @@ class RunLog:
     def close(self, *, published: bool) -> None:
         """Once published, only a run that may be resumed is kept. Anything else is left for recovery."""
         resumable = self.state.is_owner and self.state.status != "completed"
+        if published and self.state.is_owner and not resumable and self._disk and self._disk.database.path:
+            note_completion(self._disk.database.path, self.state.stamp)
         for journal in self._journals():
             journal.close(remove=published and not resumable, ended=published and resumable)
 

@@ -1,0 +1,47 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from evalsinks import BlockingRouter, ReportError
+from evalsinks.testing import MemorySink, example_report
+from tests.support.reports import sample
+
+
+async def test_it_works_inside_a_running_loop(blockbuster):
+    blockbuster.deactivate()  # Blocking is what a notebook's user asked for.
+    with BlockingRouter([MemorySink()]) as router:
+        assert router.write_report(example_report()).wait().ok
+
+
+def test_it_works_from_many_threads():
+    router = BlockingRouter([sink := MemorySink()])
+    with ThreadPoolExecutor(8) as pool:
+        deliveries = list(pool.map(lambda index: router.write_report(example_report(f"r{index}")), range(40)))
+        with router.run("run", suite="suite", target="target") as run:
+            list(pool.map(run.add, (sample(f"case-{index}") for index in range(100))))
+            assert (run.has("case-99"), run.has("case-100")) == (True, False)
+    router.close()
+    assert all(delivery.wait().ok for delivery in [*deliveries, run.delivery])
+    assert (len(sink.reports), len(sink.reports["run"].samples), router.stats()["memory"].pending) == (41, 100, 0)
+    with pytest.raises(RuntimeError, match="closed"):
+        router.write_report(example_report())
+
+
+@pytest.mark.parametrize(("error", "status"), [(ValueError(), "failed"), (KeyboardInterrupt(), "cancelled")])
+def test_an_exception_ends_the_run_and_goes_on_unchanged(error, status):
+    router = BlockingRouter([sink := MemorySink()])
+    with pytest.raises(type(error)) as caught, router, router.run("r", suite="suite", target="target") as run:  # noqa: PT012
+        run.add(sample())
+        raise error
+    assert (caught.value, run.status, len(sink.reports["r"].samples)) == (error, status, 1)
+
+
+def test_workers_join_and_one_finishes():
+    with BlockingRouter([MemorySink()]) as router:
+        for id in "ab":
+            with router.join("r", suite="suite", target="target") as run:
+                run.add(sample(id))
+                with pytest.raises(ReportError):
+                    run.add(sample(""))
+        finished = router.finish_run("r", expected=2)
+        assert (finished.manifest.summary.samples, finished.delivery.wait().ok) == (2, True)

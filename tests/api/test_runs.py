@@ -1,0 +1,275 @@
+import asyncio
+import math
+
+import pytest
+
+from evalsinks import (
+    IncompleteRunError,
+    Redactor,
+    Report,
+    ReportError,
+    Router,
+    RunInUseError,
+    Sample,
+    SinkError,
+    decode,
+    encode,
+)
+from evalsinks.report import codec, keys
+from evalsinks.report.runs import decode_batch, decode_manifest
+from evalsinks.testing import MemorySink
+from tests.api.test_router import Lifecycle, explode
+from tests.support.reports import sample
+from tests.support.sinks import ScriptedSink, until
+
+NAMES = {"suite": "suite", "target": "target"}
+
+
+def manifest(sink, id="r"):
+    return decode_manifest(sink.objects[keys.manifest(id)].body)
+
+
+def batched(sink):
+    return [s.scenario_id for p in sink.payloads if p.kind == "samples" for s in decode_batch(p.body).samples]
+
+
+def scenarios(sink, id="r"):
+    return [each.scenario_id for each in sink.reports[id].samples]
+
+
+async def fail_after(router, *samples, **options):
+    with pytest.raises(ZeroDivisionError):  # noqa: PT012
+        async with router.run(id="r", **NAMES, **options) as run:
+            await run.add_many(samples)
+            raise ZeroDivisionError
+    return run
+
+
+async def test_samples_stream_out_and_the_report_follows(tmp_path):
+    sink, samples = MemorySink(), [sample(f"case-{n}", evaluator=f"judge-{n % 2}") for n in range(200)]
+    async with Router([sink], state_dir=tmp_path) as router, router.run(id="r", **NAMES) as run:
+        await asyncio.gather(*map(run.add, samples))
+        await until(lambda: len(batched(sink)) == 200)
+        assert (run.status, manifest(sink).status, sink.reports) == ("running", "running", {})
+    final, ended = sink.objects["r.json"], manifest(sink)
+    expected = Report.build(id="r", **NAMES, samples=samples, started_at=ended.started_at, ended_at=ended.ended_at)
+    assert (final.body, final.streamed) == (encode(expected), True)
+    assert (run.status, ended.status, ended.report, ended.summary) == ("completed",) * 2 + (
+        final.digest,
+        expected.summary,
+    )
+    assert (run.delivery.receipt.ok, len(batched(sink))) == (True, 200)
+    assert not list(tmp_path.rglob("*.db*"))
+
+
+async def test_each_assessment_reaches_opentelemetry_once(receiver):
+    async with Router([receiver.url]) as router, router.run(**NAMES) as run:
+        await run.add_many(sample(f"case-{n}") for n in range(5))
+        await run.add(sample("case-0"))
+    assert run.delivery.receipt.ok
+    assert (len(receiver.accepted("logs")), len(receiver.accepted("traces"))) == (5, 6)
+
+
+async def test_run_json_says_completed_only_after_the_report_has_arrived():
+    sink = ScriptedSink(fault=lambda payload: SinkError("unavailable") if payload.kind == "report" else None)
+    async with Router([sink]) as router:
+        async with router.run(id="r", **NAMES) as run:
+            await run.add(sample())
+        await until(lambda: router.stats()["scripted"].retried >= 3)
+        assert manifest(sink).status == "running"
+        sink.heal()
+    assert manifest(sink).status == "completed"
+
+
+async def test_sink_trouble_changes_neither_status_nor_bytes():
+    async def outcome(sinks):
+        async with Router(sinks, drain_timeout=0.2) as router, router.run(id="r", **NAMES) as run:
+            await run.add_many([sample("a"), sample("b", status="fail")])
+        return run
+
+    healthy = MemorySink("healthy")
+    broken = [Lifecycle(on_open=explode, on_close=explode), ScriptedSink(fault=lambda payload: SystemExit())]
+    good, bad = await outcome([healthy]), await outcome(broken)
+    assert (good.status, bad.status, bad.delivery.receipt.ok) == ("completed", "completed", False)
+    async with Router(mended := [MemorySink("lifecycle"), MemorySink("scripted")]):
+        pass
+    for sink in mended:
+        assert codec.encode_samples(sink.reports["r"].samples) == codec.encode_samples(healthy.reports["r"].samples)
+
+
+async def test_an_exception_writes_the_partial_report_and_goes_on():
+    async with Router([sink := MemorySink()]) as router:
+        run = await fail_after(router, sample("a"))
+    assert (run.status, manifest(sink).status, scenarios(sink)) == ("failed", "failed", ["a"])
+
+
+async def test_a_partial_report_can_be_withheld():
+    async with Router([sink := MemorySink()]) as router:
+        await fail_after(router, sample("a"), publish_partial=False)
+    assert (sink.reports, manifest(sink).report, manifest(sink).summary.samples) == ({}, "", 1)
+
+
+@pytest.mark.parametrize("cancellations", [1, 3])
+async def test_cancellation_writes_the_partial_report_and_goes_on(cancellations):
+    sink, added = MemorySink(), asyncio.Event()
+
+    async def runner(router):
+        async with router.run(id="r", **NAMES) as run:
+            await run.add(sample("a"))
+            added.set()
+            await asyncio.Event().wait()
+
+    async with Router([sink]) as router:
+        task = asyncio.create_task(runner(router))
+        await added.wait()
+        for _ in range(cancellations):
+            task.cancel()
+            await asyncio.sleep(0)
+        await asyncio.wait([task])
+    assert (task.cancelled(), manifest(sink).status, scenarios(sink)) == (True, "cancelled", ["a"])
+
+
+async def test_an_invalid_sample_raises_at_its_own_add_and_spoils_nothing():
+    async with Router([sink := MemorySink()]) as router, router.run(id="r", **NAMES) as run:
+        results = await asyncio.gather(
+            run.add(sample("a")),
+            run.add(sample("b", status="great")),
+            run.add(sample("c", revision="v2")),
+            run.add_many([sample("d", evaluator="ghost"), Sample(scenario_id="")]),
+            run.add(sample("e\ud800", score=math.nan)),
+            return_exceptions=True,
+        )
+    assert [getattr(result, "path", None) for result in results] == [
+        None,
+        "samples[0].assessments[0].status",
+        "samples[0].assessments",
+        "samples[1].scenario_id",
+        None,
+    ]
+    assert [[a.status for a in each.assessments] for each in sink.reports["r"].samples] == [["pass"], ["unverified"]]
+    with pytest.raises(RuntimeError, match="ended"):
+        await run.add(sample("late"))
+
+
+async def test_a_repeat_counts_once_and_of_two_results_the_earlier_is_kept(caplog):
+    async with Router([sink := MemorySink()]) as router, router.run(id="r", **NAMES) as run:
+        for each in (sample("a"), sample("a"), sample("b", score=0.9), sample("b", score=0.1)):
+            await run.add(each)
+    assert sink.reports["r"].samples == (sample("a"), sample("b", score=0.9))
+    assert (run.conflicts, manifest(sink).conflicts, batched(sink)) == ([("b", 0)], 1, ["a", "b", "b"])
+    assert "more than one result" in caplog.text
+
+
+async def test_an_unfinished_run_is_resumed_and_knows_masked_ids():
+    sink = MemorySink()
+    async with Router([sink]) as router:
+        await fail_after(router, sample("jo@example.com", 1))
+    started = manifest(sink).started_at
+    async with Router([sink]) as router, router.run(id="r", **NAMES) as run:
+        assert [run.has("jo@example.com", 1), run.has("jo@example.com"), run.has("b")] == [True, False, False]
+        await run.add(sample("b"))
+        assert run.has("b")
+    assert (manifest(sink).status, manifest(sink).started_at, len(scenarios(sink)), len(batched(sink))) == (
+        "completed",
+        started,
+        2,
+        2,
+    )
+    async with Router([sink]) as router, router.run(id="r", **NAMES) as run:
+        assert not run.has("b")  # A completed run is over; this is another.
+
+
+async def test_resuming_refuses_another_key_or_target_and_keeps_the_samples():
+    sink = MemorySink()
+    async with Router([sink]) as router:
+        await fail_after(router, sample("jo@example.com"))
+        with pytest.raises(ReportError, match="another suite or target"):
+            await router.run(id="r", suite="suite", target="other").__aenter__()
+    async with Router([sink], redactor=Redactor(key="another key, long enough")) as router:
+        with pytest.raises(ReportError, match="EVALSINKS_REDACTION_KEY"):
+            await router.run(id="r", **NAMES).__aenter__()
+    async with Router([sink]) as router, router.run(id="r", **NAMES) as run:
+        assert run.has("jo@example.com")
+
+
+@pytest.mark.parametrize("id", ["jo@example.com", "a/b", ""])
+async def test_an_id_that_would_be_masked_or_is_no_file_name_is_refused(id):
+    async with Router([sink := MemorySink()]) as router:
+        with pytest.raises(ReportError) as caught:
+            await router.run(id=id, **NAMES).__aenter__()
+    assert (caught.value.path, sink.payloads) == ("id", [])
+
+
+async def test_a_run_has_one_owner(monkeypatch):
+    monkeypatch.setattr("evalsinks.delivery.run_keeper._OWNER_PATIENCE", 0.05)
+    async with Router([MemorySink()]) as first, Router([MemorySink()]) as second, first.run(id="r", **NAMES):
+        for router in (first, second):
+            with pytest.raises(RunInUseError):
+                await router.run(id="r", **NAMES).__aenter__()
+
+
+async def test_closing_the_router_interrupts_a_run_left_open():
+    async with Router([sink := MemorySink()]) as router:
+        run = await router.run(id="r", **NAMES).__aenter__()
+        await run.add(sample("a"))
+    assert (run.status, manifest(sink).status, scenarios(sink)) == ("interrupted", "interrupted", ["a"])
+
+
+async def test_a_run_past_the_limit_is_written_in_parts(monkeypatch):
+    monkeypatch.setattr(codec, "MAX_BYTES", 30_000)
+    samples = [sample(f"case-{n:03}", evaluator=f"judge-{'x' * (n % 3) * 90}") for n in range(150)]
+    async with Router([sink := MemorySink()]) as router, router.run(id="r", **NAMES) as run:
+        await run.add_many(reversed(samples))
+    ended = manifest(sink)
+    parts = [decode(sink.objects[keys.part("r", part.digest)].body) for part in ended.parts]
+    assert (sink.reports, ended.report, sink.payloads[-1].kind, len(parts) > 2) == ({}, "", "run", True)
+    assert [s.scenario_id for part in parts for s in part.samples] == [each.scenario_id for each in samples]
+    assert [part.samples for part in ended.parts] == [len(part.samples) for part in parts]
+    assert {len(part.provenance.evaluators) for part in parts} == {3}
+
+
+async def work(sink, state_dir, *samples, key="the workers' shared key", target="target"):
+    router = Router([sink], state_dir=state_dir, redactor=Redactor(key=key))
+    async with router, router.join("r", suite="suite", target=target) as run:
+        await run.add_many(samples)
+
+
+async def test_workers_on_several_machines_share_a_run(tmp_path):
+    sink = MemorySink()
+    await work(sink, tmp_path / "1", sample("a"), sample("b", score=0.9))
+    assert {payload.kind for payload in sink.payloads} == {"samples"}
+    async with Router([sink]) as router:
+        with pytest.raises(IncompleteRunError, match="only 2 of the 3"):
+            await router.finish_run("r", expected=3)
+        await work(sink, tmp_path / "2", sample("a"), sample("b", score=0.1), sample("c", evaluator="other"))
+        finished = await router.finish_run("r", expected=3)
+    assert (finished.conflicts, finished.manifest, finished.delivery.receipt.ok) == ([("b", 0)], manifest(sink), True)
+    assert (scenarios(sink), manifest(sink).status, sink.objects["r.json"].streamed) == (
+        ["a", "b", "c"],
+        "completed",
+        True,
+    )
+    assert sink.reports["r"].samples[1].assessments[0].measurements[0].value == 0.9
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [({"key": "another key, long enough"}, "EVALSINKS_REDACTION_KEY"), ({"target": "other"}, "disagree")],
+)
+async def test_finishing_refuses_workers_that_disagree(tmp_path, second, message):
+    sink = MemorySink()
+    await work(sink, tmp_path / "1", sample("jo@example.com"))
+    await work(sink, tmp_path / "2", sample("jo@example.com"), **second)
+    async with Router([sink]) as router:
+        with pytest.raises(ReportError, match=message):
+            await router.finish_run("r")
+    assert sink.reports == {}
+
+
+async def test_batches_in_a_store_are_not_trusted_to_be_redacted(tmp_path):
+    await work(tmp_path / "out", tmp_path / "state", sample("plain"))
+    [batch] = (tmp_path / "out").rglob("*.jsonl")
+    batch.write_bytes(batch.read_bytes().replace(b"plain", b"jo@example.com"))
+    async with Router([sink := MemorySink()]) as router:
+        await router.finish_run("r", source=tmp_path / "out")
+    assert scenarios(sink)[0].startswith("[email.")

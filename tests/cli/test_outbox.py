@@ -1,0 +1,137 @@
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from evalsinks import BlockingRouter, decode
+from evalsinks.testing import MemorySink, example_report
+from tests.faults.children import child
+from tests.faults.test_processes import NAMES, add_and_die, stored
+from tests.support.reports import sample
+from tests.support.sinks import down
+
+
+def leave(sinks, state):
+    """Send a report, and close once each sink has had its say."""
+    with BlockingRouter(sinks, drain_timeout=0) as router:
+        delivery = router.write_report(example_report())
+        while any(outcome.attempts == 0 for outcome in delivery.receipt.outcomes.values()):
+            time.sleep(0.005)
+    assert next(iter(delivery.receipt.outcomes.values())).state == state
+    return router
+
+
+@pytest.fixture
+def pending(cli):
+    Path("blocked").touch()
+    return leave(["blocked/out", "fine"], "pending")
+
+
+@pytest.fixture
+def dead(cli):
+    Path("picky/example.json").mkdir(parents=True)
+    return leave(["picky", "fine"], "dead")
+
+
+def test_ls_shows_the_same_figures_as_stats(cli, pending):
+    [row], stats = cli("outbox", "ls", "--json").json["sinks"], pending.stats()["blocked/out"]
+    assert (row["sink"], row["pending"], row["dead"], row["backlog_bytes"]) == (
+        "blocked/out",
+        1,
+        0,
+        stats.backlog_bytes,
+    )
+    assert (row["error"]["kind"], stats.error.kind, stats.pending) == ("misconfigured", "misconfigured", 1)
+    assert 0 < row["oldest_seconds"] <= stats.oldest_seconds < 60
+    assert "misconfigured" in cli("outbox", "ls").out
+
+
+def test_drain_exits_with_3_until_nothing_remains_and_works_from_any_folder(cli, pending, tmp_path):
+    assert cli("outbox", "drain", "--wait", 0.2).status == 3
+    Path("blocked").unlink()
+    Path("fine/example.json").unlink()
+    os.chdir("fine")
+    result = cli("outbox", "drain")
+    assert (result.status, result.out) == (0, "Delivered 1 payload.\nNothing is pending or dead.\n")
+    assert ((tmp_path / "blocked/out/example.json").exists(), os.listdir()) == (True, [])
+
+
+def test_a_dead_letter_is_kept_and_sent_again_to_its_sink_alone(cli, dead):
+    Path("picky/example.json").rmdir()
+    Path("fine/example.json").unlink()
+    assert (cli("outbox", "drain").status, os.listdir("picky")) == (3, [])
+    with BlockingRouter(["picky", "fine"]) as router:
+        pass
+    assert router.stats()["picky"].dead == 1
+    assert cli("outbox", "retry", "--sink", "other").status == 2
+    result = cli("outbox", "retry", "--sink", "picky", "--json")
+    assert (result.status, result.json["retried"], os.listdir("fine")) == (0, 1, [])
+    assert decode(Path("picky/example.json").read_bytes()) == example_report()
+
+
+def test_drop_asks_first(cli, dead):
+    for answer in (b"", b"n\n"):
+        result = cli("outbox", "drop", stdin=answer)
+        assert (result.status, "Delete 1 dead letter" in result.err) == (2, True)
+    assert cli("outbox", "drop", stdin=b"y\n").out == "Dropped 1 payload.\n"
+    assert cli("outbox", "drain").status == 0
+
+
+def test_drop_spares_what_is_pending_unless_told(cli, pending):
+    assert cli("outbox", "drop", "--yes", "--json").json["dropped"] == 0
+    assert cli("outbox", "drop", "--yes", "--pending", "--json").json["dropped"] == 1
+
+
+def test_a_file_in_use_is_read_but_not_changed_and_its_owner_is_named(cli):
+    Path("picky/example.json").mkdir(parents=True)
+    with BlockingRouter("picky") as router:
+        router.write_report(example_report()).wait()
+        while not any(row["dead"] for row in cli("outbox", "ls", "--json").json["sinks"]):
+            time.sleep(0.02)
+        for command in (["retry"], ["drop", "--yes"]):
+            result = cli("outbox", *command)
+            assert (result.status, f"process {os.getpid()}" in result.err) == (3, True)
+
+
+def test_drain_recovers_a_run_for_the_sinks_that_it_can_make_and_keeps_the_rest(cli, tmp_path):
+    with child(add_and_die, tmp_path / "out", None) as (process, _):
+        process.join()
+    [run] = cli("outbox", "ls", "--json").json["runs"]
+    assert (run["id"], run["status"], run["samples"], run["published"]) == ("r", "interrupted", 2, False)
+    result = cli("outbox", "drain")
+    assert (result.status, "scripted cannot be made from a URL" in result.err) == (3, True)
+    assert stored(tmp_path / "out") == ("interrupted", ["a", "b"])
+    with BlockingRouter([tmp_path / "out", sink := MemorySink("scripted")]):
+        pass
+    assert (sorted(sink.reports), cli("outbox", "drain").status) == (["example", "r"], 0)
+    assert cli("outbox", "drop", "--run", "r", "--yes").status == 0
+    assert cli("outbox", "ls", "--json").json["runs"] == []
+
+
+def test_a_payload_goes_only_where_it_was_addressed(cli):
+    leave([down()], "pending")
+    with BlockingRouter([same_name := MemorySink("scripted"), "elsewhere"]):
+        pass
+    assert (same_name.payloads, os.listdir()) == ([], [])
+
+
+def test_runs_finish_refuses_until_all_have_arrived(cli):
+    def work(*samples):
+        with BlockingRouter("shared") as router, router.join("r", **NAMES) as run:
+            run.add_many(samples)
+
+    work(sample("a"))
+    early = cli("runs", "finish", "r", "--from", "shared", "--expected", 2)
+    assert (early.status, "only 1 of the 2" in early.err, Path("shared/r.json").exists()) == (2, True, False)
+    work(sample("a", score=0.1), sample("b"))
+    result = cli("runs", "finish", "r", "--from", "shared", "--expected", 2)
+    assert (result.status, "a, trial 0" in result.out, stored(Path("shared"))) == (0, True, ("completed", ["a", "b"]))
+    assert cli("runs", "finish", "unknown", "--from", "shared").status == 2
+
+
+def test_runs_finish_reads_from_a_bucket(cli, bucket):
+    with BlockingRouter(bucket.url("evals")) as router, router.join("r", **NAMES) as run:
+        run.add(sample("a"))
+    assert cli("runs", "finish", "r", "--from", bucket.url("evals"), "--json").json["run"]["status"] == "completed"
+    assert len(decode(bucket.objects()["evals/r.json"]).samples) == 1

@@ -1,0 +1,159 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from evalsinks import decode, encode
+from evalsinks.testing import example_report
+from tests.support.secrets import api_key
+from tests.support.servers import free_port
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "support-agent.json"
+
+
+def write(name, report=None):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(encode(report or example_report(Path(name).stem)))
+
+
+def test_the_main_job_reaches_a_folder_a_bucket_and_a_collector(cli, bucket, receiver):
+    result = cli("send", EXAMPLE, "--to", "reports", "--to", bucket.url("nightly"), "--to", receiver.url)
+    assert (result.status, result.err) == (0, "")
+    assert [line.split()[:2] for line in result.out.splitlines()[2:]] == [
+        [sink, "delivered"] for sink in ("reports", bucket.url("nightly"), receiver.url)
+    ]
+    stored = Path("reports/support-agent.json").read_bytes()
+    assert bucket.objects() == {"nightly/support-agent.json": stored}
+    assert (b"customer@example.com" in EXAMPLE.read_bytes(), b"customer@" in stored) == (True, False)
+    assert len(receiver.accepted("logs")) == 9
+
+
+def test_with_no_sink_named_it_writes_to_reports_and_reads_standard_input(cli):
+    result = cli("send", "-", "--json", stdin=encode(example_report()))
+    assert result.json["reports"][0]["outcomes"] == {
+        "reports": {"state": "delivered", "attempts": 1, "error": None, "notes": []}
+    }
+    assert decode(Path("reports/example.json").read_bytes()) == example_report()
+
+
+def test_one_bad_file_is_named_and_the_others_are_sent(cli):
+    write("in/a.json")
+    write("in/deep/b.json")
+    write("in/slash.json", example_report("a/b"))
+    Path("in/bad.json").write_bytes(encode(example_report()).replace(b'"pass"', b'"private"', 1))
+    result = cli("send", "in", "missing.json")
+    assert (result.status, sorted(os.listdir("reports"))) == (2, ["a.json", "b.json"])
+    assert [line.split(": ")[1] for line in result.err.splitlines()] == ["in/bad.json", "in/slash.json", "missing.json"]
+    assert "samples[0].assessments[0].status" in result.err
+    assert "private" not in result.err
+    assert "delivered 2 of 2" in result.out
+
+
+def test_sending_a_store_leaves_out_its_superseded_reports(cli):
+    for score in (0.1, 0.9):
+        cli("send", "-", stdin=encode(example_report(score=score)))
+    write("reports/runs/mine.json")
+    assert [each["id"] for each in cli("send", "reports", "--to", "copy", "--json").json["reports"]] == [
+        "example",
+        "mine",
+    ]
+    assert decode(Path("copy/example.json").read_bytes()) == example_report(score=0.9)
+
+
+def test_a_sink_that_is_down_gives_status_3_and_the_rest_are_served(cli):
+    result = cli(
+        "send", EXAMPLE, "--to", "reports", "--to", f"otlp+http://127.0.0.1:{free_port()}", "--wait", 2, "--json"
+    )
+    assert (result.status, result.json["ok"]) == (3, False)
+    assert [outcome["state"] for outcome in result.json["reports"][0]["outcomes"].values()] == ["delivered", "pending"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b'{"version":"report/v1","report":{"id":"' + b"x" * (65 << 20), "64 MiB"),
+        (b'{"version":"report/v1","report":' + b"[" * 1_000_000, "nested"),
+        (b'{"version":"report/v9","report":{}}', "version"),
+        (b"", "empty"),
+    ],
+    ids=["large", "nested", "version", "empty"],
+)
+@pytest.mark.parametrize("command", ["send", "validate", "redact"])
+def test_unusable_input_is_refused_with_its_cause(cli, command, content, cause):
+    result = cli(command, "-", stdin=content)
+    assert (result.status, cause in result.err, os.listdir()) == (2, True, [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_report_as_windows_saves_it_is_the_same_report(cli, encoding):
+    Path("saved.json").write_text(EXAMPLE.read_text(), encoding=encoding, newline="\r\n")
+    assert cli("redact", "saved.json").out == cli("redact", EXAMPLE).out != ""
+
+
+@pytest.mark.parametrize(
+    "url", ["s4://bucket/{}", "s3://user:{}@bucket", "s3://bucket?secret={}", "otlp+http://host:{}"]
+)
+def test_a_wrong_url_is_one_line_that_quotes_none_of_it(cli, url):
+    result = cli("send", EXAMPLE, "--to", url.format("hunter2"))
+    assert (result.status, result.err.count("\n"), "hunter2" in result.err) == (2, 1, False)
+
+
+def test_names_cannot_inject_escapes_markup_or_leak_keys(cli):
+    write(name := f"\x1b[31m[red]{api_key()[:60]}.json", example_report("[bold]id"))
+    result = cli("validate", name)
+    assert (result.status, "\x1b" in result.out, api_key()[20:60] in result.out) == (0, False, False)
+    assert "[red]" in result.out
+    assert "[bold]id" in result.out
+
+
+def test_validate_sends_nothing(cli):
+    result = cli("validate", EXAMPLE, "--json")
+    assert (result.status, result.json["reports"][0]["samples"], os.listdir()) == (0, 4, [])
+
+
+def test_redact_previews_exactly_what_send_stores(cli):
+    preview = cli("redact", EXAMPLE)
+    assert (os.listdir(), "masked 1 email" in preview.err) == ([], True)
+    cli("send", EXAMPLE)
+    assert preview.out == Path("reports/support-agent.json").read_text()
+    assert cli("redact", EXAMPLE, "--json").json["reports"][0]["document"] == json.loads(preview.out)
+
+
+def test_check_says_what_is_wrong_with_each_sink_and_stores_nothing(cli, bucket, s3_server, receiver):
+    Path("file").touch()
+    sinks = ["reports", "file/reports", bucket.url(), s3_server.url("no-such-bucket"), receiver.url]
+    result = cli("check", *sinks, "--json", "--wait", 60)
+    assert [sink["ok"] for sink in result.json["sinks"].values()] == [True, False, True, False, True]
+    assert (result.status, os.listdir(), bucket.objects()) == (3, ["file"], {})
+    assert "stands where a folder is needed" in cli("check", "--to", "file/reports").out
+    assert cli("check").status == 0
+
+
+def test_a_fault_of_ours_shows_no_exception_text(cli, monkeypatch):
+    def broken(*arguments):
+        raise KeyError("pri" + "vate")
+
+    monkeypatch.setattr("evalsinks_service.cli.inputs.read_results", lambda *a, **k: broken())
+    result = cli("validate", EXAMPLE)
+    assert (result.status, "KeyError" in result.err, "private" in result.err) == (70, True, False)
+
+
+def test_long_work_shows_a_progress_bar_on_a_terminal(tmp_path):
+    screen, terminal = pty.openpty()
+    arguments = ["send", EXAMPLE, "--to", f"otlp+http://127.0.0.1:{free_port()}", "--wait", "1.5"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "evalsinks_service", *arguments],
+        stderr=terminal,
+        stdout=subprocess.DEVNULL,
+        env={**os.environ, "TERM": "xterm"},
+    ) as process:
+        shown = b""
+        while b"still pending" not in shown:
+            shown += os.read(screen, 65536)
+    os.close(screen)
+    os.close(terminal)
+    assert (process.returncode, b"Sending" in shown, b"0/1" in shown) == (3, True, True)

@@ -1,0 +1,164 @@
+import ast
+import pickle
+import stat
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import evalsinks
+from evalsinks import (
+    Assessment,
+    Diagnostic,
+    Evidence,
+    Measurement,
+    Payload,
+    RedactionError,
+    Redactor,
+    ReportError,
+    Sample,
+    SettingsError,
+    decode,
+    encode,
+)
+from evalsinks.report.scores import as_evidence, scores
+from tests.benchmarks.workload import document
+from tests.support.reports import full_report, report_of, sample, strings_in
+from tests.support.secrets import api_key
+
+KEY = "a key for these tests only"
+FIELDS = sorted({name for name in strings_in(full_report(lambda name: f"<{name}")) if name.startswith("<")})
+
+
+@pytest.fixture
+def redactor():
+    return Redactor(key=KEY)
+
+
+def test_a_clean_report_seals_to_its_canonical_bytes(redactor):
+    payload = redactor.seal(decode(document(200)))
+    assert (payload.kind, payload.key, payload.body) == ("report", "support-agent@v1.json", document(200))
+    assert not payload.redactions
+
+
+@pytest.mark.parametrize("field", [*FIELDS, "all"])
+def test_a_secret_in_any_field_seals_to_a_valid_report(redactor, field):
+    secret = api_key()[:60]
+    report = full_report(lambda name: f"{name} {secret}" if field in (f"<{name}", "all") else name)
+    before = encode(report)
+    payload = redactor.seal(report)
+    assert secret.encode() in before
+    assert secret[-20:] not in payload.body.decode() + payload.key + repr(payload) + repr(payload.redactions)
+    assert encode(decode(payload.body)) == payload.body == redactor.seal(decode(payload.body)).body
+    assert encode(report) == before  # The caller's report is untouched.
+
+
+def test_the_full_report_has_every_string_field_of_the_model():
+    from evalsinks.report.strings import _plan, columns
+
+    def count(plan):
+        return len(plan.texts) + sum(count(child) for *_, child in plan.children)
+
+    filled = [column for column in columns([full_report()]) if any(column.values)]
+    assert len(filled) == count(_plan(evalsinks.Report))
+
+
+@given(
+    st.lists(st.integers(0, 255), min_size=2, max_size=6, unique=True),
+    st.sampled_from(["x", "\u00e9", "7"]),
+    st.integers(90, 240),
+)
+def test_ids_that_grow_past_their_limit_still_fit_and_stay_distinct(numbers, filler, width):
+    padding = (filler * width).encode()[:width].decode(errors="ignore")
+    ids = [f"{padding} u{number}@ex.com" for number in numbers]
+    redactor = Redactor(key=KEY)
+    payload = redactor.seal(
+        report_of(*map(sample, ids), id=f"{padding[:70]} a@ex.com b@ex.com c@ex.com d@ex.com e@ex.com")
+    )
+    sealed = decode(payload.body)
+    assert len({each.scenario_id for each in sealed.samples}) == len(ids)
+    assert b"@ex.com" not in payload.body
+    assert redactor.seal(sealed).body == payload.body
+    assert payload.key == f"{sealed.id}.json"
+
+
+def test_matches_are_counted_by_kind(redactor):
+    report = report_of(sample("jo@example.com", 0), sample("jo@example.com", 1), sample("al@example.com"))
+    assert dict(redactor.seal(report).redactions) == {"email": 3}
+
+
+def test_a_dotted_revision_is_a_version_but_a_dotted_id_is_an_address(redactor):
+    sealed = decode(redactor.seal(report_of(sample("11.22.33.44", revision="11.22.33.44"))).body)
+    assert sealed.samples[0].assessments[0].revision == "11.22.33.44"
+    assert "11.22" not in sealed.samples[0].scenario_id
+
+
+def test_excerpts_can_be_dropped_without_losing_scores():
+    evidence = [
+        Evidence(id="note", diagnostic=Diagnostic(code="c", message="note")),
+        as_evidence(Measurement(name="f1", value=0.5, unit="ratio")),
+    ]
+    report = report_of(
+        Sample(scenario_id="note", assessments=[Assessment(evaluator="j", status="unverified", evidence=evidence)])
+    )
+    [kept] = decode(Redactor(key=KEY, drop_excerpts=True).seal(report).body).samples
+    assert (kept.scenario_id, kept.assessments[0].evidence[1].diagnostic.message) == ("note", "")
+    assert [score.value for score in scores(kept.assessments[0])] == [0.5]
+    assert b'"Redacted":"excerpt"' not in Redactor(key=KEY, drop_excerpts=True).seal(full_report()).body
+
+
+def test_a_rule_that_raises_withholds_the_payload():
+    def broken(text):
+        raise ValueError(text)
+
+    with pytest.raises(RedactionError) as caught:
+        Redactor(key=KEY, detectors=[broken]).seal(report_of(sample("private")))
+    assert "private" not in f"{caught.value} {caught.value.__cause__} {caught.value.__context__}"
+
+
+@pytest.mark.parametrize("id", ["a/b", "a\\b", ".", "..", " ", "x" * 201, "a\x00b", "line\nbreak"])
+def test_an_id_that_is_no_file_name_is_refused(redactor, id):
+    with pytest.raises(ReportError, match="one file name"):
+        redactor.seal(report_of(id=id))
+
+
+def test_stamps_rise_while_the_clock_stands_or_steps_back(redactor, monkeypatch):
+    first = redactor.seal(report_of()).stamp
+    monkeypatch.setattr("time.time_ns", lambda: first - 10**12)
+    assert first < redactor.seal(report_of()).stamp < redactor.seal(report_of()).stamp
+
+
+def test_a_payload_cannot_be_made_or_changed(redactor):
+    payload = redactor.seal(report_of())
+    for attempt in (
+        Payload,
+        lambda: setattr(payload, "body", b""),
+        lambda: delattr(payload, "key"),
+        lambda: type("Mine", (Payload,), {}),
+        lambda: pickle.loads(pickle.dumps(payload)),
+    ):
+        with pytest.raises((TypeError, AttributeError)):
+            attempt()
+
+
+def test_only_the_redactor_and_the_outbox_mint_payloads():
+    root = Path(__file__).parents[2]
+    sources = [*root.glob("sinks/**/*.py"), *root.glob("service/**/*.py")]
+    minting = {path for path in sources if "'_mint'" in ast.dump(ast.parse(path.read_bytes()))}
+    assert {path.name for path in minting if path.parent.name != "redaction"} == {"outbox_file.py"}
+
+
+def test_the_key_is_made_once_privately_and_pseudonyms_depend_on_it(tmp_path, monkeypatch):
+    first, again, other = (Redactor(state_dir=tmp_path / name).scrub("jo@example.com") for name in ("a", "a", "b"))
+    assert first == again != other
+    assert stat.S_IMODE((tmp_path / "a" / "redaction.key").stat().st_mode) == 0o600
+    monkeypatch.setenv("EVALSINKS_REDACTION_KEY", (tmp_path / "a" / "redaction.key").read_text())
+    assert Redactor(state_dir=tmp_path / "c").scrub("jo@example.com") == first
+    assert not (tmp_path / "c").exists()
+
+
+def test_a_guessable_key_is_refused(monkeypatch):
+    monkeypatch.setenv("EVALSINKS_REDACTION_KEY", "secret")
+    with pytest.raises(SettingsError, match="at least 16"):
+        Redactor()
