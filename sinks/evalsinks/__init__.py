@@ -1,6 +1,7 @@
 """Send eval results and workers' events once; they reach files, S3 and OpenTelemetry, redacted and durable."""
 
 from evalsinks.api.blocking import BlockingRouter
+from evalsinks.api.comparing import compare
 from evalsinks.api.router import Router
 from evalsinks.delivery.finishing import IncompleteRunError
 from evalsinks.delivery.outbox import OutboxFullError
@@ -30,6 +31,7 @@ from evalsinks.report.evidence import (
     ToolOperation,
     Usage,
 )
+from evalsinks.report.gate import Gate
 from evalsinks.report.model import (
     Assessment,
     Evaluator,
@@ -54,6 +56,7 @@ __all__ = [
     "Failure",
     "FileSink",
     "Finding",
+    "Gate",
     "Hint",
     "IncompleteRunError",
     "Measurement",
@@ -88,6 +91,7 @@ __all__ = [
     "ToolOperation",
     "UnknownVersionError",
     "Usage",
+    "compare",
     "decode",
     "encode",
     "list_results",

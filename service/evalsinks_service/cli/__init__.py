@@ -11,6 +11,9 @@ from evalsinks_service.cli import output
 
 COMMANDS = {
     "send": "send",
+    "ls": "ls",
+    "show": "show",
+    "compare": "compare",
     "validate": "validate",
     "redact": "redact",
     "check": "check",

@@ -14,7 +14,7 @@ from evalsinks.destinations.reading.heads import Head, read_head
 from evalsinks.destinations.reading.objects import Objects
 from evalsinks.redaction.payload import digest_of
 from evalsinks.report import building, codec, keys, runs, times
-from evalsinks.report.errors import ReportError
+from evalsinks.report.errors import ReportError, UnknownVersionError
 from evalsinks.report.model import Report
 from evalsinks.report.runs import Batch, Part, RunManifest, RunStatus
 
@@ -97,6 +97,8 @@ class Results:
             async with self._large if own.report and own.report.size > _LARGE_BYTES else self._small:
                 keys.checked_id(own.id)
                 return (await self._find(own)).entry
+        except UnknownVersionError:
+            return Skipped(own.id, "it is in no format that this release stores")
         except ReportError as error:
             return Skipped(own.id, str(error))
         except SinkError as error:

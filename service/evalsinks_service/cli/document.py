@@ -1,0 +1,139 @@
+"""What `ls`, `show` and `compare` print, and how it is written for a terminal or in Markdown."""
+
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from evalsinks_service.cli import output
+from evalsinks_service.cli.output import Styled, printable
+
+_PLAIN_NAME = re.compile(r"\w(?:[\w .,/:=+-]*\w)?")
+
+
+class Name(str):
+    """Text from a report or a user, already scrubbed. Any other text in a document is our own."""
+
+
+class Number(str):
+    """A formatted number, set to the right in a table."""
+
+
+Text = str | Styled
+
+
+class Line(NamedTuple):
+    parts: Sequence[Text]
+    is_item: bool = False
+
+
+class Table(NamedTuple):
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Text]]
+
+
+Section = list[Line | Table]
+
+
+def line(*parts: Text) -> Line:
+    return Line(parts)
+
+
+def item(*parts: Text) -> Line:
+    return Line(parts, is_item=True)
+
+
+def heading(text: str, style: str = "") -> Line:
+    return line(Styled(text, f"bold {style}".strip()))
+
+
+def names(texts: Sequence[str], most: int = 10) -> list[Text]:
+    parts: list[Text] = [part for text in texts[:most] for part in (", ", Name(text))]
+    return [*parts[1:], f" and {len(texts) - most:,} more"] if len(texts) > most else parts[1:]
+
+
+def shortened(headings: Sequence[str], rows: Sequence[Sequence[Text]], total: int) -> Section:
+    """A table without its empty columns, which says so if it has only the first of `total` rows."""
+    kept = [index for index in range(len(headings)) if any(row[index] for row in rows)]
+    table = Table([headings[index] for index in kept], [[row[index] for index in kept] for row in rows])
+    more = [line(f"... and {total - len(rows):,} more; --limit 0 shows all.")] if total > len(rows) else []
+    return [table, *more]
+
+
+def whole(count: int) -> Number:
+    return Number(f"{count:,}")
+
+
+def decimal(value: float | None, sign: str = "") -> Number:
+    if value is None:
+        return Number("-")
+    return Number(f"{value:{sign},.0f}" if 1000 <= abs(value) < 1e15 else f"{value:{sign if value else ''}.4g}")
+
+
+def percent(share: float | None) -> Number:
+    """Only all is 100%, and only none is 0%."""
+    if share is None:
+        return Number("-")
+    return Number(f"{share if share in (0, 1) else min(max(share, 0.001), 0.999):.1%}")
+
+
+def print_text(sections: Iterable[Section]) -> None:
+    for position, section in enumerate(filter(None, sections)):
+        if position:
+            print()
+        for block in section:
+            _print_table(block) if isinstance(block, Table) else _print_line(block)
+
+
+def _print_line(block: Line) -> None:
+    parts = [part if isinstance(part, Styled) else Styled(part, "") for part in block.parts]
+    text = "- " * block.is_item + "".join(printable(part.text) for part in parts)
+    if not sys.stdout.isatty():
+        print(text)
+        return
+    width, indent = shutil.get_terminal_size().columns, "  " * block.is_item
+    wrapped = textwrap.fill(text, width, subsequent_indent=indent, break_on_hyphens=False)
+    output.console().print(wrapped, style=parts[0].style, soft_wrap=True)
+
+
+def _is_numeric(table: Table, column: int) -> bool:
+    return any(isinstance(row[column], Number) for row in table.rows)
+
+
+def _print_table(table: Table) -> None:
+    headings, rows = list(table.headings), [list(row) for row in table.rows]
+    for column in (index for index in range(len(headings)) if _is_numeric(table, index)):
+        width = max(len(headings[column]), *(len(row[column]) for row in rows))
+        headings[column] = headings[column].rjust(width)
+        for row in rows:
+            row[column] = str(row[column]).rjust(width)
+    output.print_table(headings, rows)
+
+
+def markdown(sections: Iterable[Section]) -> str:
+    blocks = (block for section in sections for block in section)
+    return "\n\n".join(_markdown_table(b) if isinstance(b, Table) else _markdown_line(b) for b in blocks)
+
+
+def _markdown_line(block: Line) -> str:
+    is_heading = isinstance(block.parts[0], Styled)
+    return ("### " if is_heading else "- " * block.is_item) + "".join(map(_markdown_text, block.parts))
+
+
+def _markdown_table(table: Table) -> str:
+    rule = ["--:" if _is_numeric(table, column) else "---" for column in range(len(table.headings))]
+    rows = [table.headings, rule, *([_markdown_text(cell) for cell in row] for row in table.rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _markdown_text(text: Text) -> str:
+    if not isinstance(text, Name):
+        own = text.text if isinstance(text, Styled) else text
+        return re.sub(r"--[a-z-]+(?: '[^']*'| NAME=[\d.]*\d)?", r"`\g<0>`", own)
+    # Escaping alone would not do: a forge finds mentions, references and links after it, except within code.
+    shown = printable(text)
+    if not shown or _PLAIN_NAME.fullmatch(shown):
+        return shown and f"`{shown}`"
+    return f"<code>{''.join(c if c.isalnum() or c == ' ' else f'&#{ord(c)};' for c in shown)}</code>"

@@ -1,0 +1,139 @@
+"""`evalsinks ls`."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from evalsinks import FileSink, SettingsError, Summary, list_results_blocking
+from evalsinks.destinations.reading import Entry, Listing, Skipped
+from evalsinks.destinations.urls import sink_from_url
+from evalsinks_service.cli import document, output, sources
+from evalsinks_service.cli.document import Name, Number, Table, Text
+from evalsinks_service.cli.options import AsJson, Setup, grouped
+from evalsinks_service.cli.output import Styled
+
+app = typer.Typer()
+
+STATUS_STYLES = {"completed": "", "running": "cyan", "cancelled": "yellow", "interrupted": "yellow", "failed": "red"}
+_ROWS_ON_A_TERMINAL = 30
+_SKIPPED_SHOWN = 5
+_NARROWEST = 16
+
+
+@app.command("ls")
+@grouped
+def list_stored(
+    setup: Setup,
+    url: Annotated[
+        str | None, typer.Argument(metavar="[URL]", help="A folder or bucket. The default is where `send` writes.")
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Only the newest N, or with 0 all. A terminal gets 30 by default."),
+    ] = None,
+    after: Annotated[str | None, typer.Option(metavar="NEXT", help="Go on from the `next` of a JSON page.")] = None,
+    suite: Annotated[str | None, typer.Option(help="Only this suite.")] = None,
+    target: Annotated[str | None, typer.Option(help="Only this target.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the reports and runs in a folder or bucket, newest first."""
+    url, scrub = url or sources.default_store(setup), setup.redactor.scrub
+    if isinstance(sink := sink_from_url(url), FileSink) and not os.path.isdir(sink.path):
+        hint = "; to read one file, use `evalsinks show`" if os.path.exists(sink.path) else ""
+        raise SettingsError(f"{setup.shown(url)}: there is no such folder{hint}")
+    if limit is None and sys.stdout.isatty() and not as_json:
+        limit = _ROWS_ON_A_TERMINAL
+    suites, targets = (name and {name, scrub(name)} for name in (suite, target))
+
+    def is_wanted(entry: Entry) -> bool:
+        return (not suites or entry.suite in suites) and (not targets or entry.target in targets)
+
+    listing = _scrubbed(list_results_blocking(url, limit=limit or None, after=after, where=is_wanted), scrub)
+    if as_json:
+        results = [{**entry._asdict(), **figures(entry.summary)} for entry in listing.entries]
+        skipped = [each._asdict() for each in listing.skipped]
+        output.print_json({"results": results, "skipped": skipped, "next": listing.next})
+    else:
+        _print(listing)
+
+
+def _scrubbed(listing: Listing, scrub: Callable[[str], str]) -> Listing:
+    """Another program may have put a report there."""
+    entries = [e._replace(id=scrub(e.id), suite=scrub(e.suite), target=scrub(e.target)) for e in listing.entries]
+    time, _, id = (listing.next or "").partition(":")
+    skipped = [Skipped(scrub(each.id), each.reason) for each in listing.skipped]
+    # Where the id cannot be shown, the next page starts a little early rather than miss a result.
+    return Listing(entries, skipped, listing.next if scrub(id) == id else f"{int(time) + 1}:")
+
+
+def figures(summary: Summary) -> dict[str, object]:
+    return {"samples": summary.samples, "pass_rate": pass_rate(summary)}
+
+
+def pass_rate(summary: Summary) -> float | None:
+    """Passes, as a share of the verdicts."""
+    verdicts = _count(summary, "pass") + _count(summary, "fail")
+    return _count(summary, "pass") / verdicts if verdicts else None
+
+
+def _count(summary: Summary, status: str) -> int:
+    return sum(entry.count for entry in summary.assessments if entry.status == status)
+
+
+def age(moment: datetime) -> str:
+    return output.age((datetime.now(UTC) - moment).total_seconds())
+
+
+def _print(listing: Listing) -> None:
+    if listing.entries:
+        headings = ["Id", "Status", "Suite", "Target", "Samples", "Pass", "Errors", "Age"]
+        table = Table(headings, [_row(entry) for entry in listing.entries])
+        more = [document.line("There may be older results; --limit 0 shows all.")] if listing.next else []
+        document.print_text([[_fitted(table) if sys.stdout.isatty() else table, *more]])
+    else:
+        output.say("No results.")
+    sys.stdout.flush()
+    for each in listing.skipped[:_SKIPPED_SHOWN]:
+        output.complain(f"left out {each.id}: {each.reason}")
+    if (others := len(listing.skipped) - _SKIPPED_SHOWN) > 0:
+        output.complain(f"left out {others:,} more; --json lists them")
+
+
+def _row(entry: Entry) -> list[Text]:
+    return [
+        Name(entry.id),
+        Styled(entry.status, STATUS_STYLES[entry.status]),
+        Name(entry.suite),
+        Name(entry.target),
+        document.whole(entry.summary.samples),
+        document.percent(pass_rate(entry.summary)),
+        document.whole(entry.summary.target_errors + _count(entry.summary, "error")),
+        Number(age(entry.updated)),
+    ]
+
+
+def _fitted(table: Table) -> Table:
+    """Where a row is too wide, its suite and target go on a line under the id."""
+    columns = zip(table.headings, *table.rows, strict=True)
+    widths = [2 + max(len(cell.text if isinstance(cell, Styled) else cell) for cell in each) for each in columns]
+    available = shutil.get_terminal_size().columns
+    if sum(widths) - 2 <= available:
+        return table
+    room = max(available - widths[1] - sum(widths[4:]), _NARROWEST) - 2
+    rows: list[list[Text]] = []
+    for id, status, suite, target, *rest in table.rows:
+        for_suite = max(room // 3, room - len(target) - 2)
+        about = _cut(str(suite), for_suite) + (f", {target}" if target else "")
+        rows += [[id, status, *rest], [Styled(f"  {_cut(about, room)}", "dim"), *[""] * (1 + len(rest))]]
+    return Table([*table.headings[:2], *table.headings[4:]], rows)
+
+
+def _cut(text: str, width: int) -> str:
+    """Names in one store tend to differ at their ends, so the middle goes."""
+    head = (width - 1) // 3
+    return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"

@@ -1,0 +1,131 @@
+"""From what the user named to results: a file in any format, or a result in a folder or bucket."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, NamedTuple
+from urllib.parse import unquote
+
+from typer import Exit, Option
+
+from evalsinks import Report, ReportError, SettingsError, SinkError, Store
+from evalsinks.api.comparing import scrubbed
+from evalsinks.destinations.reading import Entry, NoSuchResultError, Result, Results, open_results
+from evalsinks.destinations.urls import has_scheme, sink_from_url
+from evalsinks.integrations.importers import ImportOptions, read_results
+from evalsinks.integrations.mapping.rejudging import with_rules
+from evalsinks.integrations.mapping.verdicts import PassRules
+from evalsinks.report.runs import RunStatus
+from evalsinks_service.cli import output
+from evalsinks_service.cli.inputs import INPUT_ERRORS
+from evalsinks_service.cli.options import Setup
+
+From = Annotated[
+    str | None,
+    Option("--from", metavar="URL", help="The folder or bucket to look ids up in. The default is where `send` writes."),
+]
+Limit = Annotated[int, Option(min=0, metavar="N", help="Show this many cases in each table, or with 0 all.")]
+Progress = Callable[[Result], None]
+
+POLL_SECONDS = 2.0
+HELP = "A file in any format, - for standard input, a stored id, or a store and an id, as in s3://bucket/evals/ID."
+
+
+class Loaded(NamedTuple):
+    """A scrubbed report. `entry` is None for a file."""
+
+    report: Report
+    status: RunStatus
+    entry: Entry | None = None
+
+
+class _Stored(NamedTuple):
+    store: str | Path
+    id: str
+
+
+def default_store(setup: Setup) -> str:
+    for url in setup.settings.sinks():
+        if isinstance(sink_from_url(url), Store):
+            return url
+    raise SettingsError("none of the default sinks is a folder or a bucket; name one")
+
+
+class Sources:
+    def __init__(self, setup: Setup, options: ImportOptions, store: str | None) -> None:
+        self._setup, self._options, self._store = setup, options, store
+
+    def load(self, name: str, *, follow: Progress | None = None, by_id: bool = False) -> list[Loaded]:
+        """One for each target. With `follow`, wait for a run to end. A failure is named and ends the command."""
+        shown = "standard input" if name == "-" else self._setup.shown(name)
+        warned: list[str] = []
+
+        def warn(text: str) -> None:
+            warned.append(text)
+            output.complain(f"{shown}: {text}")
+
+        try:
+            stored = _Stored(self._store, name) if by_id and self._store else self._locate(name)
+            found = self._read(name, stored, warn, follow)
+            if self._options.pass_if:
+                rules = PassRules(self._options.pass_if)
+                found = [each._replace(report=with_rules(each.report, rules)) for each in found]
+                for rule in (f"pass rule {position} " for position in rules.unused()):
+                    if not any(text.startswith(rule) for text in warned):  # An importer has said so itself.
+                        warn(f"{rule}names no evaluator or score in it")
+            return [each._replace(report=scrubbed(each.report, self._setup.redactor)) for each in found]
+        except (*INPUT_ERRORS, SettingsError, SinkError) as error:
+            output.complain(f"{shown}: {output.explain(error)}")
+        raise Exit(output.BAD_INPUT)
+
+    def _read(
+        self, name: str, stored: _Stored | None, warn: Callable[[str], None], follow: Progress | None
+    ) -> list[Loaded]:
+        if stored is None:
+            source = sys.stdin.buffer if name == "-" else name
+            return [Loaded(*result) for result in read_results(source, self._options, warn=warn)]
+        try:
+            result = asyncio.run(_load(stored, follow))
+        except NoSuchResultError:
+            if has_scheme(name) and "/" in name:
+                raise
+            where = self._setup.shown(stored.store)
+            raise NoSuchResultError(f"there is no such file, and no result with this id in {where}") from None
+        return [Loaded(result.report, result.status, result.entry)]
+
+    def _locate(self, name: str) -> _Stored | None:
+        if name == "-":
+            return None
+        if os.path.exists(name) and not os.path.isdir(name):
+            # A run's report is read with the `run.json` beside it, which alone says whether it is complete.
+            path = Path(name).resolve()
+            is_a_runs = path.suffix == ".json" and os.path.exists(path.parent / "runs" / path.stem / "run.json")
+            return _Stored(path.parent, path.name) if is_a_runs else None
+        if "/" not in name and (self._store or not os.path.isdir(name)):
+            return _Stored(self._store or default_store(self._setup), name)
+        place, mark, query = name.partition("?") if has_scheme(name) else (name, "", "")
+        store, _, id = place.rpartition("/")
+        if not id or store.endswith(":/") or os.path.isdir(name):
+            raise ReportError("this is a folder or a bucket; add /ID for one of the results that `evalsinks ls` lists")
+        return _Stored(f"{store}/{mark}{query}", unquote(id) if has_scheme(name) else id)
+
+
+async def _load(stored: _Stored, follow: Progress | None) -> Result:
+    async with open_results(stored.store) as results:
+        result = await _by_id_or_key(results, stored.id)
+        while follow and result.status == "running":
+            follow(result)
+            await asyncio.sleep(POLL_SECONDS)
+            result = await results.load(result.entry.id)
+        return result
+
+
+async def _by_id_or_key(results: Results, name: str) -> Result:
+    try:
+        return await results.load(name.removesuffix(".json"))
+    except NoSuchResultError:
+        if not name.endswith(".json"):
+            raise
+    return await results.load(name)

@@ -1,0 +1,64 @@
+"""The public `compare`, which makes sure that masked ids can be matched."""
+
+from contextlib import suppress
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from evalsinks.redaction.key import KEY_VARIABLE
+from evalsinks.redaction.redactor import Redactor
+from evalsinks.redaction.scrubbing import fingerprints
+from evalsinks.report import codec, keys
+from evalsinks.report.compare import Comparison, Side
+from evalsinks.report.errors import ReportError
+from evalsinks.report.model import Report
+from evalsinks.report.runs import RunStatus
+
+
+class ReportOfRun(Protocol):
+    """What `load_result` and `read_results` give."""
+
+    @property
+    def report(self) -> Report: ...
+    @property
+    def status(self) -> RunStatus: ...
+
+
+def compare(
+    baseline: Report | ReportOfRun, candidate: Report | ReportOfRun, *, redactor: Redactor | None = None
+) -> Comparison:
+    """Match the two by scenario and evaluator. A loaded or imported result brings its run's status along.
+
+    If either has masked ids, as a stored report may, both are scrubbed first, so that a report in memory agrees with
+    it. Raises `ReportError` if their ids were masked under different keys.
+    """
+    sides = [_side(baseline), _side(candidate)]
+    if any(_keys_of(side.report) for side in sides):
+        redactor = redactor or Redactor()
+        sides = [Side(scrubbed(side.report, redactor), side.status) for side in sides]
+        old, new = (_keys_of(side.report) for side in sides)
+        if old and new and old != new:
+            rule = "the two sides' ids were masked under different keys, so they cannot be matched"
+            raise ReportError(f"{rule}; use the same {KEY_VARIABLE} wherever results are written or compared")
+    return Comparison(*sides)
+
+
+def scrubbed(report: Report, redactor: Redactor) -> Report:
+    """As it would be stored, but its id need not work as a file name."""
+    with suppress(ReportError):
+        keys.checked_id(report.id)
+        return redactor.clean(report)[0]
+    clean, _ = redactor.clean(replace(report, id="report"))
+    id = redactor.scrub(report.id)
+    return codec.canonical(replace(clean, id=id if len(id.encode()) <= 1024 else redactor.scrubber.marker("cut", id)))
+
+
+def _side(given: Report | ReportOfRun) -> Side:
+    if isinstance(given, Report) or not hasattr(given, "report"):
+        return Side(codec.canonical(given))  # type: ignore[arg-type]
+    return Side(codec.canonical(given.report), given.status)
+
+
+def _keys_of(report: Report) -> set[str]:
+    names = [text for evaluator in report.provenance.evaluators for text in (evaluator.name, evaluator.revision)]
+    return fingerprints([*names, *(sample.scenario_id for sample in report.samples)])

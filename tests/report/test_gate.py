@@ -1,0 +1,144 @@
+import pytest
+
+from evalsinks import Assessment, Gate, Measurement, ReportError, Sample, compare
+from evalsinks.report import scores
+from evalsinks.report.compare import Side
+from tests.destinations.reading.helpers import report, sample
+
+STEADY = sample("steady")
+
+
+def scored(scenario, value, *, evaluator="f1", name="score", unit="ratio", trial=0):
+    kept = [scores.as_evidence(Measurement(name=name, value=value, unit=unit))]
+    assessment = Assessment(evaluator=evaluator, status="unverified", evidence=kept)
+    return Sample(scenario_id=scenario, trial_index=trial, assessments=[assessment])
+
+
+def with_trials(statuses):
+    return report(STEADY, *(sample("a", status, trial=trial) for trial, status in enumerate(statuses.split())))
+
+
+def codes(baseline, candidate, **options):
+    verdict = Gate(**options).judge(compare(baseline, candidate))
+    assert verdict.ok == bool(verdict) == (not verdict.reasons)
+    return [reason.code for reason in verdict.reasons]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "changes", "reasons"),
+    [
+        ("pass", "pass", [], []),
+        ("pass", "fail", ["worse"], ["regression"]),
+        ("fail", "fail", ["still failing"], []),
+        ("fail", "pass", ["better"], []),
+        ("pass fail", "fail fail", ["worse"], ["regression"]),
+        ("pass fail", "fail pass fail pass", ["still failing"], []),
+        ("fail fail", "fail pass", ["better"], []),
+        ("pass", "error", ["worse"], ["regression"]),
+        ("fail", "error", ["worse"], ["regression"]),
+        ("pass", "unverified", ["worse"], ["regression"]),
+        ("pass error", "fail error", ["worse"], ["regression"]),
+        ("error", "error", ["still failing"], []),
+        ("error", "fail", ["new failure"], []),
+        ("", "fail", ["new failure"], []),
+        ("", "error", ["worse"], ["regression"]),
+        ("pass", "timeout", ["worse"], ["target_error"]),
+        ("fail", "timeout", ["worse"], ["target_error"]),
+        ("", "timeout", ["worse"], ["target_error"]),
+        ("pass pass", "pass timeout", ["worse"], ["target_error"]),
+        ("timeout", "timeout", ["still failing"], []),
+        ("timeout", "pass", ["better"], []),
+        ("timeout", "", ["missing"], ["missing"]),
+        ("pass", "", ["missing"], ["missing"]),
+        ("fail", "skipped", ["missing"], ["missing"]),
+        ("pass pass", "pass", ["missing"], ["missing"]),
+        ("pass pass", "fail", ["worse", "missing"], ["regression", "missing"]),
+        ("skipped", "", [], []),
+    ],
+)
+def test_what_is_worse_and_what_cannot_be_judged(before, after, changes, reasons):
+    baseline, candidate = with_trials(before), with_trials(after)
+    assert [change.kind for change in compare(baseline, candidate).changes] == changes
+    assert codes(baseline, candidate) == reasons
+    assert codes(baseline, candidate, allow_partial=True) == [code for code in reasons if code != "missing"]
+
+
+@pytest.mark.parametrize(
+    ("fail_on", "before", "after", "reasons"),
+    [
+        ("failed", "fail", "fail", ["failed"]),
+        ("failed", "", "fail", ["failed"]),
+        ("failed", "fail error", "fail error", ["failed"]),
+        ("failed", "fail", "pass", []),
+        ("failed", "pass", "timeout", ["target_error"]),
+        ("failed", "pass", "error", ["regression"]),
+        ("errored", "timeout", "timeout", ["errored"]),
+        ("errored", "pass", "fail", []),
+        ("changed", "fail", "pass", ["changed"]),
+        ("added", "", "pass", ["added"]),
+    ],
+)
+def test_failing_on_a_class(fail_on, before, after, reasons):
+    assert codes(with_trials(before), with_trials(after), fail_on=fail_on) == reasons
+
+
+@pytest.mark.parametrize("status", ["running", "cancelled", "failed", "interrupted"])
+def test_an_uncompleted_run_on_either_side(status):
+    whole = report(STEADY)
+    for sides in ((whole, Side(whole, status)), (Side(whole, status), whole)):
+        assert (codes(*sides), codes(*sides, allow_partial=True)) == (["uncompleted"], [])
+
+
+def test_a_changed_revision_needs_its_own_consent():
+    baseline, candidate = (report(STEADY, sample("a", evaluator="exact", revision=name)) for name in ("v1", "v2"))
+    assert codes(baseline, candidate, allow_partial=True) == ["revision"]
+    assert codes(baseline, candidate, allow_incompatible=True) == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [([], []), ([sample("a")], [sample("b")]), ([sample("a")], [sample("a", revision="v2")])]
+    + [([sample("a", status)],) * 2 for status in ("timeout", "skipped", "error", "unverified")],
+)
+def test_nothing_in_common_never_passes(before, after):
+    assert codes(report(*before), report(*after), allow_partial=True, allow_incompatible=True) == ["nothing_in_common"]
+
+
+def test_an_evaluator_that_is_broken_on_both_sides_is_not_passed_over():
+    broken = report(STEADY, sample("a", "error", evaluator="safety"))
+    assert codes(broken, broken) == ["no_result"]
+
+
+def test_scores_without_a_verdict_need_a_threshold():
+    baseline, candidate = report(scored("a", 0.8), scored("b", 0.8)), report(scored("a", 0.6), scored("b", 0.8))
+    assert codes(baseline, baseline, allow_partial=True) == ["no_verdict"]
+    for name in ("", "f1", "F1", "score", "f1.score"):
+        assert codes(baseline, candidate, max_drop={name: 0.1}) == []
+        assert codes(baseline, candidate, max_drop={name: 0.09}) == ["threshold"]
+    assert codes(candidate, baseline, max_drop={"": 0}) == []
+    assert codes(candidate, baseline, max_rise={"f1": 0.05}) == ["threshold"]
+    assert codes(baseline, candidate, max_drop={"f2": 1}) == ["threshold_unused", "no_verdict"]
+    assert codes(baseline, candidate, max_drop={"": 0, "f1": 0.5}) == ["threshold_unused"]
+
+
+def test_a_threshold_does_not_pass_scores_that_went_away_or_changed_unit():
+    baseline = report(scored("a", 0.8), scored("b", 0.8))
+    for other in (scored("b", 0.8, name="other"), scored("b", 0.8, unit="count")):
+        assert codes(baseline, report(scored("a", 0.8), other), max_drop={"f1": 0}) == ["missing"]
+    unscored = report(scored("a", 0.8), sample("b", "unverified", evaluator="f1"))
+    assert "regression" in codes(baseline, unscored, max_drop={"f1": 0}, allow_partial=True)
+
+
+def test_a_failure_cannot_be_excused_by_a_baseline_that_has_no_verdict():
+    assert codes(report(scored("a", 0.9)), report(sample("a", "fail", 0.1, evaluator="f1"))) == ["no_verdict"]
+
+
+def test_a_threshold_also_bounds_a_score_that_has_a_verdict():
+    baseline, candidate = (report(sample("a", score=score)) for score in (0.9, 0.7))
+    assert (codes(baseline, candidate), codes(baseline, candidate, max_drop={"judge": 0.1})) == ([], ["threshold"])
+
+
+@pytest.mark.parametrize("options", [{"fail_on": ["typo"]}, {"max_drop": {"": -1}}, {"max_rise": {"": float("nan")}}])
+def test_a_wrong_gate_is_refused(options):
+    with pytest.raises(ReportError):
+        Gate(**options)
