@@ -56,18 +56,22 @@ def _measure(folder):
     print(json.dumps({"wall": wall, "cpu": cpu, **{name: sum(times) for name, times in spent.items()}}))
 
 
-def _run_once(streaming):
+def _run_once(streaming, bytecode, samples=SAMPLES):
     with tempfile.TemporaryDirectory() as folder:
-        variables = {"SAMPLES": str(SAMPLES), "EVALSINKS_TO": f"{folder}/sink" if streaming else ""}
+        variables = {"SAMPLES": str(samples), "EVALSINKS_TO": f"{folder}/sink" if streaming else ""}
+        variables |= {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
         command = [sys.executable, "-m", __name__, f"{folder}/logs"]
         output = subprocess.check_output(command, cwd=ROOT, env=environment(folder, **variables))
         reports = [json.loads(path.read_bytes())["report"] for path in Path(folder).glob("sink/*.json")]
-        assert [len(report["samples"]) for report in reports] == [SAMPLES] * streaming
+        assert [len(report["samples"]) for report in reports] == [samples] * streaming
     return json.loads(output.splitlines()[-1])
 
 
 def run():
-    without, hooked = zip(*((_run_once(False), _run_once(True)) for _ in range(ROUNDS)), strict=True)
+    with tempfile.TemporaryDirectory() as bytecode:
+        _run_once(True, bytecode, samples=1)  # Installed packages are compiled; a checkout may not be.
+        pairs = [(_run_once(False, bytecode), _run_once(True, bytecode)) for _ in range(ROUNDS)]
+    without, hooked = zip(*pairs, strict=True)
     costs = [each["calls"] + each["threads"] for each in hooked]
     share = median(100 * cost / (each["cpu"] - cost) for cost, each in zip(costs, hooked, strict=True))
     detail = f"{median(costs):.2f} s in {median(each['cpu'] for each in hooked):.1f} s"

@@ -1,7 +1,5 @@
 import asyncio
 
-import pytest
-
 from evalsinks import Assessment, Sample, SinkError, decode
 from evalsinks.integrations import live
 from evalsinks.report.runs import decode_manifest
@@ -28,20 +26,27 @@ class Refusing:
         raise SinkError("unavailable")
 
 
-@pytest.mark.parametrize(("sink", "patience"), [(Hung(), "_PATIENCE_IF_SILENT"), (Refusing(), "_PATIENCE_IF_REFUSING")])
-async def test_closing_waits_for_a_sink_that_is_up_but_not_for_one_that_is_down(
-    tmp_path, monkeypatch, caplog, sink, patience
-):
-    for name in ("_PATIENCE_IF_SILENT", "_PATIENCE_IF_REFUSING"):
-        monkeypatch.setattr(live, name, 1 if name == patience else 3600)
-    recorder = live.Recorder([sink, tmp_path])
+async def record_one_run(sinks):
+    recorder = live.Recorder(sinks)
     recorder.start("run", suite="s", target="t")
     recorder.add("run", lambda: [sample("a")])
     recorder.end("run", "completed")
     await recorder.close()
+
+
+async def test_closing_waits_for_a_sink_that_is_up_but_not_for_one_that_refuses(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(live, "_PATIENCE_IF_SILENT", 3600)
+    monkeypatch.setattr(live, "_PATIENCE_IF_REFUSING", 0)
+    await record_one_run([Refusing(), tmp_path])
     assert len(decode((tmp_path / "run.json").read_bytes()).samples) == 1
     assert "still pending" in caplog.text
-    assert ("not answering" in caplog.text) == (sink.name == "hung")
+
+
+async def test_a_sink_that_never_answers_is_reported_and_left(monkeypatch, caplog):
+    monkeypatch.setattr(live, "_PATIENCE_IF_SILENT", 0.1)
+    await record_one_run([Hung()])
+    assert "not answering" in caplog.text
+    assert "still pending" in caplog.text
 
 
 async def test_a_bad_sample_costs_only_itself_and_a_run_left_open_is_cancelled(tmp_path, caplog):

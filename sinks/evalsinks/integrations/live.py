@@ -24,7 +24,8 @@ from evalsinks.report.model import Sample
 from evalsinks.report.runs import RunStatus
 from evalsinks.state import SettingsError
 
-_BATCH_SECONDS = 0.25
+# Each batch costs several milliseconds, so the faster samples come, the longer they are gathered.
+_SHORTEST_PAUSE, _PAUSE_PER_SAMPLE, _LONGEST_PAUSE = 0.25, 0.04, 3.0
 _HURRIED_SECONDS = 2.0
 # How long a sink may go without progress before the end of an eval stops waiting for it.
 _PATIENCE_IF_SILENT, _PATIENCE_IF_REFUSING = 5.0, 1.0
@@ -83,7 +84,7 @@ class _Recording(NamedTuple):
 
 
 class Recorder:
-    """Live runs, fed from a queue by a thread of its own. A sample is durable about a quarter of a second after `add`.
+    """Live runs, fed from a queue by a thread of its own. A sample is durable within 0.25 to 3 seconds of `add`.
 
     Bad settings raise here. Later trouble becomes a warning. A run that is never ended is `cancelled`.
     """
@@ -135,20 +136,21 @@ class Recorder:
         watch = _Watch()
         with contained("results could not be sent"), self._router:
             while not self._closing.is_set():
-                self._work()
                 watch.any_busy(self._router.stats())
-                self._closing.wait(_BATCH_SECONDS)
+                self._closing.wait(min(_SHORTEST_PAUSE + self._work() * _PAUSE_PER_SAMPLE, _LONGEST_PAUSE))
             self._work()
             for id in list(self._recordings):
                 self._end(id, "cancelled")
             while watch.any_busy(self._router.stats()) and time.monotonic() < self._deadline:
                 time.sleep(0.005)
 
-    def _work(self) -> None:
-        for _ in range(self._commands.qsize()):
+    def _work(self) -> int:
+        """Carry out the commands that are waiting, and return how many there were."""
+        for _ in range(count := self._commands.qsize()):
             self._commands.get()()
         for recording in self._recordings.values():
             self._send(recording)
+        return count
 
     def _add(self, id: str, make: Callable[[], Iterable[Sample]]) -> None:
         if recording := self._recordings.get(id):
