@@ -134,6 +134,7 @@ async def _main(
             await server.Server(service, tls, settings.shutdown_timeout / 2).serve([listener])
         await stopping
         upkeep.cancel()
+        await metrics.refresh(queue)
         log.info("intake has stopped; draining")
     with suppress(TimeoutError):
         await asyncio.wait_for(Threads(1).run(metrics.close), 2)

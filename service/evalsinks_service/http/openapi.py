@@ -9,7 +9,10 @@ from typing import Any
 
 import msgspec
 
+from evalsinks import Assessment, Report, Sample
 from evalsinks.destinations.http import JSON, STAMP_HEADER, STREAMED_HEADER
+from evalsinks.redaction.received import NewSamples
+from evalsinks.report.codec import VERSION, Envelope
 from evalsinks_service.http import problems
 from evalsinks_service.http.calls import Route
 from evalsinks_service.http.ingest import MAX_WAIT, REQUEST_KEY_HEADER
@@ -38,6 +41,15 @@ PARAMETERS: dict[str, Json] = {
         "description": "Set by a router on a live run's report, whose samples have already been sent.",
         "schema": {"type": "string", "enum": ["report", "part"]},
     },
+}
+
+_SAMPLE = Sample(scenario_id="refund-17", assessments=[Assessment(evaluator="judge", status="pass")])
+_EXAMPLES: dict[object, object] = {
+    Envelope: Envelope(
+        version=VERSION, report=Report.build(id="nightly-42", suite="v3", target="agent-7", samples=[_SAMPLE])
+    ),
+    NewSamples: {"suite": "v3", "target": "agent-7", "samples": [_SAMPLE]},
+    dict: {"event": "job finished", "seconds": 1.2},
 }
 
 
@@ -77,4 +89,7 @@ def _operation(route: Route, schema_of: Callable[[object], Json]) -> Json:
         operation["requestBody"] = {
             "content": {name: {"schema": schema_of(kind)} for name, kind in route.takes.items()}
         }
+        for name, kind in route.takes.items():
+            if kind in _EXAMPLES:
+                operation["requestBody"]["content"][name]["example"] = _EXAMPLES[kind]
     return operation

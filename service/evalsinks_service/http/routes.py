@@ -27,7 +27,7 @@ ROUTES = [
     Route("POST", "/v1/runs/{id}/status", ["writer"], ingest.post_status, _ACCEPTED, {JSON: RunManifest}, _STAMPED),
     Route("DELETE", "/v1/runs/{id}", ["admin"], ingest.delete_run, {204: None}),
     Route("POST", "/v1/events", ["writer"], ingest.post_events,
-          _ACCEPTED, {EVENTS_TYPE: str}, [*_STAMPED, ingest.REQUEST_KEY_HEADER]),
+          _ACCEPTED, {EVENTS_TYPE: str, JSON: dict}, [*_STAMPED, ingest.REQUEST_KEY_HEADER]),
     Route("GET", "/v1/deliveries/{id}", ["writer", "reader"], ingest.get_delivery,
           {200: ingest.Accepted}, parameters=["wait"]),
     Route("GET", "/v1/sinks", ["reader"], operating.get_sinks, {200: operating.Sinks}),

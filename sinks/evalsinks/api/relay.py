@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from evalsinks.api.router import Router
+from evalsinks.delivery.backlog import Backlog
 from evalsinks.delivery.database import STORAGE_ERRORS, peek_at
 from evalsinks.delivery.outbox import Ticket
 from evalsinks.delivery.outcomes import Delivery, Failure, Outcome, Receipt
@@ -40,10 +41,10 @@ class Relay(Router):
         require_payload(payload)
         outbox = self._open_outbox()
         own = outbox._disk
-        tickets = [Ticket(own, place.row, True) for place in after if own and place.writer == outbox.writer]
+        tickets = [Ticket(own, place.row, True) for place in after if own and place.writer == _writer(own)]
         delivery = outbox.new_delivery()
         ticket = await outbox.accept(payload, delivery, after=tickets, durable_only=True)
-        return Place(outbox.writer, ticket.id), delivery
+        return Place(_writer(ticket.backlog), ticket.id), delivery
 
     async def receipt_at(self, place: Place) -> Receipt:
         """How things stand by the outbox's file, which keeps a row only for a sink that lacks the payload."""
@@ -84,3 +85,8 @@ class Relay(Router):
         except STORAGE_ERRORS:
             return False
         return True
+
+
+def _writer(backlog: Backlog) -> str:
+    path = backlog.file.database.path
+    return path.stem if path else ""

@@ -66,7 +66,7 @@ class Layout:
             raise SettingsError(f"the queue's streams cannot be made: {where}. {error}") from None
 
     async def _prepare(self, api: Api, stream: Stream, config: dict[str, Any]) -> None:
-        wanted = config | {"subjects": [stream.subject(">")]}
+        wanted: dict[str, Any] = config | {"subjects": [stream.subject(">")]}
         try:
             found = (await api.call(f"STREAM.INFO.{stream.name}"))["config"]
         except ApiError as error:

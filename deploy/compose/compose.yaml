@@ -1,0 +1,117 @@
+# Make the secrets once, in this folder:
+#   (umask 077; for name in EVALSINKS_TOKEN EVALSINKS_REDACTION_KEY S3_PASSWORD NATS_PASSWORD; do
+#     echo "$name=$(openssl rand -hex 32)"; done > .env)
+#
+#   docker compose up --build                     one machine, on 127.0.0.1:8080
+#   docker compose --profile cluster up --build   also two replicas on 8081 and 8082, JetStream and two workers
+name: evalsinks
+
+x-evalsinks: &evalsinks
+  image: evalsinks
+  build: { context: ../.., dockerfile: deploy/Dockerfile }
+  restart: unless-stopped
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  stop_grace_period: 45s
+  mem_limit: 6g
+  configs: [{ source: evalsinks, target: /etc/evalsinks/evalsinks.toml }]
+  volumes: [/tmp]
+
+x-shared: &shared
+  EVALSINKS_TOKEN: ${EVALSINKS_TOKEN:?see the top of compose.yaml}
+  EVALSINKS_REDACTION_KEY: ${EVALSINKS_REDACTION_KEY:?see the top of compose.yaml}
+
+x-storage: &storage
+  AWS_ACCESS_KEY_ID: s3-root-user
+  AWS_SECRET_ACCESS_KEY: ${S3_PASSWORD:?see the top of compose.yaml}
+  AWS_DEFAULT_REGION: us-east-1
+  AWS_EC2_METADATA_DISABLED: "true"
+
+x-queue: &queue
+  EVALSINKS_QUEUE: nats://nats-1:4222,nats://nats-2:4222,nats://nats-3:4222
+  EVALSINKS_QUEUE_USER: evalsinks
+  EVALSINKS_QUEUE_PASSWORD: ${NATS_PASSWORD:?see the top of compose.yaml}
+
+x-nats: &nats
+  image: nats:2.10.27-alpine
+  profiles: [cluster]
+  restart: unless-stopped
+  command: [--config, /etc/nats/evalsinks.conf]
+  configs: [{ source: nats, target: /etc/nats/evalsinks.conf }]
+
+x-nats-environment: &nats-environment
+  NATS_LISTEN: '"0.0.0.0:4222"'
+  NATS_CLUSTER_LISTEN: '"0.0.0.0:6222"'
+  NATS_MONITOR: '"127.0.0.1:8222"'
+  NATS_STORE: '"/data"'
+  NATS_PASSWORD: '"${NATS_PASSWORD:?see the top of compose.yaml}"'
+  NATS_ROUTES: >-
+    ["nats://route:${NATS_PASSWORD:?}@nats-1:6222", "nats://route:${NATS_PASSWORD:?}@nats-2:6222",
+    "nats://route:${NATS_PASSWORD:?}@nats-3:6222"]
+
+services:
+  serve:
+    <<: *evalsinks
+    command: [serve, --config, /etc/evalsinks/evalsinks.toml]
+    environment: { <<: [*shared, *storage] }
+    ports: ["127.0.0.1:8080:8080"]
+    volumes: ["state:/var/lib/evalsinks", /tmp]
+
+  s3:
+    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
+    restart: unless-stopped
+    entrypoint: [sh, -c, "mkdir -p /data/evals && exec minio server /data"]
+    environment:
+      MINIO_ROOT_USER: s3-root-user
+      MINIO_ROOT_PASSWORD: ${S3_PASSWORD:?see the top of compose.yaml}
+      MINIO_UPDATE: "off"
+      MINIO_BROWSER: "off"
+    ports: ["127.0.0.1:9000:9000"]
+    volumes: ["s3:/data"]
+
+  collector:
+    image: otel/opentelemetry-collector:0.120.0
+    restart: unless-stopped
+    command: [--config, /etc/otelcol/evalsinks.yaml]
+    configs: [{ source: collector, target: /etc/otelcol/evalsinks.yaml }]
+
+  # Replicas hold no storage credentials; only workers do.
+  replica:
+    <<: *evalsinks
+    profiles: [cluster]
+    command: [serve, --config, /etc/evalsinks/evalsinks.toml]
+    environment: { <<: [*shared, *queue] }
+    ports: ["127.0.0.1:8081-8082:8080"]
+    deploy: { replicas: 2 }
+    depends_on: [nats-1, nats-2, nats-3]
+
+  worker:
+    <<: *evalsinks
+    profiles: [cluster]
+    command: [worker, --config, /etc/evalsinks/evalsinks.toml, --port, "8080"]
+    environment: { <<: [*shared, *queue, *storage] }
+    deploy: { replicas: 2 }
+    depends_on: [nats-1, nats-2, nats-3]
+
+  nats-1:
+    <<: *nats
+    environment: { <<: *nats-environment, NATS_NAME: nats-1 }
+    volumes: ["nats-1:/data"]
+
+  nats-2:
+    <<: *nats
+    environment: { <<: *nats-environment, NATS_NAME: nats-2 }
+    volumes: ["nats-2:/data"]
+
+  nats-3:
+    <<: *nats
+    environment: { <<: *nats-environment, NATS_NAME: nats-3 }
+    volumes: ["nats-3:/data"]
+
+configs:
+  evalsinks: { file: ./evalsinks.toml }
+  collector: { file: ./collector.yaml }
+  nats: { file: ../nats/nats.conf }
+
+volumes: { state: {}, s3: {}, nats-1: {}, nats-2: {}, nats-3: {} }

@@ -1,0 +1,97 @@
+# One instance, with its outbox on a volume. Set the image and the sinks, and make the secrets first:
+#   kubectl create secret generic evalsinks \
+#     --from-literal=EVALSINKS_TOKEN="$(openssl rand -hex 32)" \
+#     --from-literal=EVALSINKS_REDACTION_KEY="$(openssl rand -hex 32)"
+#   kubectl create secret generic evalsinks-storage --from-env-file=FILE   # AWS_ACCESS_KEY_ID and the like
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: evalsinks
+data:
+  evalsinks.toml: |
+    to = [
+        { url = "s3://your-bucket/evals", name = "archive" },
+        "otlp+http://otel-collector:4318",
+    ]
+
+    [service]
+    host = "0.0.0.0"
+    shutdown_timeout = 20
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: evalsinks
+spec:
+  selector: { app: evalsinks }
+  ports:
+    - { name: http, port: 8080, targetPort: http }
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: evalsinks
+spec:
+  replicas: 1 # A run's samples must all reach one instance. For more, use cluster.yaml.
+  serviceName: evalsinks
+  selector:
+    matchLabels: { app: evalsinks }
+  template:
+    metadata:
+      labels: { app: evalsinks }
+    spec:
+      terminationGracePeriodSeconds: 45 # Longer than the pause below and service.shutdown_timeout together.
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: evalsinks
+          image: evalsinks:0.1.0
+          args: [serve, --config, /etc/evalsinks/evalsinks.toml]
+          envFrom:
+            - secretRef: { name: evalsinks }
+            - secretRef: { name: evalsinks-storage }
+          ports:
+            - { name: http, containerPort: 8080 }
+          startupProbe:
+            httpGet: { path: /healthz, port: http }
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: { path: /healthz, port: http }
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: { path: /readyz, port: http }
+            timeoutSeconds: 5
+            periodSeconds: 5
+          lifecycle:
+            preStop:
+              exec: { command: [sleep, "5"] } # Until the Service has stopped sending requests here.
+          resources:
+            requests: { cpu: 500m, memory: 1Gi }
+            limits: { cpu: "2", memory: 6Gi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: settings, mountPath: /etc/evalsinks, readOnly: true }
+            - { name: state, mountPath: /var/lib/evalsinks }
+            - { name: scratch, mountPath: /tmp }
+      volumes:
+        - { name: settings, configMap: { name: evalsinks } }
+        - { name: scratch, emptyDir: {} }
+  volumeClaimTemplates:
+    - metadata:
+        name: state
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: { storage: 20Gi }

@@ -1,0 +1,38 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from evalsinks_service.http.routes import ROUTES
+
+
+def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(service, tmp_path):
+    document = service.get("/openapi.json").json
+    assert sum(map(len, document["paths"].values())) == len(ROUTES)
+    example = document["paths"]["/v1/reports"]["post"]["requestBody"]["content"]["application/json"]["example"]
+    (tmp_path / "openapi.json").write_text(json.dumps(document))
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    command = [Path(sys.executable).with_name("schemathesis"), "run", "openapi.json", "--url", service.url]
+    command += [
+        "--header",
+        f"Authorization: Bearer {service.token}",
+        "--checks",
+        checks,
+        "--phases",
+        "examples,fuzzing",
+    ]
+    command += [
+        "--max-examples",
+        "8",
+        "--seed",
+        "1",
+        "--generation-database",
+        "none",
+        "--suppress-health-check",
+        "all",
+    ]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout
+    assert f"Tested: {len(ROUTES)}" in result.stdout
+    assert service.get(f"/v1/deliveries/{service.post('/v1/reports', example).json['id']}?wait=60").json["ok"]
+    assert [line for line in service.log if line["level"] == "error"] == []

@@ -1,0 +1,30 @@
+import json
+import logging
+
+from evalsinks import Redactor
+from evalsinks_service.logs import _JsonLines
+from tests.service.helpers import fake_key, report
+from tests.support.service import ServiceProcess
+
+
+def test_metrics_go_over_otlp_with_a_scrubbed_resource(tmp_path, receiver):
+    secret = fake_key()
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url.removeprefix("otlp+"), "OTEL_RESOURCE_ATTRIBUTES": f"a={secret}"}
+    with ServiceProcess(tmp_path, env=env | {"OTEL_METRIC_EXPORT_INTERVAL": "100"}) as service:
+        service.post("/v1/reports?wait=60", report())
+        assert secret.encode() not in service.get("/metrics").body
+        assert service.terminate() == 0
+    request = receiver.requests[-1]
+    assert {"evalsinks.accepted", "evalsinks.delivered", "evalsinks.backlog"} <= {each.name for each in request.records}
+    assert request.resource["service.name"] == "evalsinks"
+    assert secret.encode() not in request.body
+
+
+def test_another_librarys_record_loses_its_arguments_and_its_exceptions_text():
+    error = ValueError("CANARY")
+    message = f"failed for %s with {(secret := fake_key())}\nCANARY"
+    record = logging.LogRecord("other", logging.ERROR, "", 0, message, ("CANARY",), (ValueError, error, None))
+    line = _JsonLines(Redactor()).format(record)
+    assert (json.loads(line)["error"], json.loads(line)["level"]) == ("ValueError", "error")
+    assert "CANARY" not in line
+    assert secret not in line
