@@ -1,0 +1,59 @@
+import pytest
+from pytest import approx
+from scipy import stats
+
+from evalsinks.report.statistics import mean, paired_difference, pass_all_k, pass_at_k, rate, t_quantile, wilson
+
+# tau-bench, gpt-4o, airline: how many of 4 trials each of the 50 tasks passed.
+TAU_PASSES = [0] * 14 + [1] * 12 + [2] * 10 + [3] * 4 + [4] * 10
+# Student's sleep data.
+FIRST_DRUG = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0, 2]
+SECOND_DRUG = [1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4]
+
+
+def test_pass_all_k_gives_the_published_tau_bench_figures():
+    figures = [mean([pass_all_k(passes, 4, k) for passes in TAU_PASSES]).value for k in (1, 2, 3, 4)]
+    assert figures == approx([0.420, 0.273, 0.220, 0.200], abs=5e-4)
+
+
+def test_trials_are_averaged_before_the_standard_error():
+    assert rate([passes / 4 for passes in TAU_PASSES]).standard_error == approx(0.052216, abs=1e-6)
+
+
+def test_pass_at_k():
+    assert pass_at_k(1, 4, 2) == 0.5
+    assert pass_at_k(0, 4, 4) == 0
+    assert pass_at_k(1, 2, 3) is pass_all_k(1, 2, 3) is None
+
+
+def test_clustered_standard_error():
+    estimate = mean(range(20), [index % 4 for index in range(20)])
+    assert estimate.standard_error == approx(0.645497, abs=1e-6)
+    assert estimate.high == approx(9.5 + stats.t.ppf(0.975, 3) * 0.645497)
+
+
+def test_paired_difference_uses_only_what_pairs():
+    estimate = paired_difference(dict(enumerate(SECOND_DRUG)) | {"lone": 9}, dict(enumerate(FIRST_DRUG)))
+    assert (*estimate[:3], estimate.n) == approx((-1.58, -2.459886, -0.700114, 10), abs=1e-6)
+
+
+@pytest.mark.parametrize(("passes", "n", "interval"), [(81, 263, (0.2553, 0.3662)), (0, 20, (0, 0.1611))])
+def test_wilson(passes, n, interval):
+    assert wilson(passes, n)[1:3] == approx(interval, abs=5e-5)
+    assert rate([1] * passes + [0] * (n - passes)) == wilson(passes, n)
+
+
+def test_too_little_data_is_not_zero():
+    assert mean([]) == rate([]) == (None, None, None, None, 0)
+    assert mean([3]) == (3, None, None, None, 1)
+    assert mean([1, 2], ["one", "one"]).low is None
+
+
+def test_a_rate_that_does_not_vary_is_still_uncertain():
+    assert rate([1] * 20, [index % 4 for index in range(20)]).low == wilson(4, 4).low
+    assert rate([0.5] * 10)[1:3] == wilson(5, 10)[1:3]
+
+
+def test_t_quantile_agrees_with_scipy():
+    freedoms = [*range(1, 60), 199, 200, 201, 1000, 10**6]
+    assert [t_quantile(freedom) for freedom in freedoms] == approx(stats.t.ppf(0.975, freedoms), rel=1e-8)
