@@ -42,3 +42,7 @@ def part(id: str, digest: str) -> str:
 
 def events(date: str, writer: str, sequence: int) -> str:
     return f"events/{date}/{writer}-{sequence:06d}.jsonl"
+
+
+def dashboard(id: str) -> str:
+    return f"dashboards/{checked_id(id)}.html"

@@ -1,0 +1,41 @@
+"""Analytic reports: definitions that turn runs or tables into numbers, and dashboards that show them."""
+
+from importlib.util import find_spec
+
+if not all(map(find_spec, ("duckdb", "jinja2", "markdown_it", "nh3", "pandas", "plotly"))):
+    raise ImportError("analytic reports need an extra; in a clone of evalsinks, run: pip install '.[analytics]'")
+
+from duckdb import DuckDBPyRelation as Data
+
+from evalsinks.analytics.catalog import DashboardDefinition, Entry, find_dashboard
+from evalsinks.analytics.charts import interval_chart
+from evalsinks.analytics.dashboard import Dashboard, make_dashboard
+from evalsinks.analytics.dataset import Dataset
+from evalsinks.analytics.definition import Frames, Job, Metric, ReportDefinition, load_definition
+from evalsinks.analytics.errors import AnalyticsError
+from evalsinks.analytics.schema import Column, Parameter
+from evalsinks.analytics.sources import load_data
+from evalsinks.analytics.toolkit import estimates, query, similarity
+
+__all__ = [
+    "AnalyticsError",
+    "Column",
+    "Dashboard",
+    "DashboardDefinition",
+    "Data",
+    "Dataset",
+    "Entry",
+    "Frames",
+    "Job",
+    "Metric",
+    "Parameter",
+    "ReportDefinition",
+    "estimates",
+    "find_dashboard",
+    "interval_chart",
+    "load_data",
+    "load_definition",
+    "make_dashboard",
+    "query",
+    "similarity",
+]

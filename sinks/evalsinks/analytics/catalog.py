@@ -1,0 +1,171 @@
+"""Dashboards' definitions, and finding reports and dashboards by name."""
+
+import os
+import re
+import sys
+import tokenize
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self, TypeVar
+
+import msgspec
+
+from evalsinks.analytics.definition import ReportDefinition, load_definition
+from evalsinks.analytics.errors import AnalyticsError, choices
+from evalsinks.analytics.schema import Value
+
+LIBRARY = Path(__file__).parent / "library"
+_SUFFIXES = (".py", ".toml")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One use of a report. `columns` maps the schema's names to the data's."""
+
+    name: str
+    definition: ReportDefinition
+    title: str = ""
+    parameters: Mapping[str, object] = field(default_factory=dict)
+    columns: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class DashboardDefinition:
+    """Reports to run on the same data, in order."""
+
+    entries: Sequence[Entry]
+    title: str = ""
+    description: str = ""
+    example_data: Path | None = None
+
+    @property
+    def needs(self) -> list[set[str]]:
+        """The columns that each report cannot do without, by the data's names."""
+        return [
+            {
+                entry.columns.get(column.column_name, column.column_name)
+                for column in entry.definition.data_schema
+                if column.mandatory or column.column_name in entry.columns
+            }
+            for entry in self.entries
+        ]
+
+    def given(self, parameters: Mapping[str, object] = {}, columns: Mapping[str, str] = {}) -> Self:
+        """With these settings too. `key` sets every report that has it, and `name.key` that report alone."""
+        keys = [[parameter.key for parameter in entry.definition.parameter_schema] for entry in self.entries]
+        names = [[column.column_name for column in entry.definition.data_schema] for entry in self.entries]
+        shares = zip(self._shared(parameters, keys, "parameter"), self._shared(columns, names, "column"), strict=True)
+        entries = [
+            replace(entry, parameters={**entry.parameters, **values}, columns={**entry.columns, **mapped})
+            for entry, (values, mapped) in zip(self.entries, shares, strict=True)
+        ]
+        for entry in entries:
+            entry.definition.resolve(entry.parameters)
+        return replace(self, entries=entries)
+
+    def _shared(self, given: Mapping[str, T], declared: Sequence[Sequence[str]], what: str) -> list[dict[str, T]]:
+        spellings = [
+            {key: key for key in keys} | {f"{entry.name}.{key}": key for key in keys}
+            for entry, keys in zip(self.entries, declared, strict=True)
+        ]
+        for key in given:
+            if not any(key in spelled for spelled in spellings):
+                known = dict.fromkeys(name for keys in declared for name in keys)
+                raise AnalyticsError(f"no report here takes a {what} {key}; {choices(key, known)}")
+        return [{key: given[written] for written, key in spelled.items() if written in given} for spelled in spellings]
+
+
+class _EntryFile(msgspec.Struct, forbid_unknown_fields=True):
+    use: str
+    name: str = ""
+    title: str = ""
+    parameters: dict[str, Value] = {}
+    columns: dict[str, str] = {}
+
+
+class _DashboardFile(msgspec.Struct, forbid_unknown_fields=True):
+    title: str
+    reports: list[_EntryFile]
+    description: str = ""
+    example_data: str = ""
+
+
+def ready_made() -> dict[str, Path]:
+    """The library's reports, then its dashboards."""
+    return {path.stem: path for suffix in _SUFFIXES for path in sorted(LIBRARY.glob(f"[!_]*{suffix}"))}
+
+
+def locate(name: str, folder: Path = Path()) -> Path:
+    """A ready-made name, or a file, with or without its suffix. A bare name runs no file in place of a ready-made one."""
+    if name in (library := ready_made()):
+        return library[name]
+    for candidate in [name] if name.endswith(_SUFFIXES) else [name + suffix for suffix in _SUFFIXES]:
+        if (folder / candidate).is_file():
+            return folder / candidate
+    raise AnalyticsError(f"there is no report, dashboard or file {name}; {choices(name, library)}")
+
+
+def find_dashboard(*names: str) -> DashboardDefinition:
+    """The named reports and dashboards as one."""
+    paths = map(locate, dict.fromkeys(names))
+    found = [_dashboard(path) if path.suffix == ".toml" else _single(path) for path in paths]
+    if len(found) == 1:
+        return found[0]
+    example = next((each.example_data for each in found if each.example_data), None)
+    return DashboardDefinition([entry for each in found for entry in each.entries], example_data=example)
+
+
+def load_file(path: Path) -> ReportDefinition:
+    """Like a script, the definition can import the modules beside it."""
+    try:
+        with tokenize.open(path) as file:
+            source = file.read()
+    except (OSError, SyntaxError, UnicodeError):
+        raise AnalyticsError(f"{path} cannot be read as Python source in UTF-8") from None
+    sys.path.append(folder := os.fspath(path.absolute().parent))
+    try:
+        return load_definition(source, path.name if path.parent == LIBRARY else os.fspath(path))
+    finally:
+        sys.path.remove(folder)
+
+
+def _single(path: Path) -> DashboardDefinition:
+    definition = load_file(path)
+    example = path.parent / definition.example_data if definition.example_data else None
+    return DashboardDefinition([Entry(path.stem, definition)], example_data=example)
+
+
+def _dashboard(path: Path) -> DashboardDefinition:
+    try:
+        file = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=_DashboardFile)
+    except (OSError, UnicodeError, msgspec.DecodeError) as error:
+        raise AnalyticsError(f"{path}: {error}") from None
+    entries = []
+    for item in file.reports:
+        if (used := locate(item.use, path.parent)).suffix != ".py":
+            raise AnalyticsError(f"{path}: {item.use} is a dashboard, and `use` names a report")
+        entries.append(Entry(item.name or used.stem, load_file(used), item.title, item.parameters, item.columns))
+    example = path.parent / file.example_data if file.example_data else None
+    return DashboardDefinition(entries, file.title, file.description, example)
+
+
+def write_new(name: str, like: str | None = None) -> list[Path]:
+    """Write a definition and its example data, from a template or as a copy of `like`. Nothing is overwritten."""
+    origin = locate(like) if like else LIBRARY / "_template.py"
+    target = Path(name.removesuffix(origin.suffix) + origin.suffix)
+    if not re.fullmatch(r"\w[\w.-]*", target.stem):
+        raise AnalyticsError("a report's name is made of letters, digits, hyphens and underscores")
+    text = origin.read_text(encoding="utf-8").replace("My report", re.sub("[-_]", " ", target.stem).capitalize())
+    files = {}
+    if example := find_dashboard(os.fspath(origin)).example_data:
+        files[copy := target.with_suffix(example.suffix)] = example.read_bytes()
+        text = text.replace(f'"{example.name}"', f'"{copy.name}"')
+    files = {target: text.encode(), **files}
+    if taken := [path for path in files if path.exists()]:
+        raise AnalyticsError(f"{taken[0]} exists already; choose another name")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for path, content in files.items():
+        path.write_bytes(content)
+    return list(files)

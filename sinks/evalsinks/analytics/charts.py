@@ -1,0 +1,65 @@
+"""The colours of charts, and the chart that most ready-made reports use."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+PALETTE = ("#2f5fd0", "#d9730d", "#16876c", "#8a4fc7", "#c73e6b", "#1596b8", "#8a6d1d", "#66758a", "#5f9e2f", "#b5482a")
+STATUS_COLOURS = {
+    "pass": "#2a9474",
+    "fail": "#d1495b",
+    "error": "#e39a2d",
+    "target_error": "#8a4fc7",
+    "unverified": "#6f9bd8",
+    "skipped": "#c3cad4",
+}
+
+
+def row_labels(frame: pd.DataFrame, columns: Sequence[str]) -> list[str]:
+    """A name for each row, from the last of the columns and any other that tells rows apart."""
+    telling = [name for name in columns if name == columns[-1] or frame[name].nunique() > 1]
+    rows = frame[telling].itertuples(index=False)
+    return [" · ".join(str(part) for part in row if pd.notna(part)) or "All" for row in rows]
+
+
+def rows_layout(labels: Sequence[str]) -> dict[str, Any]:
+    """The layout of a chart whose y values are the positions of the labels."""
+    axis = {"tickvals": list(range(len(labels))), "ticktext": list(labels), "range": [len(labels) - 0.5, -0.5]}
+    return {"height": 96 + 36 * len(labels), "yaxis": axis | {"showgrid": False, "zeroline": False, "fixedrange": True}}
+
+
+def interval_chart(
+    frame: pd.DataFrame, by: Sequence[str], *, axis: str = "", percent: bool = True, reference: float | None = None
+) -> Any:
+    """A dot for each row's `value`, on a line from `low` to `high`; None if no row has a value.
+
+    `by` names the columns that label the rows. `reference` draws a line to compare with, such as zero.
+    """
+    import plotly.graph_objects as go
+
+    if frame["value"].isna().all():
+        return None
+    labels, form = row_labels(frame, by), ("+" if reference == 0 else "") + (".1%" if percent else ",.3g")
+    value, low, high = (frame[name].astype(float) for name in ("value", "low", "high"))
+    intervals = [
+        f"{a:{form}} to {b:{form}}" if pd.notna(a) else "not available" for a, b in zip(low, high, strict=True)
+    ]
+    dots = go.Scatter(
+        x=value,
+        y=list(range(len(frame))),
+        mode="markers+text",
+        texttemplate=f"%{{x:{form}}}",
+        textposition="top center",
+        marker={"size": 9},
+        error_x={"array": high - value, "arrayminus": value - low, "width": 0, "thickness": 2},
+        customdata=list(zip(labels, intervals, strict=True)),
+        hovertemplate=f"%{{customdata[0]}}<br>%{{x:{form}}}, 95% interval %{{customdata[1]}}<extra></extra>",
+        cliponaxis=False,
+    )
+    shares = value.min() >= 0 and value.max() <= 1 and reference != 0
+    figure = go.Figure(dots, rows_layout(labels))
+    figure.update_xaxes(title=axis, tickformat=".1~%" if percent else None, range=[-0.02, 1.02] if shares else None)
+    if reference is not None:
+        figure.add_vline(reference, line={"width": 1, "dash": "dot", "color": "#66758a"})
+    return figure

@@ -1,0 +1,182 @@
+"""Data held in memory, and fitting it to a report's data schema."""
+
+import hashlib
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import NamedTuple, Self
+
+import duckdb
+import pandas as pd
+
+from evalsinks.analytics import cells, runs
+from evalsinks.analytics.errors import AnalyticsError, near
+from evalsinks.analytics.schema import Column, Kind
+from evalsinks.integrations.tables import column_key
+from evalsinks.redaction.redactor import Redactor
+from evalsinks.report.model import Report
+
+IDENTIFIER = re.compile(r"[A-Za-z_][\w.@^/-]{0,63}")
+
+_SQL_TYPES = {"text": "VARCHAR", "label": "VARCHAR", "number": "DOUBLE", "boolean": "BOOLEAN"}
+_HOLDS_TEXT = re.compile("VARCHAR|BLOB|ENUM|JSON|VARIANT")
+_serial = count()
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    """One thread gives the same sums every time. Nothing is downloaded, and no raw text spills to disk."""
+    settings = {
+        "threads": 1,
+        "autoinstall_known_extensions": False,
+        "temp_directory": "",
+        "pandas_analyze_sample": 10**5,
+    }
+    connection = duckdb.connect(config=dict(settings))  # type: ignore[arg-type]
+    connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    return connection
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def is_nameable(header: str) -> bool:
+    """In a file with no header, the columns' names are content. Those of a few short words are unlikely to be."""
+    return IDENTIFIER.fullmatch(re.sub(r"[ ()%]+", "_", header, count=3)) is not None
+
+
+class RunInfo(NamedTuple):
+    id: str
+    suite: str
+    target: str
+    status: str
+
+
+class Bound(NamedTuple):
+    """The data as one report sees it, and which of its columns hold labels and which content."""
+
+    relation: duckdb.DuckDBPyRelation
+    labels: list[str]
+    content: list[str]
+
+
+@dataclass
+class Dataset:
+    """Runs or a table, as the table `source` of its own database. Make one with `load_data` or a `from_` method."""
+
+    name: str
+    connection: duckdb.DuckDBPyConnection = field(repr=False)
+    runs: Sequence[RunInfo] = ()
+    spelling: cells.Spelling = field(default_factory=cells.Spelling, repr=False)
+    notices: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_reports(cls, reports: Iterable[Report | tuple[Report, str]], redactor: Redactor | None = None) -> Self:
+        """Each report may come with its run's status. They are scrubbed now, so their ids match those in a store."""
+        redactor, connection = redactor or Redactor(), connect()
+        runs.create_table(connection)
+        found: dict[str, RunInfo] = {}
+        for item in reports:
+            given, status = (item, "completed") if isinstance(item, Report) else item
+            report, _ = redactor.clean(given)
+            if report.id in found:
+                raise AnalyticsError(f"run {report.id} is given twice; to compare two versions of it, use --challenger")
+            found[report.id] = RunInfo(report.id, report.suite, report.target, status)
+            runs.append_run(connection, report)
+        if not found:
+            raise AnalyticsError("the data holds no run")
+        targets = {run.target for run in found.values()} - {""}
+        name = targets.pop() if len(targets) == 1 else f"{len(found)} runs" if len(found) > 1 else next(iter(found))
+        return cls(name, connection, list(found.values()))
+
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame, name: str) -> Self:
+        connection = connect()
+        connection.from_df(frame).create("source")
+        return cls(name, connection)
+
+    @property
+    def source(self) -> duckdb.DuckDBPyRelation:
+        return self.connection.table("source")
+
+    def digest(self) -> str:
+        """The SHA-256 of the columns and rows, whatever file they came from."""
+        digest, rows = hashlib.sha256(), self.connection.sql("SELECT to_json(source) FROM source")
+        while batch := rows.fetchmany(10_000):
+            digest.update("".join(row for (row,) in batch).encode())
+        return digest.hexdigest()
+
+    def match(self, schema: Sequence[Column], mapping: Mapping[str, str] = {}) -> dict[str, str]:
+        """The data's name for each column of the schema that it has. Raises `AnalyticsError`."""
+        return match(self.source.columns, schema, mapping)
+
+    def bind(self, schema: Sequence[Column], mapping: Mapping[str, str] = {}) -> Bound:
+        """The schema's columns, named and typed as it says, and then the data's other columns."""
+        matched = self.match(schema, mapping)
+        kinds = {column.column_name: column.kind for column in schema}
+        taken = {name.casefold() for name in (*kinds, *matched.values())}
+        origins = {name: matched.get(name) for name in kinds}
+        origins |= {name: name for name in self.source.columns if name.casefold() not in taken}
+        tables, columns = ["source"], []
+        for name, origin in origins.items():
+            try:
+                value = self._typed(origin, kinds.get(name), tables) if origin else _nulls(name, kinds[name])
+            except AnalyticsError:
+                if name in kinds:
+                    raise
+                value = f"source.{quoted(name)}"  # Doubt about a column that nobody asked for stops nothing.
+            columns.append(f"{value} AS {quoted(name)}")
+        relation = self.connection.sql(f"SELECT {', '.join(columns)} FROM {' POSITIONAL JOIN '.join(tables)}")
+        types = zip(origins, relation.types, strict=True)
+        text = [name for name, kind in types if origins[name] and _HOLDS_TEXT.search(str(kind))]
+        labels = [name for name in text if self.runs or kinds.get(name) == "label"]
+        return Bound(relation, labels, [name for name in text if name not in labels])
+
+    def _typed(self, name: str, kind: Kind | None, tables: list[str]) -> str:
+        """SQL for the column as the given kind. Values that are read from text come from a table added to `tables`."""
+        column, stored = f"source.{quoted(name)}", str(self.source.select(quoted(name)).types[0])
+        if kind in ("text", "label"):
+            return f"{column}::VARCHAR"
+        if stored == _SQL_TYPES.get(kind or "") or (kind is None and (self.runs or stored != "VARCHAR")):
+            return column
+        if kind == "number" and stored == "BOOLEAN":
+            return f"{column}::DOUBLE"
+        texts = [text or "" for (text,) in self.source.select(f"{column}::VARCHAR").fetchall()]
+        values = cells.read(texts, kind, self.spelling, name if is_nameable(name) else "of the table")
+        if values is None:
+            return column
+        tables.append(table := f"typed_{next(_serial)}")
+        self.connection.from_df(pd.DataFrame({"value": values})).create(table)
+        return f"{table}.value"
+
+
+def _nulls(name: str, kind: Kind | None) -> str:
+    return f"NULL::{_SQL_TYPES[kind] if kind else runs.RUN_COLUMNS.get(name, 'VARCHAR')}"
+
+
+def match(present: Collection[str], schema: Sequence[Column], mapping: Mapping[str, str]) -> dict[str, str]:
+    """Names match whatever their case, spacing and punctuation, and an exact match wins."""
+    matched, missing = {}, []
+    for column in schema:
+        wanted = mapping.get(column.column_name, column.column_name)
+        found = [wanted] if wanted in present else [name for name in present if column_key(name) == column_key(wanted)]
+        if len(found) > 1:
+            raise AnalyticsError(f"several columns could be {wanted}; choose with --column {column.column_name}=NAME")
+        if found:
+            matched[column.column_name] = found[0]
+        elif column.mandatory or column.column_name in mapping:
+            missing.append((column.column_name, wanted))
+    if missing:
+        raise AnalyticsError(_lacking(missing, present, matched.values()))
+    return matched
+
+
+def _lacking(missing: Sequence[tuple[str, str]], present: Collection[str], used: Collection[str]) -> str:
+    nameable = list(filter(is_nameable, present))
+    similar = {wanted: near(wanted, [name for name in nameable if name not in used]) for _, wanted in missing}
+    listed = [wanted + (f" (near: {', '.join(names)})" if names else "") for wanted, names in similar.items()]
+    name, wanted = missing[0]
+    option = f"{name}={next(iter(similar[wanted]), 'NAME')}"
+    has = f" The data has {', '.join(nameable[:30])}." if nameable else ""
+    return f"the data has no column {' and no column '.join(listed)}. Map one with --column {option!r}.{has}"

@@ -1,0 +1,66 @@
+"""A dashboard as data: all that its page shows, and nothing that can run."""
+
+from typing import Any
+
+import msgspec
+
+from evalsinks.analytics.schema import Metadata
+
+
+class Block(msgspec.Struct, kw_only=True, tag_field="kind", tag=str.lower, forbid_unknown_fields=True):
+    title: str
+    note: str = ""
+    summary: bool = False
+
+
+class Tile(Block, kw_only=True):
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    percent: bool = False
+    unit: str = ""
+
+
+class Chart(Block, kw_only=True):
+    figure: dict[str, Any]
+
+
+class Grid(Block, kw_only=True):
+    """`rows` may be the first of `total`. `withheld` names the columns left out for holding content."""
+
+    columns: list[str]
+    rows: list[list[str | int | float | bool | None]]
+    total: int
+    percent: list[str] = []
+    withheld: list[str] = []
+
+
+class Text(Block, kw_only=True):
+    html: str
+
+
+class Failure(Block, kw_only=True):
+    message: str
+
+
+AnyBlock = Tile | Chart | Grid | Text | Failure
+
+
+class Section(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """One report's part of the page."""
+
+    name: str
+    title: str
+    metadata: Metadata
+    formula: str
+    parameters: list[tuple[str, str]]
+    blocks: list[AnyBlock]
+
+
+class Document(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    title: str
+    description: str
+    facts: list[tuple[str, str]]
+    notices: list[str]
+    sections: list[Section]
+    rows: Grid

@@ -1,0 +1,110 @@
+import pandas as pd
+import plotly.graph_objects as go
+
+from evalsinks.analytics import Column, Data, Frames, Job, Metric, ReportDefinition, estimates, interval_chart
+from evalsinks.analytics.charts import rows_layout
+from evalsinks.analytics.toolkit import CLUSTER, SCENARIO, counted, presented
+
+report = ReportDefinition(
+    name="Intent accuracy",
+    object_type="Pipeline",
+    description="How often the right intent is chosen, and which intents are mistaken for each other.",
+    risk_type="Accuracy",
+    task_type="Classification",
+    evaluation_methodology="Rule-based",
+    group="Quality",
+    data_schema=[
+        Column("expected_intent", True, "The right intent.", "label"),
+        Column("predicted_intent", True, "The intent that was chosen. It may be free text.", "text"),
+        SCENARIO,
+        CLUSTER,
+    ],
+    example_data="financial-services.csv",
+    formula="""
+    - Intents match whatever their case. A prediction that is empty, or is none of the expected intents, counts as
+      *(other)*. A row with no expected intent is left out.
+    - **Precision** is the share of an intent's predictions that are right. **Recall** is the share of its true cases
+      that are found. Like **accuracy**, both average each scenario's trials first and have 95% intervals.
+    - **F1** is 2 x precision x recall ÷ (precision + recall), and 0 for an intent that is never found. **Macro F1**
+      is its plain mean over the expected intents.
+    """,
+)
+
+
+@report.computation
+def compute(data: Data, job: Job) -> Frames:
+    rows = (
+        data.filter("trim(expected_intent) <> ''")
+        .select("scenario_id, cluster, expected_intent, predicted_intent")
+        .df()
+    )
+    keys = {
+        side: rows[f"{side}_intent"].astype("string").str.strip().str.casefold() for side in ("expected", "predicted")
+    }
+    spelling = dict(zip(keys["expected"][::-1], rows["expected_intent"][::-1], strict=True))
+    rows = rows[["scenario_id", "cluster"]].assign(
+        **{side: key.map(spelling).astype(object) for side, key in keys.items()}
+    )
+    rows["correct"] = rows["expected"] == rows["predicted"]
+
+    def shares(side: str, name: str) -> pd.DataFrame:
+        found = estimates(rows[rows[side].notna()], "correct", [side]).set_index(side).rename_axis("intent")
+        return found.rename(columns={"value": name, "low": f"{name}_low", "high": f"{name}_high"})
+
+    precision, recall = shares("predicted", "precision"), shares("expected", "recall")
+    intents = precision.filter(like="precision").reindex(recall.index).join(recall.filter(like="recall"))
+    intents["f1"] = intents.eval("2 * precision * recall / (precision + recall)").fillna(0.0)  # type: ignore[union-attr]
+    return {
+        "accuracy": estimates(rows, "correct"),
+        "intents": intents.assign(rows=recall["rows"]).reset_index(),
+        "confusion": rows.groupby(["expected", "predicted"], dropna=False).size().reset_index(name="rows"),
+    }
+
+
+@report.output("Intent accuracy")
+def accuracy(raw_output: Frames, job: Job) -> Metric:
+    return Metric.of(raw_output["accuracy"], counted(raw_output["accuracy"], "predictions"))
+
+
+@report.output("Macro F1")
+def macro_f1(raw_output: Frames, job: Job) -> Metric:
+    return Metric(raw_output["intents"]["f1"].mean(), note=f"Over {len(raw_output['intents']):,} intents")
+
+
+@report.output("Confusion matrix")
+def confusion(raw_output: Frames, job: Job) -> object:
+    """Rows are expected intents, and columns predicted ones. The shade is the share of the row."""
+    pairs, names = raw_output["confusion"], list(raw_output["intents"]["intent"])
+    if not names:
+        return None
+    columns = [*names, "(other)"] if pairs["predicted"].isna().any() else names
+    named = pairs.astype({"predicted": object}).fillna({"predicted": "(other)"})
+    counts = named.pivot(index="expected", columns="predicted", values="rows").reindex(index=names, columns=columns)
+    cells = go.Heatmap(
+        z=counts.div(counts.sum(axis="columns"), axis="index").fillna(0).to_numpy(),
+        x=columns,
+        text=counts.map(lambda count: f"{count:,.0f}" if count > 0 else "").to_numpy(),
+        texttemplate="%{text}",
+        hovertemplate="Expected %{y}<br>Predicted %{x}<br>%{z:.1%} of the row<extra></extra>",
+        colorscale=[[0, "#f5f7fb"], [1, "#2f5fd0"]],
+        showscale=False,
+        zmin=0,
+        zmax=1,
+        xgap=2,
+        ygap=2,
+    )
+    figure = go.Figure(cells, rows_layout(names) | {"height": 150 + (36 if len(names) < 25 else 16) * len(names)})
+    return figure.update_xaxes(type="category", showgrid=False)
+
+
+@report.output("Recall by intent")
+def recall_chart(raw_output: Frames, job: Job) -> object:
+    """Lines are 95% intervals."""
+    found = raw_output["intents"].rename(columns={"recall": "value", "recall_low": "low", "recall_high": "high"})
+    return interval_chart(found.sort_values("value", kind="stable"), ["intent"], axis="Recall")
+
+
+@report.output("Intents", percent=[f"{a}{b}" for a in ("precision", "recall") for b in ("", "_low", "_high")])
+def intent_grid(raw_output: Frames, job: Job) -> object:
+    """Low and high are the ends of the 95% interval."""
+    return presented(raw_output["intents"])

@@ -1,0 +1,72 @@
+"""A dashboard's page. Its policy lets only our own scripts run, and lets nothing load."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import msgspec
+import nh3
+from markupsafe import Markup
+
+from evalsinks.analytics.charts import PALETTE
+from evalsinks.analytics.document import Chart, Document, Tile
+
+_ASSETS = files(__package__) / "assets"
+_STYLES = {"color", "background-color", "border", "border-left", "border-radius", "padding", "margin"}
+_STYLES |= {"font-size", "font-style", "font-weight", "text-align"}
+
+
+def stylesheet() -> str:
+    return (_ASSETS / "style.css").read_text(encoding="utf-8")
+
+
+def render(builtins: object) -> bytes:
+    """The page of a `Document` in JSON's types, which has been scrubbed."""
+    document = msgspec.convert(builtins, Document)
+    scripts = [(_ASSETS / "page.js").read_text(encoding="utf-8")]
+    if any(isinstance(block, Chart) for section in document.sections for block in section.blocks):
+        scripts.insert(0, (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"))
+    hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
+    page = _template().render(
+        document=document,
+        style=Markup(stylesheet()),
+        scripts=map(Markup, scripts),
+        hashes=" ".join(f"'sha256-{digest}'" for digest in hashes),
+        palette=PALETTE,
+    )
+    return page.encode(errors="replace")
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    environment.filters.update(figure=figure, sanitised=_sanitised, json=_json, kind=lambda block: type(block).__name__)
+    return environment.from_string((_ASSETS / "page.html").read_text(encoding="utf-8"))
+
+
+def figure(value: float, tile: Tile) -> str:
+    """One of a tile's numbers, for reading. A share is never rounded to none or all."""
+    whole = value.is_integer() and tile.low is None
+    value *= 1 + 1e-12  # Halves round away from zero, as in the page's charts and grids.
+    if tile.percent:
+        text = "<0.1%" if 0 < value < 0.0005 else ">99.9%" if 0.9995 <= value < 1 else f"{value:.1%}"
+    elif abs(value) >= 1e7:
+        text = f"{value / 1e6:,.1f}M"
+    elif whole or abs(value) >= 99.95:
+        text = f"{value:,.0f}"
+    else:
+        text = f"{value:.1f}" if tile.unit == "points" else f"{value:#.3g}"
+    return text.replace("-", "\u2212", value < 0)
+
+
+def _sanitised(html: str) -> Markup:
+    attributes = {"*": {"style"}, "a": {"href"}, "td": {"colspan", "rowspan"}, "th": {"colspan", "rowspan"}}
+    tags = nh3.ALLOWED_TAGS - {"img", "area", "map"}
+    return Markup(nh3.clean(html, tags=tags, attributes=attributes, filter_style_properties=_STYLES))
+
+
+def _json(value: Any) -> Markup:
+    return Markup(msgspec.json.encode(value).decode().replace("<", "\\u003c"))

@@ -1,0 +1,92 @@
+"""Runs as a table, with a row for each assessment."""
+
+from collections.abc import Iterator
+from datetime import UTC
+
+import msgspec
+import pandas as pd
+from duckdb import DuckDBPyConnection
+
+from evalsinks.report.model import Report
+from evalsinks.report.scores import scores
+
+RUN_COLUMNS = {
+    "run_id": "VARCHAR",
+    "suite": "VARCHAR",
+    "target": "VARCHAR",
+    "started_at": "TIMESTAMP",
+    "scenario_id": "VARCHAR",
+    "scenario_prefix": "VARCHAR",
+    "trial_index": "BIGINT",
+    "evaluator": "VARCHAR",
+    "revision": "VARCHAR",
+    "status": "VARCHAR",
+    "passed": "BOOLEAN",
+    "target_error": "VARCHAR",
+    "score": "DOUBLE",
+    "measurements": "STRUCT(name VARCHAR, value DOUBLE, unit VARCHAR)[]",
+    "findings": "STRUCT(code VARCHAR, severity VARCHAR)[]",
+    "latency_seconds": "DOUBLE",
+    "model": "VARCHAR",
+    "input_tokens": "DOUBLE",
+    "output_tokens": "DOUBLE",
+    "evaluator_seconds": "DOUBLE",
+}
+
+_GATHERED = (
+    *("scenario_id", "trial_index", "evaluator", "revision", "status", "target_error", "measured", "found"),
+    *("timed", "model", "input_tokens", "output_tokens", "nanos"),
+)
+_INSERT = """
+INSERT INTO source BY NAME
+SELECT $id AS run_id, $suite AS suite, nullif($target, '') AS target, $started AS started_at,
+    * EXCLUDE (measured, found, timed, nanos),
+    nullif(regexp_extract(scenario_id, '^([^/:]+)[/:]', 1), '') AS scenario_prefix,
+    CASE status WHEN 'pass' THEN true WHEN 'fail' THEN false END AS passed,
+    from_json(measured::VARCHAR, '[{"name": "VARCHAR", "value": "DOUBLE", "unit": "VARCHAR"}]') AS measurements,
+    from_json(found::VARCHAR, '[{"code": "VARCHAR", "severity": "VARCHAR"}]') AS findings,
+    coalesce([m.value FOR m IN measurements IF m.name = 'score'][1],
+             [m.value FOR m IN measurements IF m.unit = 'ratio'][1]) AS score,
+    coalesce(timed::DOUBLE, [m.value FOR m IN measurements IF m.unit = 'second' AND m.name ILIKE '%latency%'][1]) AS latency_seconds,
+    nanos::DOUBLE / 1e9 AS evaluator_seconds
+FROM gathered
+"""
+
+
+def create_table(connection: DuckDBPyConnection) -> None:
+    connection.execute(f"CREATE TABLE source ({', '.join(f'{name} {kind}' for name, kind in RUN_COLUMNS.items())})")
+
+
+def append_run(connection: DuckDBPyConnection, report: Report) -> None:
+    if report.samples:
+        started = report.started and report.started.astimezone(UTC).replace(tzinfo=None)
+        connection.register("gathered", pd.DataFrame(list(_rows(report)), columns=_GATHERED, dtype=object))
+        connection.execute(
+            _INSERT, {"id": report.id, "suite": report.suite, "target": report.target, "started": started}
+        )
+        connection.unregister("gathered")
+
+
+def _rows(report: Report) -> Iterator[tuple[object, ...]]:
+    """A sample with a target error, or with no assessment, still gets a row."""
+    encode = msgspec.json.Encoder(enc_hook=float).encode
+    for sample in report.samples:
+        scenario, trial = sample.scenario_id, sample.trial_index
+        if not sample.assessments:
+            status = "target_error" if sample.target_error else "skipped"
+            yield scenario, trial, None, None, status, sample.target_error, *[None] * 7
+        for each in sample.assessments:
+            timed = model = read = written = None
+            for entry in each.evidence:
+                if entry.usage:
+                    model = entry.usage.model if model in (None, entry.usage.model) else "several"
+                    read = (read or 0.0) + entry.usage.tokens.input_tokens
+                    written = (written or 0.0) + entry.usage.tokens.output_tokens
+                elif entry.timing and entry.timing.label in ("target", "latency"):
+                    timed = entry.timing.duration_nanos / 1e9
+            measured = encode(values).decode() if (values := scores(each)) else None
+            found = encode(each.findings).decode() if each.findings else None
+            yield (
+                *(scenario, trial, each.evaluator, each.revision, each.status, None, measured, found),
+                *(timed, model, read, written, each.duration_nanos),
+            )

@@ -1,0 +1,94 @@
+"""A user's table, as columns of text or of the types that its file states."""
+
+import glob
+import json
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import duckdb
+import pandas as pd
+
+from evalsinks.analytics.cells import Spelling
+from evalsinks.analytics.dataset import Dataset, connect
+from evalsinks.analytics.errors import AnalyticsError
+from evalsinks.integrations.importers import ImportOptions
+from evalsinks.integrations.tables import as_text, open_table
+
+
+def read_table(path: Path, options: ImportOptions, expect: Collection[str]) -> Dataset:
+    """Parquet, JSON Lines or CSV, told apart by content. `expect` helps to find a header below a title."""
+    with path.open("rb") as stream:
+        start = stream.read(64)
+        if start.startswith(b"PAR1"):
+            return _parquet(path)
+        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+            raise AnalyticsError("the file is a workbook or an archive; save it as CSV, Parquet or JSON Lines")
+        if start.decode(json.detect_encoding(start), "ignore").lstrip("\ufeff \t\r\n").startswith("{"):
+            frame, spelling = _json_lines(stream, options)
+        else:
+            frame, spelling = _csv(stream, options, expect)
+    if frame.empty:
+        raise AnalyticsError("the table has no rows")
+    dataset = Dataset.from_frame(frame, path.stem)
+    dataset.spelling = spelling
+    return dataset
+
+
+def _parquet(path: Path) -> Dataset:
+    connection = connect()
+    try:
+        connection.read_parquet(glob.escape(str(path.absolute())), hive_partitioning=False).create("source")
+    except duckdb.Error:
+        pass
+    else:
+        return Dataset(path.stem, connection)
+    raise AnalyticsError("the Parquet file is damaged or cut short")
+
+
+def _csv(stream: BinaryIO, options: ImportOptions, expect: Collection[str]) -> tuple[pd.DataFrame, Spelling]:
+    with open_table(stream, encoding=options.encoding, expect=expect) as table:
+        rows = list(table.rows)
+    named = [name.casefold() for name in table.header if name]
+    if len(set(named)) < len(named):
+        raise AnalyticsError("two columns have the same name; rename one")
+    columns = {
+        name or f"column_{place + 1}": pd.array(cells, dtype="str")
+        for place, name in enumerate(table.header)
+        if any(cells := [row.cells[place] or None for row in rows]) or name
+    }
+    return pd.DataFrame(columns), Spelling(options.decimal, table.delimiter, [row.line for row in rows])
+
+
+def _json_lines(stream: BinaryIO, options: ImportOptions) -> tuple[pd.DataFrame, Spelling]:
+    try:
+        with as_text(stream, options.encoding) as text:
+            records = {number: _record(line, number) for number, line in enumerate(text, 1) if line.strip()}
+    except UnicodeError:
+        records = {}
+    if not records:
+        raise AnalyticsError("the file is not UTF-8 text; save it as UTF-8, or name its encoding with --encoding")
+    names = dict.fromkeys(name for record in records.values() for name in record if name)
+    columns = {name: _column(record.get(name) for record in records.values()) for name in names}
+    return pd.DataFrame(columns), Spelling(options.decimal, ",", list(records))
+
+
+def _record(line: str, number: int) -> dict[str, Any]:
+    try:
+        record = json.loads(line.lstrip("\ufeff"), parse_constant=lambda _: None)
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict):
+        raise AnalyticsError(f"line {number:,} is not one JSON object")
+    return record
+
+
+def _column(given: Iterable[object]) -> Any:
+    values: list[Any] = list(given)
+    kinds = {type(value) for value in values if value is not None}
+    if kinds == {bool}:
+        return pd.array(values, dtype="boolean")
+    if kinds and kinds <= {int, float} and all(abs(value or 0) < 2**53 for value in values):
+        return pd.array(values, dtype="Int64" if kinds == {int} else "Float64")
+    texts = (value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False) for value in values)
+    return pd.array([text.encode(errors="replace").decode() if text else None for text in texts], dtype="str")

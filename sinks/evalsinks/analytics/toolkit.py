@@ -1,0 +1,114 @@
+"""What computations share: SQL on their data, estimates by group, and a measure of how alike two texts are."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+from duckdb import DuckDBPyRelation
+
+from evalsinks.analytics.dataset import connect, quoted
+from evalsinks.analytics.schema import Column
+from evalsinks.report import statistics
+
+SCENARIO = Column("scenario_id", False, "Rows that share one are trials of one scenario.", "label")
+CLUSTER = Column("cluster", False, "Scenarios that share one depend on each other, which widens intervals.", "label")
+VERDICT_COLUMNS = (
+    Column("scenario_id", True, SCENARIO.description, "label"),
+    Column("passed", True, "The verdict. Empty where there is none.", "boolean"),
+    Column("evaluator", False, "What gave the verdict.", "label"),
+    Column("revision", False, "The evaluator's revision.", "label"),
+    Column("target", False, "What was under test.", "label"),
+    CLUSTER,
+)
+SCORE_COLUMNS = (
+    Column("score", False, "A table's score.", "number"),
+    Column("measurements", False, "A run's scores, each with name, value and unit."),
+)
+
+# A number keeps its sign and marks. Scripts written without spaces count each character as a word.
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"(?:(?<!\w)-)?\d+(?:[.,]\d+)*|[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])+")
+
+
+def query(data: DuckDBPyRelation, sql: str) -> pd.DataFrame:
+    """The result of SQL in which the relation is called `data`."""
+    return data.query("data", sql).df()
+
+
+def scores(data: DuckDBPyRelation) -> DuckDBPyRelation:
+    """A row for each score of data with `SCORE_COLUMNS`, with its `measurement`, `unit` and `value`."""
+    kept = "COLUMNS('^(run_id|started_at|suite|target|scenario_id|cluster|evaluator|revision)$')"
+    listed = "coalesce(measurements, [{name: 'score', value: score, unit: NULL::VARCHAR}])"
+    each = data.filter("measurements IS NOT NULL OR score IS NOT NULL").select(f"{kept}, unnest({listed}) AS m")
+    return each.select("* EXCLUDE (m), m.name AS measurement, m.unit AS unit, m.value AS value")
+
+
+def estimates(
+    data: DuckDBPyRelation | pd.DataFrame, value: str, by: Sequence[str] = (), *, rate: bool = True
+) -> pd.DataFrame:
+    """The mean of the column `value` in each group, with its 95% interval. Rows without a value are left out.
+
+    Rows that share a `scenario_id` are averaged first, and a `cluster` column is honoured. A `rate` lies from 0 to 1.
+    The result has the `by` columns, then `value`, `low`, `high`, `standard_error`, `scenarios` and `rows`.
+    """
+    relation = connect().from_df(data) if isinstance(data, pd.DataFrame) else data
+    scenario, suite, cluster = (
+        f"{name}::VARCHAR" if name in relation.columns else "NULL::VARCHAR"
+        for name in ("scenario_id", "suite", "cluster")
+    )
+    groups = "".join(f"{quoted(name)}, " for name in by)
+    found = relation.query(
+        "measured",
+        f"""
+        WITH scenarios AS (
+            SELECT {groups} avg({quoted(value)}::DOUBLE) AS _mean, count({quoted(value)}) AS _rows, min({cluster}) AS _cluster
+            FROM (SELECT *, row_number() OVER () AS _row FROM measured)
+            GROUP BY {groups} {suite}, {scenario}, CASE WHEN {scenario} IS NULL THEN _row END
+        )
+        SELECT {groups} list(_mean) FILTER (_rows > 0), list(_cluster) FILTER (_rows > 0), coalesce(sum(_rows), 0)
+        FROM scenarios GROUP BY ALL ORDER BY ALL
+        """,
+    ).fetchall()
+    estimate = statistics.rate if rate else statistics.mean
+    rows = [(*keys, *estimate(means or [], _clusters(names or [])), count) for *keys, means, names, count in found]
+    figures = ["value", "low", "high", "standard_error"]
+    return pd.DataFrame(rows, columns=[*by, *figures, "scenarios", "rows"]).astype(dict.fromkeys(figures, float))
+
+
+def _clusters(names: Sequence[str | None]) -> list[object] | None:
+    """A scenario with no cluster is one of its own."""
+    return [index if name is None else name for index, name in enumerate(names)] if any(names) else None
+
+
+def presented(frame: pd.DataFrame, **names: str) -> pd.DataFrame | None:
+    """Estimates as a grid: columns renamed, and those that say nothing left out. None if there are no rows."""
+    idle = [name for name in ("target", "suite") if name in frame and frame[name].nunique() < 2]
+    idle += [name for name in frame if name not in ("value", "low", "high") and frame[name].isna().all()]
+    return frame.drop(columns=[*idle, "standard_error"], errors="ignore").rename(columns=names) if len(frame) else None
+
+
+def words(text: object) -> list[str]:
+    """The text's words and numbers, without case or punctuation. Text with neither is one word."""
+    if not isinstance(text, str):
+        text = "" if pd.isna(text) else str(text)  # type: ignore[call-overload]
+    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold()) or text.split()
+
+
+def similarity(outputs: Iterable[object], expected: Iterable[object]) -> pd.Series:
+    """The F1 of each pair's words, from 0 to 1: twice the words that they share, over the words in both."""
+    pairs = ((Counter(words(a)), Counter(words(b))) for a, b in zip(outputs, expected, strict=True))
+    values = [2 * (a & b).total() / (a.total() + b.total()) if a and b else 0.0 for a, b in pairs]
+    return pd.Series(values, index=outputs.index if isinstance(outputs, pd.Series) else None, dtype=float)
+
+
+def counted(estimate: pd.DataFrame, rows: str) -> str:
+    """The denominator of the first estimate, in words. `rows` is what its rows are, such as "verdicts"."""
+    count, scenarios = estimate[["rows", "scenarios"]].head(1).sum()
+    return f"Of {count:,} {rows}" + (f" in {scenarios:,} scenarios" if scenarios != count else "")
+
+
+def literal(text: str) -> str:
+    """Text as an SQL expression, which stays text whatever it holds."""
+    return f"decode(from_hex('{text.encode().hex()}'))"
