@@ -98,7 +98,7 @@ def ready_made() -> dict[str, Path]:
 
 
 def locate(name: str, folder: Path = Path()) -> Path:
-    """A ready-made name, or a file, with or without its suffix. A bare name runs no file in place of a ready-made one."""
+    """A ready-made name, or else a file, with or without its suffix."""
     if name in (library := ready_made()):
         return library[name]
     for candidate in [name] if name.endswith(_SUFFIXES) else [name + suffix for suffix in _SUFFIXES]:

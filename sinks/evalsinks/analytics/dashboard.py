@@ -150,8 +150,8 @@ def _distinct(names: Iterable[str]) -> list[str]:
 
 
 def _refuse_mixed_keys(datasets: Sequence[Dataset]) -> None:
-    sql = "SELECT DISTINCT unnest([scenario_id, evaluator]) FROM source WHERE contains(concat(scenario_id, evaluator), '[')"
-    masked = (text or "" for each in datasets if each.runs for (text,) in each.connection.sql(sql).fetchall())
+    sql = "SELECT DISTINCT concat(scenario_id, evaluator) AS id FROM source WHERE contains(id, '[')"
+    masked = (text for each in datasets if each.runs for (text,) in each.connection.sql(sql).fetchall())
     if sum(len(each.runs) for each in datasets) > 1 and len(fingerprints(masked)) > 1:
         raise AnalyticsError(
             f"these runs' ids were masked with different keys, so they cannot be matched; set {KEY_VARIABLE}"

@@ -93,7 +93,7 @@ class Dataset:
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, name: str) -> Self:
         connection = connect()
-        connection.from_df(frame).create("source")
+        connection.from_df(frame).to_table("source")
         return cls(name, connection)
 
     @property
@@ -102,7 +102,7 @@ class Dataset:
 
     def digest(self) -> str:
         """The SHA-256 of the columns and rows, whatever file they came from."""
-        digest, rows = hashlib.sha256(), self.connection.sql("SELECT to_json(source) FROM source")
+        digest, rows = hashlib.sha256(), self.connection.cursor().execute("SELECT to_json(source) FROM source")
         while batch := rows.fetchmany(10_000):
             digest.update("".join(row for (row,) in batch).encode())
         return digest.hexdigest()

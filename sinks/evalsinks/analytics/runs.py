@@ -47,7 +47,8 @@ SELECT $id AS run_id, $suite AS suite, nullif($target, '') AS target, $started A
     from_json(found::VARCHAR, '[{"code": "VARCHAR", "severity": "VARCHAR"}]') AS findings,
     coalesce([m.value FOR m IN measurements IF m.name = 'score'][1],
              [m.value FOR m IN measurements IF m.unit = 'ratio'][1]) AS score,
-    coalesce(timed::DOUBLE, [m.value FOR m IN measurements IF m.unit = 'second' AND m.name ILIKE '%latency%'][1]) AS latency_seconds,
+    coalesce(timed::DOUBLE,
+             [m.value FOR m IN measurements IF m.unit = 'second' AND m.name ILIKE '%latency%'][1]) AS latency_seconds,
     nanos::DOUBLE / 1e9 AS evaluator_seconds
 FROM gathered
 """

@@ -4,11 +4,13 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import pandas as pd
 from duckdb import DuckDBPyRelation
 
 from evalsinks.analytics.dataset import connect, quoted
+from evalsinks.analytics.errors import AnalyticsError
 from evalsinks.analytics.schema import Column
 from evalsinks.report import statistics
 
@@ -34,7 +36,14 @@ _WORD = re.compile(rf"(?:(?<!\w)-)?\d+(?:[.,]\d+)*|[{_UNSPACED}]|(?:[^\W_{_UNSPA
 
 def query(data: DuckDBPyRelation, sql: str) -> pd.DataFrame:
     """The result of SQL in which the relation is called `data`."""
-    return data.query("data", sql).df()
+    frame: pd.DataFrame = _sql(data, sql).df()
+    return frame
+
+
+def _sql(data: DuckDBPyRelation, sql: str) -> DuckDBPyRelation:
+    if (result := data.query("data", sql)) is None:
+        raise AnalyticsError("the SQL must be a query")
+    return result
 
 
 def scores(data: DuckDBPyRelation) -> DuckDBPyRelation:
@@ -59,12 +68,13 @@ def estimates(
         for name in ("scenario_id", "suite", "cluster")
     )
     groups = "".join(f"{quoted(name)}, " for name in by)
-    found = relation.query(
-        "measured",
+    value = quoted(value)
+    found = _sql(
+        relation,
         f"""
         WITH scenarios AS (
-            SELECT {groups} avg({quoted(value)}::DOUBLE) AS _mean, count({quoted(value)}) AS _rows, min({cluster}) AS _cluster
-            FROM (SELECT *, row_number() OVER () AS _row FROM measured)
+            SELECT {groups} avg({value}::DOUBLE) AS _mean, count({value}) AS _rows, min({cluster}) AS _cluster
+            FROM (SELECT *, row_number() OVER () AS _row FROM data)
             GROUP BY {groups} {suite}, {scenario}, CASE WHEN {scenario} IS NULL THEN _row END
         )
         SELECT {groups} list(_mean) FILTER (_rows > 0), list(_cluster) FILTER (_rows > 0), coalesce(sum(_rows), 0)
@@ -85,14 +95,14 @@ def _clusters(names: Sequence[str | None]) -> list[object] | None:
 def presented(frame: pd.DataFrame, **names: str) -> pd.DataFrame | None:
     """Estimates as a grid: columns renamed, and those that say nothing left out. None if there are no rows."""
     idle = [name for name in ("target", "suite") if name in frame and frame[name].nunique() < 2]
-    idle += [name for name in frame if name not in ("value", "low", "high") and frame[name].isna().all()]
+    idle += [name for name in frame.columns if name not in ("value", "low", "high") and frame[name].isna().all()]
     return frame.drop(columns=[*idle, "standard_error"], errors="ignore").rename(columns=names) if len(frame) else None
 
 
-def words(text: object) -> list[str]:
+def words(text: Any) -> list[str]:
     """The text's words and numbers, without case or punctuation. Text with neither is one word."""
     if not isinstance(text, str):
-        text = "" if pd.isna(text) else str(text)  # type: ignore[call-overload]
+        text = "" if pd.isna(text) else str(text)
     return _WORD.findall(unicodedata.normalize("NFKC", text).casefold()) or text.split()
 
 

@@ -81,8 +81,8 @@ def compute(data: Data, job: Job) -> Frames:
     (baseline, ours), *others = ((name, cases(side)) for name, side in sides(data, job))
     pairs, lone = [], []
     for name, theirs in others:
-        theirs = theirs.drop(columns="cluster").rename(columns={"value": "new"})  # noqa: PLW2901
-        both = ours.merge(theirs, how="outer", on=CASE + MEASURE).eval("difference = new - value")
+        both = ours.merge(theirs.drop(columns="cluster").rename(columns={"value": "new"}), "outer", CASE + MEASURE)
+        both["difference"] = both["new"] - both["value"]
         pairs.append(both.dropna(subset="difference").assign(challenger=name))
         lone.append(not_paired(both).assign(challenger=name))
     paired = pd.concat(pairs, ignore_index=True).rename(columns={"value": "before", "new": "after"})

@@ -53,7 +53,7 @@ def compute(data: Data, job: Job) -> Frames:
 
     precision, recall = shares("predicted", "precision"), shares("expected", "recall")
     intents = precision.filter(like="precision").reindex(recall.index).join(recall.filter(like="recall"))
-    intents["f1"] = intents.eval("2 * precision * recall / (precision + recall)").fillna(0.0)  # type: ignore[union-attr]
+    intents["f1"] = (2 / (1 / intents["precision"] + 1 / intents["recall"])).fillna(0.0)
     return {
         "accuracy": estimates(rows, "correct"),
         "intents": intents.assign(rows=recall["rows"]).reset_index(),

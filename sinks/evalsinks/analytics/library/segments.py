@@ -50,7 +50,7 @@ def compute(data: Data, job: Job) -> Frames:
     rates = estimates(data.filter("segment NOTNULL"), "passed", ["segment"])
     if rates.empty:
         raise AnalyticsError("no row has a segment")
-    chosen = job.parameters["reference"] or rates["segment"][rates["scenarios"].idxmax()]
+    chosen = job.parameters["reference"] or rates.nlargest(1, "scenarios")["segment"].item()
     if not (is_reference := rates["segment"] == chosen).any():
         raise AnalyticsError("parameter reference names none of the data's segments")
     base = rates[is_reference].iloc[0]
@@ -105,7 +105,8 @@ def rate_chart(raw_output: Frames, job: Job) -> object:
 @report.output("Gap to the reference")
 def gap_chart(raw_output: Frames, job: Job) -> object:
     """Left of the dotted line, a segment does worse than the reference."""
-    gaps = raw_output["segments"].eval("value = gap\nlow = gap_low\nhigh = gap_high").dropna(subset="value")
+    gaps = raw_output["segments"][["segment", "gap", "gap_low", "gap_high"]].dropna(subset="gap")
+    gaps = gaps.rename(columns={"gap": "value", "gap_low": "low", "gap_high": "high"})
     return interval_chart(gaps, ["segment"], axis="Segment minus reference", reference=0)
 
 

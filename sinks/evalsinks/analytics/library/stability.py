@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -47,7 +48,7 @@ def compute(data: Data, job: Job) -> Frames:
     counts, curves = cases[["passes", "trials"]].drop_duplicates(), []
     for k in range(1, int(min(job.parameters["k"], max(trials, default=1))) + 1):
         for measure, chance in MEASURES.items():
-            chances = counts.assign(chance=[chance(c, t, k) for c, t in counts.itertuples(index=False)])
+            chances = counts.assign(chance=np.array([chance(c, t, k) for c, t in counts.to_numpy()], float))
             curves.append(estimates(cases.merge(chances), "chance").assign(measure=measure, k=k))
     curve = pd.concat(curves, ignore_index=True).rename(columns={"rows": "cases"})
     return {
