@@ -16,6 +16,7 @@ COMMANDS = {
     "check": "check",
     "runs": "runs",
     "outbox": "outbox",
+    "report": "report",
 }
 
 

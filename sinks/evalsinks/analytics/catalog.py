@@ -7,7 +7,7 @@ import tokenize
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
 
@@ -52,6 +52,23 @@ class DashboardDefinition:
             for entry in self.entries
         ]
 
+    def describe(self) -> dict[str, Any]:
+        """Its reports' metadata and schemas, for listing."""
+        reports = [
+            {
+                "name": entry.name,
+                "metadata": entry.definition.metadata,
+                "dataSchema": entry.definition.data_schema,
+                "parameterSchema": [
+                    msgspec.structs.replace(each, default_value=entry.parameters.get(each.key, each.default_value))
+                    for each in entry.definition.parameter_schema
+                ],
+            }
+            for entry in self.entries
+        ]
+        description = self.description if self.title else self.entries[0].definition.metadata.description
+        return {"kind": "dashboard" if self.title else "report", "description": description, "reports": reports}
+
     def given(self, parameters: Mapping[str, object] = {}, columns: Mapping[str, str] = {}) -> Self:
         """With these settings too. `key` sets every report that has it, and `name.key` that report alone."""
         keys = [[parameter.key for parameter in entry.definition.parameter_schema] for entry in self.entries]
@@ -87,7 +104,7 @@ class _EntryFile(msgspec.Struct, forbid_unknown_fields=True):
 
 class _DashboardFile(msgspec.Struct, forbid_unknown_fields=True):
     title: str
-    reports: list[_EntryFile]
+    reports: Annotated[list[_EntryFile], msgspec.Meta(min_length=1)]
     description: str = ""
     example_data: str = ""
 
@@ -95,6 +112,13 @@ class _DashboardFile(msgspec.Struct, forbid_unknown_fields=True):
 def ready_made() -> dict[str, Path]:
     """The library's reports, then its dashboards."""
     return {path.stem: path for suffix in _SUFFIXES for path in sorted(LIBRARY.glob(f"[!_]*{suffix}"))}
+
+
+def definitions_in(folder: Path) -> list[Path]:
+    """The files that look like definitions, judged without running them."""
+    signs = {".py": b"ReportDefinition(", ".toml": b"[[reports]]"}
+    files = (path for path in folder.iterdir() if path.suffix in signs and path.is_file() and os.access(path, os.R_OK))
+    return sorted(path for path in files if signs[path.suffix] in path.read_bytes())
 
 
 def locate(name: str, folder: Path = Path()) -> Path:

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import pandas as pd
 from evalsinks.analytics import outputs, page
 from evalsinks.analytics.catalog import DashboardDefinition, Entry
 from evalsinks.analytics.dataset import Bound, Dataset, quoted
-from evalsinks.analytics.document import Document, Grid
+from evalsinks.analytics.document import Document, Grid, Tile
 from evalsinks.analytics.errors import AnalyticsError
 from evalsinks.analytics.privacy import Guard
 from evalsinks.analytics.running import Result, run_report
@@ -43,14 +43,33 @@ class Dashboard:
     def errors(self) -> list[str]:
         return [f"{result.entry.name}: {error}" for result in self.results for error in result.errors]
 
+    @property
+    def notices(self) -> list[str]:
+        return list(self._clean["notices"])
+
+    @cached_property
+    def _clean(self) -> Any:
+        return scrubbed(self._redactor, msgspec.to_builtins(self._document))[0]
+
     def html(self) -> bytes:
         """One page that loads nothing."""
-        return page.render(scrubbed(self._redactor, msgspec.to_builtins(self._document))[0])
+        return page.render(self._clean)
 
-    def seal(self, id: str) -> Payload:
-        """The page as a payload for `dashboards/<id>.html`."""
+    def seal(self, id: str, redactor: Redactor) -> Payload:
+        """The page as a payload for `dashboards/<id>.html`, which has passed the given redactor too."""
         self._refuse_content()
-        return seal_dashboard(self._redactor, id, msgspec.to_builtins(self._document), page.render)
+        return seal_dashboard(redactor, id, self._clean, page.render)
+
+    def headlines(self) -> list[tuple[str, str, str, str]]:
+        """Each tile's report, title, value and interval, as text."""
+        rows = [
+            (result.title, tile.title, value if tile.value is None else f"{value} {tile.unit}".strip(), interval)
+            for result in self.results
+            for tile in result.blocks
+            if isinstance(tile, Tile)
+            for value, interval in [page.tile_text(tile)]
+        ]
+        return list(scrubbed(self._redactor, rows)[0])
 
     def numbers(self) -> dict[str, Any]:
         """Each report's parameters, errors, tiles and `raw_output`, in JSON's types. The same input gives the same."""
@@ -124,6 +143,11 @@ def make_dashboard(
         rows=_raw_grid(data, frame(outputs.GRID_ROWS)),
     )
     return Dashboard(results, show_content, document, frame, redactor)
+
+
+def reseal(id: str, html: bytes, redactor: Redactor) -> Payload:
+    """A page from elsewhere, made afresh from the data in it. Raises `ReportError` if it is no dashboard."""
+    return seal_dashboard(redactor, id, page.read(html), page.render)
 
 
 def _fit(entry: Entry, datasets: Sequence[Dataset], names: Sequence[str], redactor: Redactor) -> list[Bound] | str:

@@ -72,18 +72,22 @@ class Dataset:
     notices: list[str] = field(default_factory=list)
 
     @classmethod
-    def from_reports(cls, reports: Iterable[Report | tuple[Report, str]], redactor: Redactor | None = None) -> Self:
-        """Each report may come with its run's status. They are scrubbed now, so their ids match those in a store."""
+    def from_reports(cls, reports: Iterable[Report], redactor: Redactor | None = None) -> Self:
+        return cls.from_runs((([report], "completed") for report in reports), redactor)
+
+    @classmethod
+    def from_runs(cls, given: Iterable[tuple[Iterable[Report], str]], redactor: Redactor | None = None) -> Self:
+        """Each run is its report, or its parts, and its status. They are scrubbed, so that ids match a store's."""
         redactor, connection = redactor or Redactor(), connect()
         runs.create_table(connection)
         found: dict[str, RunInfo] = {}
-        for item in reports:
-            given, status = (item, "completed") if isinstance(item, Report) else item
-            report, _ = redactor.clean(given)
-            if report.id in found:
-                raise AnalyticsError(f"run {report.id} is given twice; to compare two versions of it, use --challenger")
-            found[report.id] = RunInfo(report.id, report.suite, report.target, status)
-            runs.append_run(connection, report)
+        for parts, status in given:
+            for index, (report, _) in enumerate(map(redactor.clean, parts)):
+                if index == 0 and report.id in found:
+                    raise AnalyticsError(f"run {report.id} is given twice; to compare versions, use --challenger")
+                if report.target or report.id not in found:
+                    found[report.id] = RunInfo(report.id, report.suite, report.target, status)
+                runs.append_run(connection, report)
         if not found:
             raise AnalyticsError("the data holds no run")
         targets = {run.target for run in found.values()} - {""}

@@ -5,8 +5,10 @@ import re
 import traceback
 from collections.abc import Iterable
 
+from evalsinks.state import SettingsError
 
-class AnalyticsError(ValueError):
+
+class AnalyticsError(SettingsError):
     """A definition, a parameter or the data is wrong. The message quotes no content."""
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -13,6 +14,7 @@ from markupsafe import Markup
 
 from evalsinks.analytics.charts import PALETTE
 from evalsinks.analytics.document import Chart, Document, Tile
+from evalsinks.report.errors import ReportError
 
 _ASSETS = files(__package__) / "assets"
 _STYLES = {"color", "background-color", "border", "border-left", "border-radius", "padding", "margin"}
@@ -43,13 +45,31 @@ def render(builtins: object) -> bytes:
 @cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    environment.filters.update(figure=figure, sanitised=_sanitised, json=_json, kind=lambda block: type(block).__name__)
+    environment.filters.update(
+        tile_text=tile_text, sanitised=_sanitised, json=_json, kind=lambda block: type(block).__name__
+    )
     return environment.from_string((_ASSETS / "page.html").read_text(encoding="utf-8"))
 
 
-def figure(value: float, tile: Tile) -> str:
-    """One of a tile's numbers, for reading. A share is never rounded to none or all."""
-    whole = value.is_integer() and tile.low is None
+def read(page: bytes) -> Any:
+    """The document that a page was made from."""
+    embedded = page.partition(b'<script type="application/json" id="document">')[2].partition(b"</script>")[0]
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        if (document := msgspec.json.decode(embedded, type=Document)).sections:
+            return msgspec.to_builtins(document)
+    raise ReportError("the page is not a dashboard that evalsinks made")
+
+
+def tile_text(tile: Tile) -> tuple[str, str]:
+    """A tile's value, without its unit, and its interval, for reading."""
+    value = "not available" if tile.value is None else _figure(tile.value, tile)
+    known = tile.low is not None and tile.high is not None
+    return value, f"{_figure(tile.low or 0.0, tile)} to {_figure(tile.high or 0.0, tile)}" if known else ""
+
+
+def _figure(value: float, tile: Tile) -> str:
+    """A share is never rounded to none or all."""
+    whole = float(value).is_integer() and tile.low is None
     value *= 1 + 1e-12  # Halves round away from zero, as in the page's charts and grids.
     if tile.percent:
         text = "<0.1%" if 0 < value < 0.0005 else ">99.9%" if 0.9995 <= value < 1 else f"{value:.1%}"

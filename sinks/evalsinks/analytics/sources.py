@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from evalsinks.analytics.dataset import Dataset
@@ -35,7 +35,7 @@ def load_data(
         raise AnalyticsError("there is no data; name a run or a table with --data")
 
     def as_runs() -> Dataset:
-        dataset = Dataset.from_reports((run for source in sources for run in _runs(source, options, notices)), redactor)
+        dataset = Dataset.from_runs((run for source in sources for run in _runs(source, options, notices)), redactor)
         dataset.notices += notices
         return dataset
 
@@ -55,9 +55,9 @@ def _served(columns: Collection[str], needs: Sequence[Collection[str]]) -> int:
     return sum(keys.issuperset(map(column_key, names)) for names in needs)
 
 
-def _runs(source: StrPath, options: ImportOptions, notices: list[str]) -> Iterator[tuple[Report, str]]:
+def _runs(source: StrPath, options: ImportOptions, notices: list[str]) -> Iterator[tuple[Iterable[Report], str]]:
     with _naming(source):
-        yield from read_results(source, options, warn=notices.append)
+        yield from (([report], status) for report, status in read_results(source, options, warn=notices.append))
 
 
 @contextlib.contextmanager

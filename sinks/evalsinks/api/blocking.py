@@ -12,6 +12,7 @@ from types import TracebackType
 from typing import NamedTuple, Self, TypeVar, Unpack
 
 from evalsinks.api import wiring
+from evalsinks.api.dashboards import Sealable
 from evalsinks.api.router import Router, RouterOptions
 from evalsinks.delivery.locks import keep_for_ever
 from evalsinks.delivery.outcomes import Delivery, Receipt, SinkStats
@@ -162,6 +163,10 @@ class BlockingRouter:
     def write_report(self, report: Report) -> BlockingDelivery:
         portal = self._started()
         return BlockingDelivery(portal, portal.call(lambda: self._router.write_report(report)))
+
+    def write_dashboard(self, dashboard: Sealable, id: str) -> BlockingDelivery:
+        portal = self._started()
+        return BlockingDelivery(portal, portal.call(lambda: self._router.write_dashboard(dashboard, id)))
 
     def run(
         self,

@@ -11,6 +11,7 @@ import anyio
 
 from evalsinks import logs
 from evalsinks.api import wiring
+from evalsinks.api.dashboards import Completions, Dashboards, Sealable, maker_of
 from evalsinks.delivery.finishing import Finished, finish_run
 from evalsinks.delivery.outbox import Outbox
 from evalsinks.delivery.outcomes import Delivery, SinkStats
@@ -44,6 +45,7 @@ class RouterOptions(Limits, total=False):
     state_dir: StrPath | None
     redactor: Redactor | None
     durable_only: bool
+    dashboard: Dashboards
 
 
 class Router:
@@ -52,7 +54,7 @@ class Router:
     `sinks` are URLs, folders and `Sink` objects; the default is `EVALSINKS_TO`, or else `./reports`. With
     `durable_only`, what cannot be made durable raises `OutboxFullError` instead of being delivered from memory.
     The limits, in seconds and bytes, are `drain_timeout=10`, `attempt_timeout=30`, `concurrency=32` for each sink,
-    `max_outbox_bytes` of 8 GiB, and `memory_wait=10`.
+    `max_outbox_bytes` of 8 GiB, and `memory_wait=10`. `dashboard` names analytic reports to run on each completed run.
     """
 
     def __init__(
@@ -62,6 +64,7 @@ class Router:
         state_dir: StrPath | None = None,
         redactor: Redactor | None = None,
         durable_only: bool = False,
+        dashboard: Dashboards = None,
         **limits: Unpack[Limits],
     ) -> None:
         self.sinks = wiring.resolve_sinks(sinks)
@@ -69,6 +72,8 @@ class Router:
         self.redactor = (redactor or Redactor()).with_state_dir(self.state_dir)
         self._policy = Policy(**limits)
         self._durable_only = durable_only
+        self._make_dashboard = maker_of(dashboard)
+        self._completions: Completions | None = None
         self._threads = Threads(1)
         self._outbox: Outbox | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -80,6 +85,9 @@ class Router:
         await self._threads.run(group.recall_stamp)
         self._outbox = wiring.make_outbox(self.sinks, group, self.redactor, self._policy)
         self._runs = RunKeeper(self._outbox, self.redactor, durable_only=self._durable_only)
+        if self._make_dashboard:
+            self._completions = Completions(self._make_dashboard, self._outbox, self.redactor)
+            self._outbox.on_accepted = self._completions.notice
         self._accepting = 0
         self._stop_upkeep = asyncio.Event()
         self._upkeep = asyncio.create_task(self._keep_up(self._outbox))
@@ -119,11 +127,15 @@ class Router:
 
     async def _drain(self, outbox: Outbox) -> None:
         await self._finish_accepting()
+        if self._completions:
+            await self._completions.finish()
         await outbox.drain(self._policy.drain_timeout)
 
     async def _close(self, outbox: Outbox) -> None:
         await asyncio.wait([self._draining])
         await self._finish_accepting()
+        if self._completions:
+            self._completions.abandon()
         await outbox.close()
         await self._threads.run(outbox.say_what_is_left)
 
@@ -155,6 +167,17 @@ class Router:
             is_small = len(getattr(report, "samples", ())) <= _SAMPLES_SEALED_INLINE and not self.redactor.has_detectors
             payload = self.redactor.seal(report) if is_small else await self._threads.run(self.redactor.seal, report)
             delivery = outbox.new_delivery()
+            await outbox.accept(payload, delivery, durable_only=self._durable_only)
+        finally:
+            self._accepting -= 1
+        return delivery
+
+    async def write_dashboard(self, dashboard: Sealable, id: str) -> Delivery:
+        """Send a dashboard of `evalsinks.analytics` to the stores, as `dashboards/<id>.html`."""
+        outbox = self._open_outbox()
+        self._accepting += 1
+        try:
+            payload, delivery = await self._threads.run(dashboard.seal, id, self.redactor), outbox.new_delivery()
             await outbox.accept(payload, delivery, durable_only=self._durable_only)
         finally:
             self._accepting -= 1

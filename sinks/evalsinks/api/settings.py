@@ -38,6 +38,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     to: list[str | dict[str, str | int | float | bool | list[str]]] = []
     state_dir: str | None = None
     pass_if: list[str] = []
+    dashboard: str | list[str] = []
     redaction: RedactionSettings = RedactionSettings()
     delivery: Policy = Policy()
 
@@ -69,6 +70,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """For `Router(settings.sinks(), **settings.router_options())`."""
         limits: Any = msgspec.structs.asdict(self.delivery)
         options: RouterOptions = limits
+        options["dashboard"] = self.dashboard
         return {**options, "state_dir": self.state_folder(state_dir), "redactor": self.redactor(state_dir)}
 
 

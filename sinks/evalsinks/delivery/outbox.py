@@ -4,7 +4,7 @@ import asyncio
 import errno
 import secrets
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -55,6 +55,7 @@ class Outbox:
         self.lanes = [Lane(index, outlet, policy, self._note_progress) for index, outlet in enumerate(outlets)]
         self.is_durable = True
         """Whether the latest payloads could be written to disk."""
+        self.on_accepted: Callable[[Payload], None] = lambda payload: None
         self._shown = shown
         self._thread = Threads(1)
         self._disk: Backlog | None = None
@@ -80,6 +81,7 @@ class Outbox:
         and wait for that for a time.
         """
         ticket = await self._commits.submit(_Request(payload, delivery, after, durable_only))
+        self.on_accepted(payload)
         if not ticket.durable:
             await self.wait_once(delivery)
         return ticket

@@ -162,9 +162,11 @@ function drawChart(card, { figure, title }) {
   Plotly.newPlot(plot, { ...figure, layout, config });
 }
 
-for (const source of document.querySelectorAll(".card > script")) {
-  const block = JSON.parse(source.textContent);
-  if (block.kind === "grid") drawGrid(source.parentElement, block);
+const { sections, rows } = JSON.parse(document.getElementById("document").textContent);
+sections.forEach(({ blocks }, section) => blocks.forEach((block, index) => {
+  const card = document.getElementById(`block-${section}-${index}`);
+  if (block.kind === "grid") drawGrid(card, block);
   // One chart a task, so that the page can be read and scrolled meanwhile.
-  else setTimeout(drawChart, 0, source.parentElement, block);
-}
+  if (block.kind === "chart") setTimeout(drawChart, 0, card, block);
+}));
+drawGrid(document.getElementById("rows"), rows);

@@ -1,0 +1,231 @@
+"""`evalsinks report`: analytic reports and dashboards."""
+
+import asyncio
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from evalsinks import Receipt, SettingsError
+from evalsinks_service.cli import delivering, output
+from evalsinks_service.cli.inputs import Importing
+from evalsinks_service.cli.options import AsJson, Setup, Wait, grouped
+
+if TYPE_CHECKING:
+    from evalsinks.analytics import Dashboard, DashboardDefinition, Dataset
+
+report = typer.Typer(help="Turn runs and tables into dashboards.", no_args_is_help=True)
+app = typer.Typer()
+app.add_typer(report, name="report")
+
+
+@contextmanager
+def analytics(setup: Setup) -> Iterator[None]:
+    """Load the extra, and turn a user's mistake into a message. What a definition prints goes to standard error."""
+    try:
+        from evalsinks.analytics import AnalyticsError
+    except ImportError as error:
+        raise SettingsError(str(error)) from None
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except AnalyticsError as error:
+        _complain(setup.shown(error))
+        raise typer.Exit(output.BAD_INPUT) from None
+
+
+def _complain(message: str) -> None:
+    first, *rest = message.split("\n")
+    output.complain(first)
+    for line in rest:
+        print(output.printable(line), file=sys.stderr)
+
+
+def pairs(given: Sequence[str] | None, option: str) -> dict[str, str]:
+    split = [item.partition("=") for item in given or ()]
+    if not all(key.strip() and equals for key, equals, _ in split):
+        raise SettingsError(f"{option} takes NAME=VALUE")
+    return {key.strip(): value.strip() for key, _, value in split}
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What a dashboard runs on."""
+
+    data: Annotated[
+        list[str] | None,
+        Option(
+            metavar="SOURCE",
+            help="A CSV, Parquet or JSON Lines table; or runs: a file of results, a folder, or s3://bucket/prefix, "
+            "with /ID.json for one stored run. Repeat it for more runs.",
+        ),
+    ] = None
+    challenger: Annotated[
+        list[str] | None, Option(metavar="SOURCE", help="Data to compare with --data. Repeat it for more.")
+    ] = None
+    example: Annotated[bool, Option("--example", help="Use the report's example data.")] = False
+    param: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="A parameter. REPORT.KEY sets one report's alone.")
+    ] = None
+    column: Annotated[
+        list[str] | None, Option(metavar="NAME=COLUMN", help="The data's column for one that a report needs.")
+    ] = None
+
+    def configure(self, definition: "DashboardDefinition") -> "DashboardDefinition":
+        return definition.given(pairs(self.param, "--param"), pairs(self.column, "--column"))
+
+    def load(self, definition: "DashboardDefinition", setup: Setup, importing: Importing) -> list["Dataset"]:
+        """The data, and then each challenger."""
+        from evalsinks.analytics import load_data
+
+        if self.example and (self.data or not definition.example_data):
+            raise SettingsError("--example takes the place of --data, and needs a report that has example data")
+        sources = [[str(definition.example_data)] if self.example else self.data or []]
+        sources += [[source] for source in self.challenger or ()]
+        options = importing.options(setup)
+        return [load_data(*each, needs=definition.needs, options=options, redactor=setup.redactor) for each in sources]
+
+
+@report.command()
+@grouped
+def run(
+    names: Annotated[list[str], Argument(metavar="NAME...", help="Reports or dashboards: names from `ls`, or files.")],
+    feed: Feed,
+    importing: Importing,
+    setup: Setup,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="The page to write. With no other output, the default is NAME.html.")
+    ] = None,
+    export: Annotated[Path | None, Option(metavar="FOLDER", help="Write every grid, whole, as CSV.")] = None,
+    to: Annotated[
+        list[str] | None, Option(metavar="URL", help="Send the page to a sink, as dashboards/ID.html.")
+    ] = None,
+    dashboard_id: Annotated[str | None, Option(metavar="ID", help="The ID for --to. The default is DATA-NAME.")] = None,
+    show_content: Annotated[
+        bool, Option("--show-content", help="Keep a table's text, scrubbed, in the page that --out writes.")
+    ] = False,
+    wait: Wait = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run reports on data, and write their dashboard as one HTML file."""
+    if show_content and (to or as_json or export):
+        raise SettingsError("--show-content is for a local page alone; it cannot go with --to, --json or --export")
+    name = Path(names[0]).stem
+    out = out or (None if to or as_json or export else Path(f"{name}.html"))
+    _check_destination(out, [*names, *(feed.data or ()), *(feed.challenger or ())])
+    with analytics(setup):
+        from evalsinks.analytics import find_dashboard, make_dashboard
+
+        definition = find_dashboard(*names)
+        if feed.challenger and not any("challengers" in entry.definition.source for entry in definition.entries):
+            definition = replace(definition, entries=[*definition.entries, *find_dashboard("comparison").entries])
+        definition = feed.configure(definition)
+        data, *challengers = feed.load(definition, setup, importing)
+        dashboard = make_dashboard(definition, data, challengers, redactor=setup.redactor, show_content=show_content)
+        if out:
+            _write_page(out, dashboard.html())
+        exported = dashboard.export(export) if export else []
+    subject = data.runs[0].id if len(data.runs) == 1 else setup.redactor.scrub(data.name)
+    id = dashboard_id or re.sub(r"[^\w.@-]+", "-", f"{subject}-{name}").encode()[-200:].decode(errors="ignore")
+    receipt = asyncio.run(_send(dashboard, id, setup, to, wait)) if to else None
+    if as_json:
+        sent = {"delivery": {"id": id, **delivering.receipt_as_json(receipt)}} if receipt else {}
+        output.print_json(dashboard.numbers() | sent)
+    else:
+        if tiles := dashboard.headlines():
+            output.print_table(["Report", "Figure", "Value", "95% interval"], tiles)
+        for written in filter(None, [out, export and f"{output.count(len(exported), 'CSV file')} in {export}"]):
+            output.say(f"Wrote {setup.shown(written)}")
+        delivering.print_outcomes([receipt] if receipt else [])
+    for message in (*dashboard.notices, *dashboard.errors):
+        _complain(message)
+    raise typer.Exit(
+        output.BAD_INPUT if dashboard.errors else output.NOT_DELIVERED if receipt and not receipt.ok else 0
+    )
+
+
+def _check_destination(out: Path | None, inputs: Sequence[str]) -> None:
+    if out is None:
+        return
+    if ":/" in str(out) or str(out) == "-" or (out.exists() and not out.is_file()):
+        raise SettingsError("--out names a local file, such as page.html; use --to for a folder or a bucket")
+    if out.exists() and any(os.path.exists(source) and out.samefile(source) for source in inputs):
+        raise SettingsError("--out names one of the inputs; choose another file")
+
+
+def _write_page(path: Path, page: bytes) -> None:
+    """Whole or not at all, and private like every file that evalsinks writes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+        (draft := Path(folder, "page")).write_bytes(page)
+        draft.chmod(0o600)
+        draft.replace(path)
+
+
+async def _send(dashboard: "Dashboard", id: str, setup: Setup, to: Sequence[str], wait: float | None) -> Receipt:
+    async with delivering.sending(setup, to, wait) as router:
+        delivery = await router.write_dashboard(dashboard, id)
+    return delivery.receipt
+
+
+@report.command()
+@grouped
+def new(
+    name: Annotated[str, Argument(metavar="NAME", help="Writes NAME.py and its example data.")],
+    setup: Setup,
+    like: Annotated[str | None, Option("--from", metavar="NAME", help="Copy this report or dashboard.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a working definition, to change as you like."""
+    with analytics(setup):
+        from evalsinks.analytics.catalog import write_new
+
+        files = list(map(setup.shown, write_new(name, like)))
+    if as_json:
+        output.print_json({"files": files})
+    else:
+        output.say(f"Wrote {' and '.join(files)}. Try it: evalsinks report run {files[0]} --example")
+
+
+@report.command()
+@grouped
+def ls(
+    setup: Setup,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Show this one's columns and parameters.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the ready-made reports and dashboards, and the definitions in this folder."""
+    with analytics(setup):
+        from evalsinks.analytics import catalog
+
+        names = [name] if name else catalog.ready_made()
+        listed = [{"name": each, **catalog.find_dashboard(each).describe()} for each in names]
+        # Listing must not run a file, so these have no details.
+        own = [] if name else [{"name": setup.shown(path), "kind": "file"} for path in catalog.definitions_in(Path())]
+    if as_json:
+        output.print_json(listed + own)
+    elif not name:
+        rows = [(each["name"], each["kind"], each.get("description")) for each in listed + own]
+        output.print_table(["Name", "Kind", "What it shows"], rows)
+    else:
+        for each in listed[0]["reports"]:
+            _print_schemas(each)
+
+
+def _print_schemas(described: dict[str, Any]) -> None:
+    output.say(f"{described['name']}: {described['metadata'].description or described['metadata'].name}")
+    rows = [("--column", c.column_name, "mandatory" * c.mandatory, c.description) for c in described["dataSchema"]]
+    for each in described["parameterSchema"]:
+        options = f" One of {', '.join(each.options)}." if each.options else ""
+        default = "required" * each.required if each.default_value in (None, "") else f"= {each.default_value}"
+        rows.append(("--param", each.key, default, f"{(each.description or each.label).rstrip('.')}.{options}"))
+    output.print_table(["Option", "Name", "", "Meaning"], rows)
+    print()
