@@ -26,6 +26,7 @@ from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import fingerprints
 
+_MIXED_KEYS = f"Some of these runs' ids were masked under different keys, so they cannot match. Set {KEY_VARIABLE}."
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 
 
@@ -120,7 +121,8 @@ def make_dashboard(
     redactor, datasets = redactor or Redactor(), [data, *challengers]
     definition = definition.given()
     names = _names(datasets, redactor)
-    _refuse_mixed_keys(datasets)
+    if challengers and _has_mixed_keys(datasets):
+        raise AnalyticsError(_MIXED_KEYS)
     fits = [_fit(entry, datasets, names, redactor) for entry in definition.entries]
     if all(isinstance(fit, str) for fit in fits):
         raise AnalyticsError("\n".join(dict.fromkeys(map(str, fits))) or "the dashboard has no report")
@@ -173,13 +175,10 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return [name if seen.update([name]) or seen[name] == 1 else f"{name} {seen[name]}" for name in names]
 
 
-def _refuse_mixed_keys(datasets: Sequence[Dataset]) -> None:
+def _has_mixed_keys(datasets: Sequence[Dataset]) -> bool:
     sql = "SELECT DISTINCT concat(scenario_id, evaluator) AS id FROM source WHERE contains(id, '[')"
     masked = (text for each in datasets if each.runs for (text,) in each.connection.sql(sql).fetchall())
-    if sum(len(each.runs) for each in datasets) > 1 and len(fingerprints(masked)) > 1:
-        raise AnalyticsError(
-            f"these runs' ids were masked with different keys, so they cannot be matched; set {KEY_VARIABLE}"
-        )
+    return sum(len(each.runs) for each in datasets) > 1 and len(fingerprints(masked)) > 1
 
 
 def _raw_rows(entries: Sequence[Entry], data: Dataset) -> Bound:
@@ -245,6 +244,8 @@ def _notices(datasets: Sequence[Dataset], show_content: bool) -> list[str]:
         notices.append(f"Results are partial. Not completed: {_few(partial_runs, 'run')}.")
     if len({run.target for run in datasets[0].runs} - {""}) > 1:
         notices.append("The data has several targets. A figure that names no target or run is over all of them.")
+    if _has_mixed_keys(datasets):
+        notices.append(_MIXED_KEYS)
     if show_content:
         notices.append("This page shows content, scrubbed of credentials and personal data that patterns can find.")
     return list(dict.fromkeys(notices))

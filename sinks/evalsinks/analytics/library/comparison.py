@@ -69,7 +69,7 @@ def not_paired(both: pd.DataFrame) -> pd.DataFrame:
     """The cases that have a value on one side, and none that pairs."""
     both = both.assign(ours=both["value"].notna(), theirs=both["new"].notna(), paired=both["difference"].notna())
     both["other_revision"] = both.groupby(CASE[:2], dropna=False)["revision"].transform("nunique") > 1
-    flags = both.groupby(CASE, dropna=False)[["ours", "theirs", "paired", "other_revision"]].any()
+    flags = both.groupby(CASE[:2], dropna=False)[["ours", "theirs", "paired", "other_revision"]].any()
     lone = flags[~flags["paired"] & (flags["ours"] | flags["theirs"])]
     reasons = ["another revision", "other measures", "no result in the challenger"]
     chosen = np.select([lone["other_revision"], lone["ours"] & lone["theirs"], lone["ours"]], reasons, "")
@@ -102,7 +102,7 @@ def compute(data: Data, job: Job) -> Frames:
         "pass_rates": differences(verdicts, ["challenger", "evaluator"]),
         "scores": differences(paired[paired["measure"] != PASS_RATE], ["challenger", "evaluator", *MEASURE]),
         "moved": moved[["challenger", *CASE[:2], "change", "before", "after"]],
-        "unpaired": pd.concat(lone, ignore_index=True)[["challenger", *CASE, "reason"]],
+        "unpaired": pd.concat(lone, ignore_index=True)[["challenger", *CASE[:2], "reason"]],
     }
 
 
