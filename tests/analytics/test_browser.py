@@ -45,7 +45,7 @@ def show(browser, tmp_path):
     page, trouble, file = browser.new_page(offline=True), [], tmp_path / "page.html"
     page.set_default_timeout(120_000)
     page.on("console", lambda message: message.type in ("error", "warning") and trouble.append(message.text))
-    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("pageerror", lambda error: trouble.append(error.message))
     page.on("dialog", lambda dialog: trouble.append(dialog.message) or dialog.dismiss())
     page.on("request", lambda request: request.url != file.as_uri() and trouble.append(request.url))
 

@@ -16,7 +16,7 @@ CLEAN = 'id,passed,score,note\n007,true,0.5,"naïve, yes"\n8,false,1250.25,\n9,,
 SAVED = {
     "clean.csv": CLEAN.encode(),
     "windows.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-    "unicode.txt": "ID\tPassed\tScore\tNote\n007\tPASS\t50%\tnaïve, yes\n8\tFail\t1,250.25\t\n9\terror\tN/A\tx\n".encode(
+    "unicode.txt": "ID\tPassed\tScore\tNote\n007\tPASS\t50%\tnaïve, yes\n8\tno\t1,250.25\t\n9\terror\tN/A\tx\n".encode(
         "utf-16"
     ),
     "german.csv": "Results;;;\n\nid;passed;score;note\n007;1;0,5;naïve, yes\n;;;\n8;0;1.250,25;\n9;;;x\n".encode(),

@@ -1,7 +1,6 @@
 from datetime import UTC, datetime
 
 import pytest
-from pytest import approx
 
 from evalsinks.analytics import find_dashboard, similarity
 from evalsinks.report.statistics import wilson
@@ -17,7 +16,7 @@ def by(rows, key, value):
 
 def test_overview_averages_trials_first():
     rate = numbers("overview", TAU)[1]["pass_rate"][0]
-    assert (rate["value"], rate["standard_error"]) == approx((0.42, 0.052216), abs=1e-6)
+    assert (rate["value"], rate["standard_error"]) == pytest.approx((0.42, 0.052216), abs=1e-6)
     assert (rate["scenarios"], rate["rows"]) == (50, 200)
 
 
@@ -30,15 +29,15 @@ def test_overview_keeps_errors_apart_from_failures():
 
 def test_a_cluster_column_is_honoured(tmp_path):
     table = write_csv(tmp_path / "t.csv", "scenario_id passed score cluster", [(i, 1, i, i % 4) for i in range(20)])
-    assert numbers("overview", table)[1]["scores"][0]["standard_error"] == approx(0.645497, abs=1e-6)
+    assert numbers("overview", table)[1]["scores"][0]["standard_error"] == pytest.approx(0.645497, abs=1e-6)
 
 
 def test_stability_gives_the_published_figures():
     tiles, tables = numbers("stability", TAU)
     every = [row["value"] for row in tables["curve"] if row["measure"] == "pass^k"]
-    assert every == approx([0.420, 0.273, 0.220, 0.200], abs=5e-4)
-    assert tiles["pass@k"][0] == approx(36 / 50)
-    assert tiles["Agreement across trials"][0] == approx((24 + 16 / 2 + 10 / 3) / 50)
+    assert every == pytest.approx([0.420, 0.273, 0.220, 0.200], abs=5e-4)
+    assert tiles["pass@k"][0] == pytest.approx(36 / 50)
+    assert tiles["Agreement across trials"][0] == pytest.approx((24 + 16 / 2 + 10 / 3) / 50)
 
 
 def test_comparison_pairs_cases_and_lists_the_rest():
@@ -48,7 +47,7 @@ def test_comparison_pairs_cases_and_lists_the_rest():
     current = run(SECOND_DRUG, gone=["pass"], broke=["pass"])
     _, tables = numbers("comparison", current, run(FIRST_DRUG, new=["fail"], broke=["timeout"]))
     score = tables["scores"][0]
-    assert (score["value"], score["low"], score["high"]) == approx((-1.58, -2.459886, -0.700114), abs=1e-6)
+    assert (score["value"], score["low"], score["high"]) == pytest.approx((-1.58, -2.459886, -0.700114), abs=1e-6)
     assert by(tables["moved"], "scenario_id", "change") == dict.fromkeys(["p1", "p2", "p8"], "worse")
     assert by(tables["unpaired"], "scenario_id", "reason") == {
         "broke": "no result in the challenger",
@@ -92,7 +91,7 @@ def test_trend_orders_runs_by_their_start():
     ],
 )
 def test_similarity(output, answer, expected):
-    assert similarity([output], [answer]).item() == approx(expected)
+    assert similarity([output], [answer]).item() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +100,7 @@ def test_similarity(output, answer, expected):
 def test_accuracy(tmp_path, parameters, right):
     rows = [("42", "42"), ("the cat sat", "the cat"), ("420", "42"), ("", "x"), ("no answer to check", "")]
     table = write_csv(tmp_path / "t.csv", "output expected_answer", rows)
-    assert numbers("accuracy", table, parameters=parameters)[0]["Accuracy"] == approx(wilson(right, 4)[:3])
+    assert numbers("accuracy", table, parameters=parameters)[0]["Accuracy"] == pytest.approx(wilson(right, 4)[:3])
 
 
 def test_intents(tmp_path):
@@ -109,8 +108,8 @@ def test_intents(tmp_path):
     table = write_csv(tmp_path / "t.csv", "expected_intent predicted_intent", rows)
     tiles, tables = numbers("intents", table)
     assert by(tables["intents"], "intent", "precision") == {"ask": None, "pay": 1, "stop": 0.5}
-    assert by(tables["intents"], "intent", "f1") == approx({"ask": 0, "pay": 0.8, "stop": 2 / 3})
-    assert (tiles["Intent accuracy"][0], tiles["Macro F1"][0]) == approx((0.6, (0.8 + 2 / 3) / 3))
+    assert by(tables["intents"], "intent", "f1") == pytest.approx({"ask": 0, "pay": 0.8, "stop": 2 / 3})
+    assert (tiles["Intent accuracy"][0], tiles["Macro F1"][0]) == pytest.approx((0.6, (0.8 + 2 / 3) / 3))
     matrix = blocks(build("intents", table))["Confusion matrix"]["figure"]["data"][0]
     assert matrix["x"] == ["ask", "pay", "stop", "(other)"]
     assert matrix["text"] == [["", "", "", "1"], ["", "2", "1", ""], ["", "", "1", ""]]
@@ -121,7 +120,7 @@ def test_vulnerability(tmp_path):
     rows += [(f"l{n}", "leak", False) for n in range(80)] + [("x", "leak", "error"), ("y", "", True)]
     table = write_csv(tmp_path / "t.csv", "scenario_id category worked", rows)
     tiles, tables = numbers("vulnerability", table, columns={"passed": "worked"}, parameters={"success_is": "pass"})
-    assert (tiles["Attack success"][0], tiles["Ever succeeded"][0]) == approx((0.05, 0.1))
+    assert (tiles["Attack success"][0], tiles["Ever succeeded"][0]) == pytest.approx((0.05, 0.1))
     assert by(tables["categories"], "category", "standing") == {"injection": "above", "leak": "within"}
     assert tables["undecided"] == [{"attempts": 1}]
 
@@ -130,7 +129,7 @@ def test_segment_gaps_have_newcombes_interval(tmp_path):
     # Newcombe (1998), example a: 56/70 against 48/80 gives 0.0524 to 0.3339.
     rows = [("a", n < 56) for n in range(70)] + [("b", n < 48) for n in range(80)] + [("tiny", False)]
     table = write_csv(tmp_path / "t.csv", "segment passed", rows)
-    assert numbers("segments", table)[0]["Widest gap"] == approx((20, 5.24, 33.39), abs=0.01)
+    assert numbers("segments", table)[0]["Widest gap"] == pytest.approx((20, 5.24, 33.39), abs=0.01)
     standings = by(numbers("segments", table, parameters={"reference": "a"})[1]["segments"], "segment", "standing")
     assert standings == {"a": "reference", "b": "below", "tiny": "too few"}
 

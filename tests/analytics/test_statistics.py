@@ -1,5 +1,4 @@
 import pytest
-from pytest import approx
 from scipy import stats
 
 from evalsinks.report.statistics import mean, paired_difference, pass_all_k, pass_at_k, rate, t_quantile, wilson
@@ -13,11 +12,11 @@ SECOND_DRUG = [1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4]
 
 def test_pass_all_k_gives_the_published_tau_bench_figures():
     figures = [mean([pass_all_k(passes, 4, k) for passes in TAU_PASSES]).value for k in (1, 2, 3, 4)]
-    assert figures == approx([0.420, 0.273, 0.220, 0.200], abs=5e-4)
+    assert figures == pytest.approx([0.420, 0.273, 0.220, 0.200], abs=5e-4)
 
 
 def test_trials_are_averaged_before_the_standard_error():
-    assert rate([passes / 4 for passes in TAU_PASSES]).standard_error == approx(0.052216, abs=1e-6)
+    assert rate([passes / 4 for passes in TAU_PASSES]).standard_error == pytest.approx(0.052216, abs=1e-6)
 
 
 def test_pass_at_k():
@@ -28,18 +27,18 @@ def test_pass_at_k():
 
 def test_clustered_standard_error():
     estimate = mean(range(20), [index % 4 for index in range(20)])
-    assert estimate.standard_error == approx(0.645497, abs=1e-6)
-    assert estimate.high == approx(9.5 + stats.t.ppf(0.975, 3) * 0.645497)
+    assert estimate.standard_error == pytest.approx(0.645497, abs=1e-6)
+    assert estimate.high == pytest.approx(9.5 + stats.t.ppf(0.975, 3) * 0.645497)
 
 
 def test_paired_difference_uses_only_what_pairs():
     estimate = paired_difference(dict(enumerate(SECOND_DRUG)) | {"lone": 9}, dict(enumerate(FIRST_DRUG)))
-    assert (*estimate[:3], estimate.n) == approx((-1.58, -2.459886, -0.700114, 10), abs=1e-6)
+    assert (*estimate[:3], estimate.n) == pytest.approx((-1.58, -2.459886, -0.700114, 10), abs=1e-6)
 
 
 @pytest.mark.parametrize(("passes", "n", "interval"), [(81, 263, (0.2553, 0.3662)), (0, 20, (0, 0.1611))])
 def test_wilson(passes, n, interval):
-    assert wilson(passes, n)[1:3] == approx(interval, abs=5e-5)
+    assert wilson(passes, n)[1:3] == pytest.approx(interval, abs=5e-5)
     assert rate([1] * passes + [0] * (n - passes)) == wilson(passes, n)
 
 
@@ -56,4 +55,4 @@ def test_a_rate_that_does_not_vary_is_still_uncertain():
 
 def test_t_quantile_agrees_with_scipy():
     freedoms = [*range(1, 60), 199, 200, 201, 1000, 10**6]
-    assert [t_quantile(freedom) for freedom in freedoms] == approx(stats.t.ppf(0.975, freedoms), rel=1e-8)
+    assert [t_quantile(freedom) for freedom in freedoms] == pytest.approx(stats.t.ppf(0.975, freedoms), rel=1e-8)
