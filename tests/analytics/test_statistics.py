@@ -1,7 +1,7 @@
 import pytest
 from scipy import stats
 
-from evalsinks.report.statistics import mean, paired_difference, pass_all_k, pass_at_k, rate, t_quantile, wilson
+from evalsinks.report.statistics import mean, pass_all_k, pass_at_k, rate, rate_change, t_quantile, wilson
 
 # tau-bench, gpt-4o, airline: how many of 4 trials each of the 50 tasks passed.
 TAU_PASSES = [0] * 14 + [1] * 12 + [2] * 10 + [3] * 4 + [4] * 10
@@ -31,9 +31,14 @@ def test_clustered_standard_error():
     assert estimate.high == pytest.approx(9.5 + stats.t.ppf(0.975, 3) * 0.645497)
 
 
-def test_paired_difference_uses_only_what_pairs():
-    estimate = paired_difference(dict(enumerate(SECOND_DRUG)) | {"lone": 9}, dict(enumerate(FIRST_DRUG)))
-    assert (*estimate[:3], estimate.n) == pytest.approx((-1.58, -2.459886, -0.700114, 10), abs=1e-6)
+def test_paired_differences():
+    estimate = mean([first - second for first, second in zip(FIRST_DRUG, SECOND_DRUG, strict=True)])
+    assert estimate[:3] == pytest.approx((-1.58, -2.459886, -0.700114), abs=1e-6)
+
+
+def test_a_few_cases_that_move_alike_prove_nothing():
+    assert rate_change([-1] * 2).high > 0 > rate_change([-1] * 20).high
+    assert rate_change([0] * 20)[1:3] == pytest.approx((-0.1611, 0.1611), abs=5e-5)
 
 
 @pytest.mark.parametrize(("passes", "n", "interval"), [(81, 263, (0.2553, 0.3662)), (0, 20, (0, 0.1611))])

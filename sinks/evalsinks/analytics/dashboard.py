@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,7 +20,7 @@ from evalsinks.analytics.document import Document, Grid, Tile
 from evalsinks.analytics.errors import AnalyticsError
 from evalsinks.analytics.privacy import Guard
 from evalsinks.analytics.running import Result, run_report
-from evalsinks.analytics.schema import Column
+from evalsinks.analytics.schema import Column, Kind
 from evalsinks.redaction.dashboards import scrubbed, seal_dashboard
 from evalsinks.redaction.key import KEY_VARIABLE
 from evalsinks.redaction.payload import Payload
@@ -133,7 +134,9 @@ def make_dashboard(
             results[-1].fail("This report does not fit the data", fit)
         else:
             results.append(run_report(entry, names, fit, redactor, show_content=show_content))
-    rows = _raw_rows(definition.entries, data)
+    rows = _raw_rows(
+        [(entry, not isinstance(fit, str)) for entry, fit in zip(definition.entries, fits, strict=True)], data
+    )
     frame = partial(_guarded, rows, Guard(redactor, [rows], show_content=show_content))
     only = results[0] if len(results) == 1 else None
     document = Document(
@@ -181,17 +184,15 @@ def _has_mixed_keys(datasets: Sequence[Dataset]) -> bool:
     return sum(len(each.runs) for each in datasets) > 1 and len(fingerprints(masked)) > 1
 
 
-def _raw_rows(entries: Sequence[Entry], data: Dataset) -> Bound:
-    """The data under its own names. A column is a label if a report says so and none says that it is content."""
-    kinds: dict[str, Any] = {}
-    for entry in entries:
+def _raw_rows(entries: Sequence[tuple[Entry, bool]], data: Dataset) -> Bound:
+    """The data under its own names, typed as the reports that fit it say. What any report calls content is content."""
+    kinds: dict[str, Kind] = {}
+    for entry, fits in entries:
         for column in entry.definition.data_schema:
-            try:
-                found = data.match([column], entry.columns).get(column.column_name)
-            except AnalyticsError:
-                continue
-            if found and column.kind in ("text", "label") and kinds.get(found) != "text":
-                kinds[found] = column.kind
+            with suppress(AnalyticsError):
+                for found in data.match([column], entry.columns).values():
+                    if column.kind == "text" or (fits and column.kind and kinds.get(found) not in ("text", "label")):
+                        kinds[found] = column.kind
     if not data.runs:
         bound = data.bind([Column(name, kind=kind) for name, kind in kinds.items()])
         return bound._replace(relation=bound.relation.select(", ".join(map(quoted, data.source.columns))))
@@ -223,7 +224,7 @@ def _facts(datasets: Sequence[Dataset], names: Sequence[str]) -> list[tuple[str,
     if data.runs:
         listed = {"Run": [run.id for run in data.runs], "Target": [run.target for run in data.runs]}
         listed["Suite"] = [run.suite for run in data.runs]
-        facts = [(label, _few(values, label.lower())) for label, values in listed.items()]
+        facts = [_fact(label, values) for label, values in listed.items()]
         days = data.source.aggregate("min(started_at)::DATE::VARCHAR, max(started_at)::DATE::VARCHAR").fetchall()[0]
         facts.append(("Started", " to ".join(filter(None, dict.fromkeys(days)))))
     else:
@@ -231,17 +232,17 @@ def _facts(datasets: Sequence[Dataset], names: Sequence[str]) -> list[tuple[str,
     return [(label, value) for label, value in [*facts, ("Challengers", ", ".join(names[1:]))] if value]
 
 
-def _few(values: Sequence[str], noun: str) -> str:
+def _fact(label: str, values: Sequence[str]) -> tuple[str, str]:
     distinct = list(filter(None, dict.fromkeys(values)))
-    return ", ".join(distinct) if len(distinct) <= 3 else f"{len(distinct):,} {noun}s"
+    return label + "s" * (len(distinct) > 1), ", ".join(distinct) if len(distinct) <= 3 else f"{len(distinct):,}"
 
 
 def _notices(datasets: Sequence[Dataset], show_content: bool) -> list[str]:
-    notices = [notice[:1].upper() + notice[1:] for dataset in datasets for notice in dataset.notices]
+    notices = [f"Note: {notice}." for dataset in datasets for notice in dataset.notices]
     if partial_runs := [
         f"{run.id} ({run.status})" for each in datasets for run in each.runs if run.status != "completed"
     ]:
-        notices.append(f"Results are partial. Not completed: {_few(partial_runs, 'run')}.")
+        notices.append(f"Results are partial. Not completed: {', '.join(partial_runs)}.")
     if len({run.target for run in datasets[0].runs} - {""}) > 1:
         notices.append("The data has several targets. A figure that names no target or run is over all of them.")
     if _has_mixed_keys(datasets):

@@ -43,7 +43,7 @@ def quoted(name: str) -> str:
 
 def is_nameable(header: str) -> bool:
     """In a file with no header, the columns' names are content. Those of a few short words are unlikely to be."""
-    return IDENTIFIER.fullmatch(re.sub(r"[ ()%]+", "_", header, count=3)) is not None
+    return IDENTIFIER.fullmatch(re.sub(r"[ ()%]+", "_", header, count=2)) is not None
 
 
 class RunInfo(NamedTuple):

@@ -24,6 +24,7 @@ from evalsinks.analytics.privacy import WITHHELD
 
 GRID_ROWS = 5000
 GRID_BYTES = 1 << 20
+CELL_CHARS = 4000
 
 _MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 _MARKUP = re.compile(r"[<&*`|\[\\~\n]|\b_|^[#>=+-]")
@@ -50,6 +51,8 @@ def as_block(value: object, title: str, note: str, percent: Collection[str], tex
 
 def plain(value: Any) -> Any:
     """The value in JSON's types. What is missing or not finite is None."""
+    if value is None or type(value) in (str, int, bool):
+        return value
     if isinstance(value, np.ndarray) and value.dtype.kind == "M":
         value = pd.DatetimeIndex(value.ravel())
     if isinstance(value, np.ndarray | np.generic | pd.Index | pd.Series):
@@ -85,9 +88,15 @@ def cell(value: object) -> Any:
     return "; ".join(str(cell(item)) for item in value) if isinstance(value, list) else value
 
 
+def _fitted(value: Any) -> Any:
+    if isinstance(value, int) and abs(value) > 2**53:  # A browser would round it.
+        return str(value)
+    return f"{value[:CELL_CHARS]}…" if isinstance(value, str) and len(value) > CELL_CHARS else value
+
+
 def grid(frame: pd.DataFrame, title: str, note: str = "", percent: Collection[str] = ()) -> Grid:
     head = flat(frame.head(GRID_ROWS))
-    columns = [(str(name), list(map(cell, values.tolist()))) for name, values in head.items()]
+    columns = [(str(name), [_fitted(cell(value)) for value in values.tolist()]) for name, values in head.items()]
     withheld = [name for name, values in columns if set(values) - {None, ""} == {WITHHELD}]
     shown = [(name, values) for name, values in columns if name not in withheld]
     rows = list(map(list, zip(*(values for _, values in shown), strict=True)))

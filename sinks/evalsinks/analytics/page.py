@@ -30,7 +30,7 @@ def render(builtins: object) -> bytes:
     document = msgspec.convert(builtins, Document)
     scripts = [(_ASSETS / "page.js").read_text(encoding="utf-8")]
     if any(isinstance(block, Chart) for section in document.sections for block in section.blocks):
-        scripts.insert(0, (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"))
+        scripts.append((files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"))
     hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
     page = _template().render(
         document=document,

@@ -149,7 +149,9 @@ def _gather(cell: Any, texts: set[str], numbers: set[str]) -> None:
         texts.add(str(cell))
     elif isinstance(cell, _NO_TEXT):
         numbers.update(filter(None, [_digits(cell)]))
-    elif isinstance(cell, list | tuple | np.ndarray | dict):
+    elif isinstance(cell, np.ndarray):
+        _gather(cell.tolist(), texts, numbers)
+    elif isinstance(cell, list | tuple | dict):
         for part in cell.items() if isinstance(cell, dict) else cell:
             _gather(part, texts, numbers)
     else:
@@ -157,11 +159,15 @@ def _gather(cell: Any, texts: set[str], numbers: set[str]) -> None:
 
 
 def _replaced(cell: Any, shown: Mapping[str, str]) -> Any:
+    if isinstance(cell, str):
+        return shown.get(str(cell), WITHHELD)
+    if isinstance(cell, np.ndarray):
+        return _replaced(cell.tolist(), shown)
     if isinstance(cell, _NO_TEXT):
         return shown.get(digits, cell) if (digits := _digits(cell)) else cell
     if isinstance(cell, dict):
         return {_replaced(key, shown): _replaced(value, shown) for key, value in cell.items()}
-    if isinstance(cell, list | tuple | np.ndarray):
+    if isinstance(cell, list | tuple):
         parts = [_replaced(part, shown) for part in cell]
         return tuple(parts) if isinstance(cell, tuple) else parts
     return shown.get(str(cell), WITHHELD)

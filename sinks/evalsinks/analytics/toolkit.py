@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 from duckdb import DuckDBPyRelation
@@ -13,6 +13,8 @@ from evalsinks.analytics.dataset import connect, quoted
 from evalsinks.analytics.errors import AnalyticsError
 from evalsinks.analytics.schema import Column
 from evalsinks.report import statistics
+
+Kind = Literal["rate", "mean", "change"]
 
 SCENARIO = Column("scenario_id", False, "Rows that share one are trials of one scenario.", "label")
 CLUSTER = Column("cluster", False, "Scenarios that share one depend on each other, which widens intervals.", "label")
@@ -31,7 +33,7 @@ SCORE_COLUMNS = (
 
 # A number keeps its sign and marks. Scripts written without spaces count each character as a word.
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"(?:(?<!\w)-)?\d+(?:[.,]\d+)*|[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])+")
+_WORD = re.compile(rf"(?:(?<!\w)-)?\d+(?:[.,]\d+)*|[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]++|[\u0900-\u0dff])++")
 
 
 def query(data: DuckDBPyRelation, sql: str) -> pd.DataFrame:
@@ -55,12 +57,13 @@ def scores(data: DuckDBPyRelation) -> DuckDBPyRelation:
 
 
 def estimates(
-    data: DuckDBPyRelation | pd.DataFrame, value: str, by: Sequence[str] = (), *, rate: bool = True
+    data: DuckDBPyRelation | pd.DataFrame, value: str, by: Sequence[str] = (), *, kind: Kind = "rate"
 ) -> pd.DataFrame:
     """The mean of the column `value` in each group, with its 95% interval. Rows without a value are left out.
 
-    Rows that share a `scenario_id` are averaged first, and a `cluster` column is honoured. A `rate` lies from 0 to 1.
-    The result has the `by` columns, then `value`, `low`, `high`, `standard_error`, `scenarios` and `rows`.
+    Rows that share a `scenario_id` are averaged first, and a `cluster` column is honoured. The result has the
+    `by` columns, then `value`, `low`, `high`, `standard_error`, `scenarios` and `rows`. A `rate` is taken for one
+    only in a group whose values lie from 0 to 1. A `change` is a difference between two rates, and a `mean` is free.
     """
     relation = connect().from_df(data) if isinstance(data, pd.DataFrame) else data
     scenario, suite, cluster = (
@@ -68,12 +71,12 @@ def estimates(
         for name in ("scenario_id", "suite", "cluster")
     )
     groups = "".join(f"{quoted(name)}, " for name in by)
-    value = quoted(value)
+    value = f"CASE WHEN isfinite({quoted(value)}::DOUBLE) THEN {quoted(value)}::DOUBLE END"
     found = _sql(
         relation,
         f"""
         WITH scenarios AS (
-            SELECT {groups} avg({value}::DOUBLE) AS _mean, count({value}) AS _rows, min({cluster}) AS _cluster
+            SELECT {groups} avg({value}) AS _mean, count({value}) AS _rows, min({cluster}) AS _cluster
             FROM (SELECT *, row_number() OVER () AS _row FROM data)
             GROUP BY {groups} {suite}, {scenario}, CASE WHEN {scenario} IS NULL THEN _row END
         )
@@ -81,10 +84,26 @@ def estimates(
         FROM scenarios GROUP BY ALL ORDER BY ALL
         """,
     ).fetchall()
-    estimate = statistics.rate if rate else statistics.mean
+    estimate = {"rate": _rate_if_it_is, "mean": statistics.mean, "change": statistics.rate_change}[kind]
     rows = [(*keys, *estimate(means or [], _clusters(names or [])), count) for *keys, means, names, count in found]
     figures = ["value", "low", "high", "standard_error"]
     return pd.DataFrame(rows, columns=[*by, *figures, "scenarios", "rows"]).astype(dict.fromkeys(figures, float))
+
+
+def _rate_if_it_is(values: Sequence[float], clusters: Sequence[object] | None) -> statistics.Estimate:
+    is_rate = min(values, default=0) >= 0 and max(values, default=0) <= 1
+    return (statistics.rate if is_rate else statistics.mean)(values, clusters)
+
+
+def score_estimates(data: DuckDBPyRelation, by: Sequence[str]) -> pd.DataFrame:
+    """The `estimates` of each of the data's `scores`."""
+    each, by, is_ratio = scores(data), [*by, "measurement", "unit"], "coalesce(unit, 'ratio') = 'ratio'"
+    amounts = estimates(each.filter(f"NOT ({is_ratio})"), "value", by, kind="mean")
+    amounts["low"] = amounts["low"].mask(
+        (amounts["low"] < 0) & (amounts["value"] >= 0) & (amounts["unit"] != "count"), 0
+    )
+    ratios = estimates(each.filter(is_ratio), "value", by)
+    return pd.concat([ratios, amounts], ignore_index=True) if len(amounts) else ratios
 
 
 def _clusters(names: Sequence[str | None]) -> list[object] | None:
@@ -113,10 +132,14 @@ def similarity(outputs: Iterable[object], expected: Iterable[object]) -> pd.Seri
     return pd.Series(values, index=outputs.index if isinstance(outputs, pd.Series) else None, dtype=float)
 
 
-def counted(estimate: pd.DataFrame, rows: str) -> str:
-    """The denominator of the first estimate, in words. `rows` is what its rows are, such as "verdicts"."""
+def some(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def counted(estimate: pd.DataFrame, noun: str) -> str:
+    """The denominator of the first estimate, in words. `noun` is what a row is, such as "verdict"."""
     count, scenarios = estimate[["rows", "scenarios"]].head(1).sum()
-    return f"Of {count:,} {rows}" + (f" in {scenarios:,} scenarios" if scenarios != count else "")
+    return f"Of {some(count, noun)}" + (f" in {some(scenarios, 'scenario')}" if scenarios != count else "")
 
 
 def literal(text: str) -> str:

@@ -5,11 +5,9 @@ Give them one value for each scenario, the mean of its trials: trials of one sce
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
-
-K = TypeVar("K", bound=Hashable)
+from typing import NamedTuple
 
 _Z = 1.959963984540054
 
@@ -68,9 +66,16 @@ def rate(values: Collection[float], clusters: Sequence[Hashable] | None = None) 
     return estimate._replace(low=max(estimate.low, 0.0), high=min(estimate.high, 1.0))
 
 
-def paired_difference(baseline: Mapping[K, float], candidate: Mapping[K, float]) -> Estimate:
-    """The mean of candidate minus baseline, over the keys that both have."""
-    return mean([candidate[key] - value for key, value in baseline.items() if key in candidate])
+def rate_change(differences: Collection[float], clusters: Sequence[Hashable] | None = None) -> Estimate:
+    """The mean of paired differences between rates, with Student's interval."""
+    estimate = mean(differences, clusters)
+    if estimate.value is None or estimate.low is None or estimate.high is None:
+        return estimate
+    if estimate.high - estimate.low < 1e-12:  # Up to this share of scenarios could differ, and have been missed.
+        unseen = wilson(0, len(differences if clusters is None else set(clusters))).high or 0.0
+        kept = estimate.value * (1 - unseen)
+        return estimate._replace(low=kept - unseen, high=kept + unseen)
+    return estimate._replace(low=max(estimate.low, -1.0), high=min(estimate.high, 1.0))
 
 
 def pass_at_k(passes: int, trials: int, k: int) -> float | None:

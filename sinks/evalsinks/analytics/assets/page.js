@@ -152,6 +152,12 @@ function drawChart(card, { figure, title }) {
   } };
   const layout = { height: 320, ...figure.layout, template };
   if (layout.title?.text) template.layout.legend = {};
+  // A few whole things get no fractional ticks.
+  const [first] = figure.data, along = first?.orientation === "h" ? "x" : "y";
+  const sizes = figure.data.flatMap((trace) => (trace.type === "bar" ? trace[along] : NaN));
+  if (sizes.every((size) => Number.isInteger(size) && Math.abs(size) < 5) && sizes.length < 30) {
+    template.layout[`${along}axis`] = { ...template.layout[`${along}axis`], dtick: 1 };
+  }
   // Long labels would squeeze the plot out. Hovering shows them whole.
   const room = Math.floor(card.clientWidth / 16);
   const fit = (text) => (text.length > room ? `${text.slice(0, room / 2 - 1)}…${text.slice(-room / 2)}` : text);
@@ -167,6 +173,6 @@ sections.forEach(({ blocks }, section) => blocks.forEach((block, index) => {
   const card = document.getElementById(`block-${section}-${index}`);
   if (block.kind === "grid") drawGrid(card, block);
   // One chart a task, so that the page can be read and scrolled meanwhile.
-  if (block.kind === "chart") setTimeout(drawChart, 0, card, block);
+  if (block.kind === "chart") addEventListener("load", () => setTimeout(drawChart, 0, card, block));
 }));
 drawGrid(document.getElementById("rows"), rows);

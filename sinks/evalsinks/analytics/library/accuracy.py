@@ -85,7 +85,7 @@ def compute(data: Data, job: Job) -> Frames:
 
 @report.output("Accuracy")
 def accuracy(raw_output: Frames, job: Job) -> Metric:
-    return Metric.of(raw_output["accuracy"], counted(raw_output["accuracy"], "responses"))
+    return Metric.of(raw_output["accuracy"], counted(raw_output["accuracy"], "response"))
 
 
 @report.output("Mean similarity")

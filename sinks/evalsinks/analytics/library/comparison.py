@@ -13,7 +13,7 @@ from evalsinks.analytics import (
     interval_chart,
     query,
 )
-from evalsinks.analytics.toolkit import SCORE_COLUMNS, VERDICT_COLUMNS, literal, presented, scores
+from evalsinks.analytics.toolkit import SCORE_COLUMNS, VERDICT_COLUMNS, Kind, literal, presented, scores, some
 
 report = ReportDefinition(
     name="Comparison",
@@ -88,9 +88,9 @@ def compute(data: Data, job: Job) -> Frames:
     paired = pd.concat(pairs, ignore_index=True).rename(columns={"value": "before", "new": "after"})
     verdicts = paired[paired["measure"] == PASS_RATE]
 
-    def differences(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-        found = estimates(rows, "difference", by, rate=False).drop(columns="rows")
-        found.insert(len(by), "before", estimates(rows, "before", by, rate=False)["value"])
+    def differences(rows: pd.DataFrame, by: list[str], kind: Kind = "change") -> pd.DataFrame:
+        found = estimates(rows, "difference", by, kind=kind).drop(columns="rows")
+        found.insert(len(by), "before", estimates(rows, "before", by, kind="mean")["value"])
         found.insert(len(by) + 1, "after", found["before"] + found["value"])
         return found
 
@@ -100,7 +100,7 @@ def compute(data: Data, job: Job) -> Frames:
         "sides": pd.DataFrame({"baseline": baseline, "challenger": [name for name, _ in others]}),
         "overall": differences(verdicts, ["challenger"]),
         "pass_rates": differences(verdicts, ["challenger", "evaluator"]),
-        "scores": differences(paired[paired["measure"] != PASS_RATE], ["challenger", "evaluator", *MEASURE]),
+        "scores": differences(paired[paired["measure"] != PASS_RATE], ["challenger", "evaluator", *MEASURE], "mean"),
         "moved": moved[["challenger", *CASE[:2], "change", "before", "after"]],
         "unpaired": pd.concat(lone, ignore_index=True)[["challenger", *CASE[:2], "reason"]],
     }
@@ -112,7 +112,7 @@ def change(raw_output: Frames, job: Job) -> Metric | None:
         return None
     found = raw_output["overall"]
     points = found[["value", "low", "high"]].mul(100)
-    return Metric.of(points, f"Paired on {found['scenarios'].sum():,} scenarios", percent=False, unit="points")
+    return Metric.of(points, f"Paired on {some(found['scenarios'].sum(), 'scenario')}", percent=False, unit="points")
 
 
 @report.output("Cases that got worse")
@@ -135,7 +135,7 @@ def verdict(raw_output: Frames, job: Job) -> str:
     found, lines = raw_output["overall"].set_index("challenger").to_dict("index"), []
     for baseline, name in raw_output["sides"].itertuples(index=False):
         if name not in found or pd.isna((row := found[name])["low"]):
-            lines.append(f"- **{name}** has too few verdicts in common with {baseline} to compare pass rates.")
+            lines.append(f"- **{name}** has too few verdicts in common with **{baseline}** to compare pass rates.")
             continue
         word = "better than" if row["low"] > 0 else "worse than" if row["high"] < 0 else "not clearly different from"
         lines.append(

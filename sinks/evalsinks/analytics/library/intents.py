@@ -3,7 +3,7 @@ import plotly.graph_objects as go
 
 from evalsinks.analytics import Column, Data, Frames, Job, Metric, ReportDefinition, estimates, interval_chart
 from evalsinks.analytics.charts import rows_layout
-from evalsinks.analytics.toolkit import CLUSTER, SCENARIO, counted, presented
+from evalsinks.analytics.toolkit import CLUSTER, SCENARIO, counted, presented, some
 
 report = ReportDefinition(
     name="Intent accuracy",
@@ -63,12 +63,12 @@ def compute(data: Data, job: Job) -> Frames:
 
 @report.output("Intent accuracy")
 def accuracy(raw_output: Frames, job: Job) -> Metric:
-    return Metric.of(raw_output["accuracy"], counted(raw_output["accuracy"], "predictions"))
+    return Metric.of(raw_output["accuracy"], counted(raw_output["accuracy"], "prediction"))
 
 
 @report.output("Macro F1")
 def macro_f1(raw_output: Frames, job: Job) -> Metric:
-    return Metric(raw_output["intents"]["f1"].mean(), note=f"Over {len(raw_output['intents']):,} intents")
+    return Metric(raw_output["intents"]["f1"].mean(), note=f"Over {some(len(raw_output['intents']), 'intent')}")
 
 
 @report.output("Confusion matrix")

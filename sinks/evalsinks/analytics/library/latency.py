@@ -5,7 +5,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from evalsinks.analytics import Column, Data, Frames, Job, Metric, Parameter, ReportDefinition, estimates, query
-from evalsinks.analytics.toolkit import CLUSTER, SCENARIO, counted, presented
+from evalsinks.analytics.toolkit import CLUSTER, SCENARIO, counted, presented, some
 
 report = ReportDefinition(
     name="Latency and tokens",
@@ -66,7 +66,7 @@ def compute(data: Data, job: Job) -> Frames:
 
 @report.output("Median latency")
 def median(raw_output: Frames, job: Job) -> Metric:
-    note = f"Of {raw_output['distribution']['responses'].sum():,} responses"
+    note = f"Of {some(raw_output['distribution']['responses'].sum(), 'response')}"
     return Metric.of(raw_output["percentiles"], note, percent=False, unit="s")
 
 
@@ -79,7 +79,7 @@ def tail(raw_output: Frames, job: Job) -> Metric:
 @report.output("Within budget")
 def within(raw_output: Frames, job: Job) -> Metric | None:
     found, budget = raw_output["within_budget"], job.parameters["budget"]
-    return None if budget is None else Metric.of(found, f"{counted(found, 'responses')}, in {budget:g}\xa0s")
+    return None if budget is None else Metric.of(found, f"{counted(found, 'response')}, in {budget:g}\xa0s")
 
 
 @report.output("Tokens")

@@ -2,7 +2,7 @@ import plotly.graph_objects as go
 
 from evalsinks.analytics import Column, Data, Frames, Job, Metric, ReportDefinition, estimates, interval_chart, query
 from evalsinks.analytics.charts import STATUS_COLOURS, row_labels, rows_layout
-from evalsinks.analytics.toolkit import SCORE_COLUMNS, VERDICT_COLUMNS, counted, presented, scores
+from evalsinks.analytics.toolkit import SCORE_COLUMNS, VERDICT_COLUMNS, counted, presented, score_estimates, some
 
 report = ReportDefinition(
     name="Overview",
@@ -44,7 +44,7 @@ def compute(data: Data, job: Job) -> Frames:
         "target_errors": query(
             data, "SELECT target_error, count(*) AS samples FROM data WHERE target_error NOTNULL GROUP BY 1 ORDER BY 1"
         ),
-        "scores": estimates(scores(data), "value", [*BY, "measurement", "unit"], rate=False),
+        "scores": score_estimates(data, BY),
         "findings": query(
             data.filter("findings NOTNULL").select("evaluator, scenario_id, unnest(findings, max_depth := 2)"),
             f"""SELECT severity, code, evaluator, count(*) AS findings,
@@ -56,7 +56,7 @@ def compute(data: Data, job: Job) -> Frames:
 
 @report.output("Pass rate")
 def pass_rate(raw_output: Frames, job: Job) -> Metric:
-    return Metric.of(raw_output["pass_rate"], counted(raw_output["pass_rate"], "verdicts"))
+    return Metric.of(raw_output["pass_rate"], counted(raw_output["pass_rate"], "verdict"))
 
 
 @report.output("Mean score")
@@ -64,13 +64,15 @@ def mean_score(raw_output: Frames, job: Job) -> Metric | None:
     found = raw_output["scores"]
     if len(found) != 1:
         return None
-    return Metric.of(found, f"{found['measurement'].item()}, in {found['scenarios'].item():,} scenarios", percent=False)
+    return Metric.of(
+        found, f"{found['measurement'].item()}, in {some(found['scenarios'].item(), 'scenario')}", percent=False
+    )
 
 
 @report.output("Failures")
 def failures(raw_output: Frames, job: Job) -> Metric:
     passes, failed = raw_output["outcomes"][["pass", "fail"]].sum()
-    return Metric(failed if passes + failed else None, note=f"Of {passes + failed:,} verdicts")
+    return Metric(failed if passes + failed else None, note=f"Of {some(passes + failed, 'verdict')}")
 
 
 @report.output("Errors")
@@ -89,7 +91,9 @@ def unverified(raw_output: Frames, job: Job) -> Metric:
 def serious(raw_output: Frames, job: Job) -> Metric | None:
     found = raw_output["findings"]
     count = found["findings"][found["severity"].isin(["critical", "high"])].sum()
-    return Metric(count, note=f"High or critical, of {found['findings'].sum():,} findings") if len(found) else None
+    return (
+        Metric(count, note=f"High or critical, of {some(found['findings'].sum(), 'finding')}") if len(found) else None
+    )
 
 
 @report.output("Pass rate by evaluator")

@@ -3,7 +3,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from evalsinks.analytics import Data, Frames, Job, Metric, Parameter, ReportDefinition, estimates, query
-from evalsinks.analytics.toolkit import VERDICT_COLUMNS, presented
+from evalsinks.analytics.toolkit import VERDICT_COLUMNS, presented, some
 from evalsinks.report.statistics import pass_all_k, pass_at_k
 
 report = ReportDefinition(
@@ -62,22 +62,22 @@ def compute(data: Data, job: Job) -> Frames:
 @report.output("Agreement across trials")
 def agreement(raw_output: Frames, job: Job) -> Metric:
     found = raw_output["agreement"]
-    return Metric.of(found, f"{found['scenarios'].sum():,} scenarios have more than one trial")
+    return Metric.of(found, f"Of {some(found['scenarios'].sum(), 'scenario')} with more than one trial")
 
 
 def at_largest_k(curve: pd.DataFrame, measure: str, words: str) -> Metric:
     last = curve[(curve["measure"] == measure) & (curve["cases"] * 2 >= curve["cases"].max())].tail(1)
-    return Metric.of(last, f"{words.format(k=last['k'].item())}, over {last['scenarios'].item():,} scenarios")
+    return Metric.of(last, f"{words.format(k=last['k'].item())}, over {some(last['scenarios'].item(), 'scenario')}")
 
 
 @report.output("pass@k")
 def any_passes(raw_output: Frames, job: Job) -> Metric:
-    return at_largest_k(raw_output["curve"], "pass@k", "Any of {k} trials passes")
+    return at_largest_k(raw_output["curve"], "pass@k", "k = {k}: any trial passes")
 
 
 @report.output("pass^k")
 def all_pass(raw_output: Frames, job: Job) -> Metric:
-    return at_largest_k(raw_output["curve"], "pass^k", "All of {k} trials pass")
+    return at_largest_k(raw_output["curve"], "pass^k", "k = {k}: every trial passes")
 
 
 @report.output("Chance of passing in k trials")

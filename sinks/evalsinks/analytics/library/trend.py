@@ -3,7 +3,7 @@ import plotly.graph_objects as go
 
 from evalsinks.analytics import Column, Data, Frames, Job, Metric, ReportDefinition, estimates, query
 from evalsinks.analytics.charts import row_labels
-from evalsinks.analytics.toolkit import SCORE_COLUMNS, VERDICT_COLUMNS, counted, presented, scores
+from evalsinks.analytics.toolkit import SCORE_COLUMNS, VERDICT_COLUMNS, counted, presented, score_estimates, some
 
 report = ReportDefinition(
     name="Trend",
@@ -39,7 +39,7 @@ def compute(data: Data, job: Job) -> Frames:
     return {
         "runs": runs.merge(estimates(data, "passed", ["run_id"])),
         "pass_rates": estimates(data.filter("passed NOTNULL"), "passed", by),
-        "scores": estimates(scores(data), "value", [*by, "measurement", "unit"], rate=False),
+        "scores": score_estimates(data, by),
     }
 
 
@@ -63,12 +63,12 @@ def lines(points: pd.DataFrame, by: list[str], runs: pd.DataFrame, form: str) ->
 
 @report.output("Latest pass rate")
 def latest(raw_output: Frames, job: Job) -> Metric:
-    return Metric.of(last := raw_output["runs"].tail(1), counted(last, "verdicts"))
+    return Metric.of(last := raw_output["runs"].tail(1), counted(last, "verdict"))
 
 
 @report.output("First pass rate")
 def first(raw_output: Frames, job: Job) -> Metric:
-    return Metric.of(raw_output["runs"], f"In the first of {len(raw_output['runs']):,} runs")
+    return Metric.of(raw_output["runs"], f"In the first of {some(len(raw_output['runs']), 'run')}")
 
 
 @report.output("Pass rate by run")
