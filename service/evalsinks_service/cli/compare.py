@@ -32,6 +32,7 @@ class Gating:
         list[str] | None,
         _gate_option(
             f"Exit with 1 on a regression, or on any case that is {', '.join(CONDITIONS[1:-1])} or {CONDITIONS[-1]}. "
+            "`significant` fails when a pass rate's paired interval is wholly below zero. "
             "Repeat it for more. What cannot be judged fails too.",
             metavar="WHAT",
         ),

@@ -13,6 +13,9 @@ def as_json(comparison: Comparison, verdict: Verdict | None) -> dict[str, object
         "gate": None if verdict is None else {"ok": verdict.ok, "reasons": [r._asdict() for r in verdict.reasons]},
         "counts": comparison.counts,
         "evaluators": list(map(_total, comparison.totals)),
+        "paired": [
+            {"evaluator": name, "score": score, **change._asdict()} for name, score, change in comparison.paired
+        ],
         "changes": list(map(_change, comparison.changes)),
         "cases": [case.as_json() for case in comparison.cases],
     }

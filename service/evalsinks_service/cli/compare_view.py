@@ -33,6 +33,7 @@ def sections(comparison: Comparison, labels: Sequence[str], limit: int) -> list[
         _changes("better", by_kind["better"], min(limit, _BETTER_SHOWN)),
         _pass_rates(comparison),
         _means(comparison),
+        _paired(comparison),
         _counts(comparison, by_kind),
     ]
 
@@ -152,6 +153,18 @@ def _means(comparison: Comparison) -> Section:
         for score in total.scores
     ]
     return [Table(["Mean score", "Cases", "Baseline", "Candidate", "Change"], rows)] if rows else []
+
+
+def _paired(comparison: Comparison) -> Section:
+    rows: list[list[Text]] = []
+    for evaluator, score, change in comparison.paired:
+        value, low, high = (
+            decimal(each, "+") if score or each is None else Number(f"{each * 100:+.1f} pt") for each in change[:3]
+        )
+        name = score_name(evaluator, score) if score else evaluator
+        interval = Number("not available" if change.low is None else f"{low} to {high}")
+        rows.append([Name(name), "mean score" if score else "pass rate", whole(change.n), value, interval])
+    return [Table(["Paired", "Of", "Scenarios", "Change", "95% interval"], rows)] if rows else []
 
 
 def _counts(comparison: Comparison, by_kind: dict[ChangeKind, list[Change]]) -> Section:

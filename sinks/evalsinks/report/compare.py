@@ -7,6 +7,7 @@ from typing import NamedTuple
 from evalsinks.report import codec
 from evalsinks.report.compare_cases import CLASSES, Case, CaseClass, cases_of
 from evalsinks.report.compare_changes import Change, changes_of
+from evalsinks.report.compare_paired import Paired, paired_of
 from evalsinks.report.compare_totals import EvaluatorTotal, totals_of
 from evalsinks.report.model import Report
 from evalsinks.report.runs import RunStatus
@@ -42,3 +43,8 @@ class Comparison:
     def totals(self) -> list[EvaluatorTotal]:
         """Each evaluator's verdicts and mean scores, over the cases that it assessed on both sides."""
         return totals_of(self.cases)
+
+    @cached_property
+    def paired(self) -> list[Paired]:
+        """The change in each pass rate and score, with its 95% interval."""
+        return paired_of(self.cases)

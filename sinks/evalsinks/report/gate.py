@@ -11,6 +11,7 @@ from evalsinks.report.compare_totals import EvaluatorTotal, ScoreTotal
 from evalsinks.report.errors import ReportError
 
 CONDITIONS = ("regression", "failed", "errored", "unverified", "changed", "added", "removed", "incompatible")
+SIGNIFICANT = "significant"
 
 _STATUS_OF_CONDITION = {"failed": "fail", "errored": "error", "unverified": "unverified"}
 _ROUNDING = 1e-9
@@ -40,6 +41,7 @@ class Verdict(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Gate:
     """`fail_on` takes `regression` and the classes. Whatever it holds, a case that got worse by an error fails.
+    It also takes `significant`: a pass rate whose paired change has its whole 95% interval below zero.
 
     `max_drop` and `max_rise` bound the change in a score's mean. A key is an evaluator, a score, `evaluator.score`,
     or empty for the evaluators that have scores without a verdict.
@@ -54,8 +56,8 @@ class Gate:
     def __post_init__(self) -> None:
         if isinstance(self.fail_on, str):
             object.__setattr__(self, "fail_on", (self.fail_on,))
-        if not set(self.fail_on) <= set(CONDITIONS):
-            raise ReportError(f"a gate can fail on {', '.join(CONDITIONS)}")
+        if not set(self.fail_on) <= {*CONDITIONS, SIGNIFICANT}:
+            raise ReportError(f"a gate can fail on {', '.join(CONDITIONS)}, {SIGNIFICANT}")
         if not all(0 <= bound < math.inf for bound in (*self.max_drop.values(), *self.max_rise.values())):
             raise ReportError("a threshold must be a number that is not negative")
 
@@ -69,6 +71,7 @@ class Gate:
             [
                 *self._worse(comparison.changes),
                 *self._conditions(comparison),
+                *(_significant(comparison) if SIGNIFICANT in self.fail_on else ()),
                 *self._thresholds(limits),
                 *self._incomplete(comparison, limits),
                 *self._unjudged(comparison, covered),
@@ -151,6 +154,14 @@ class Gate:
             yield Reason("no_verdict", "some scores have no verdict", unruled, remedy)
         if not any(_can_tell(total) for total in comparison.totals):
             yield Reason("nothing_in_common", "no case has a verdict or a score on both sides")
+
+
+def _significant(comparison: Comparison) -> Iterator[Reason]:
+    highs = {each.evaluator: each.change.high for each in comparison.paired if each.score is None}
+    if fell := [name for name, high in highs.items() if high is not None and high < 0]:
+        yield Reason(SIGNIFICANT, "a pass rate fell by more than chance explains", fell)
+    if few := [name for name, high in highs.items() if high is None]:
+        yield Reason("too_few", "one scenario gives no interval", few, "Add scenarios, or use --fail-on regression.")
 
 
 class _Limit(NamedTuple):

@@ -1,0 +1,36 @@
+"""Paired differences: how sure a change is, given that scenarios vary and that trials of one are not independent."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from evalsinks.report import statistics
+from evalsinks.report.compare_cases import Case
+from evalsinks.report.compare_changes import tally
+from evalsinks.report.compare_totals import scores_of
+
+
+class Paired(NamedTuple):
+    """The candidate minus the baseline, over the scenarios that both have. With no `score`, of the pass rate."""
+
+    evaluator: str
+    score: str | None
+    change: statistics.Estimate
+
+
+def paired_of(cases: Iterable[Case]) -> list[Paired]:
+    rates: dict[str, list[float]] = defaultdict(list)
+    means: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for case in cases:
+        if case.kind in ("added", "removed", "incompatible"):
+            continue
+        before, after = tally(case.baseline).pass_rate, tally(case.candidate).pass_rate
+        if before is not None and after is not None:
+            rates[case.evaluator].append(after - before)
+        for score in scores_of(case):
+            if score.baseline.count and score.candidate.count and not score.unit_mismatch:
+                means[case.evaluator, score.name].append(score.candidate.mean - score.baseline.mean)
+    return [
+        *(Paired(evaluator, None, statistics.rate_change(moved)) for evaluator, moved in sorted(rates.items())),
+        *(Paired(*key, statistics.mean(moved)) for key, moved in sorted(means.items())),
+    ]
