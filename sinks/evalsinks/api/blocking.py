@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import Any, NamedTuple, Self, TypeVar, Unpack
 
 from evalsinks.api import wiring
+from evalsinks.api.dashboards import Sealable
 from evalsinks.api.router import EventsAccepted, Router, RouterOptions
 from evalsinks.delivery.locks import keep_for_ever
 from evalsinks.delivery.outcomes import Delivery, Receipt, SinkStats
@@ -169,6 +170,10 @@ class BlockingRouter:
     def write_report(self, report: Report) -> BlockingDelivery:
         portal = self._started()
         return BlockingDelivery(portal, portal.call(lambda: self._router.write_report(report)))
+
+    def write_dashboard(self, dashboard: Sealable, id: str) -> BlockingDelivery:
+        portal = self._started()
+        return BlockingDelivery(portal, portal.call(lambda: self._router.write_dashboard(dashboard, id)))
 
     def emit(self, event: Mapping[str, Any]) -> None:
         self._events.emit(event)
