@@ -55,13 +55,14 @@ def test_a_secret_in_any_field_seals_to_a_valid_report(redactor, field):
 
 
 def test_the_full_report_has_every_string_field_of_the_model():
-    from evalsinks.report.strings import _plan, columns
+    from evalsinks.report.strings import _plan, columns, distinct
 
     def count(plan):
         return len(plan.texts) + sum(count(child) for *_, child in plan.children)
 
     filled = [column for column in columns([full_report()]) if any(column.values)]
     assert len(filled) == count(_plan(evalsinks.Report))
+    assert distinct([full_report()]) == set().union(*(column.values for column in filled))
 
 
 @given(

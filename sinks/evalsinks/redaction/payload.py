@@ -62,8 +62,12 @@ def _mint(
     kind: Kind, key: str, body: bytes, stamp: int, *, streamed: bool = False, redactions: Mapping[str, int] = {}
 ) -> Payload:
     """For the redactor, and for the outbox to restore what the redactor made. A test keeps it to those."""
-    payload = object.__new__(Payload)
-    values = (body, digest_of(body), key, kind, MappingProxyType(dict(redactions)), stamp, streamed)
-    for name, value in zip(Payload.__slots__, values, strict=True):
-        object.__setattr__(payload, name, value)
+    payload, put = object.__new__(Payload), object.__setattr__
+    put(payload, "kind", kind)
+    put(payload, "key", key)
+    put(payload, "body", body)
+    put(payload, "digest", digest_of(body))
+    put(payload, "stamp", stamp)
+    put(payload, "streamed", streamed)
+    put(payload, "redactions", MappingProxyType(dict(redactions)))
     return payload

@@ -16,6 +16,7 @@ from evalsinks.redaction.scrubbing import Detector, Scrubbed, Scrubber
 from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report import building, codec, keys, rules, scores, strings
 from evalsinks.report.model import Report, Sample
+from evalsinks.report.record import Record
 from evalsinks.report.strings import Column
 from evalsinks.state import StrPath, state_folder
 
@@ -96,7 +97,7 @@ class Redactor:
         """A valid, canonical report with nothing left to scrub, and the matches by kind."""
         report = codec.canonical(report)
         keys.checked_id(report.id)
-        found = self._find(strings.columns([report]))
+        found = self._find([report])
         if not found:
             return report, {}
         report = building.unchecked_copy(report)
@@ -108,22 +109,19 @@ class Redactor:
     def seal_samples(self, samples: Iterable[Sample]) -> SealedSamples:
         """A live run's samples as they may be stored, in the order given."""
         copies = building.checked_samples(samples)
-        columns = strings.columns(copies)
         redactions: Mapping[str, int] = {}
-        if found := self._find(columns):
-            redactions = self._rewrite(columns, found)
+        if found := self._find(copies):
+            redactions = self._rewrite(strings.columns(copies), found)
             rules.canonicalize_samples(copies)
         return SealedSamples(copies, codec.encode_samples(copies), redactions)
 
-    def _find(self, columns: Sequence[Column]) -> dict[str, Scrubbed | None]:
+    def _find(self, records: Sequence[Record]) -> Mapping[str, Scrubbed | None]:
         """The strings that may have to change. An excerpt to drop maps to None, unless it has a match too."""
-        texts: set[str] = set()
-        dropped: set[str] = set()
-        for column in columns:
-            if self._drop_excerpts and column.role == "excerpt":
-                dropped |= {text for text in column.values if text and not scores.is_score_text(text)}
-            texts |= column.values
-        return {**dict.fromkeys(dropped), **self.scrubber.changes(texts)}
+        found = self.scrubber.changes(strings.distinct(records))
+        if not self._drop_excerpts:
+            return found
+        excerpts = (text for column in strings.columns(records) if column.role == "excerpt" for text in column.values)
+        return {**{text: None for text in excerpts if text and not scores.is_score_text(text)}, **found}
 
     def _rewrite(self, columns: Sequence[Column], found: Mapping[str, Scrubbed | None]) -> Counter[str]:
         redactions: Counter[str] = Counter()

@@ -49,7 +49,7 @@ def decode(data: bytes) -> Report:
 
 def encode(report: Report) -> bytes:
     """The report's canonical bytes, not scrubbed. An invalid report raises `ReportError`."""
-    data = _escaped(_encoder.encode(Envelope(version=VERSION, report=canonical(report))))
+    data = _escaped(_encoder.encode({"version": VERSION, "report": canonical(report)}))
     check_size(len(data))
     return data
 

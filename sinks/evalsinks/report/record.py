@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta
 
 MAX_NAME_BYTES = 256
+MAX_HASH_BYTES = 128
 
 # msgspec counts characters. `strings.check_lengths` reads the same limits as bytes.
 ReportId = Annotated[str, Meta(min_length=1, max_length=1024)]
@@ -18,7 +19,7 @@ OptionalName = Annotated[str, Meta(max_length=MAX_NAME_BYTES)]
 Revision = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_BYTES, extra={"role": "revision"})]
 OptionalRevision = Annotated[str, Meta(max_length=MAX_NAME_BYTES, extra={"role": "revision"})]
 Excerpt = Annotated[str, Meta(max_length=512, extra={"role": "excerpt"})]
-Hash = Annotated[str, Meta(max_length=128)]
+Hash = Annotated[str, Meta(max_length=MAX_HASH_BYTES)]
 Time = Annotated[str, Meta(extra={"role": "time"})]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 TokenCount = Annotated[int, Meta(ge=0)]  # msgspec cannot state an unsigned 64-bit bound; the rules do.

@@ -4,9 +4,8 @@ These functions sort in place, so they only get records fresh from a `Parser`. E
 an error's index is the one that the user gave.
 """
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from operator import attrgetter, lt
 from typing import Any, TypeVar, get_args
 
@@ -14,7 +13,7 @@ from msgspec.structs import astuple, force_setattr
 
 from evalsinks.report import numbers, times
 from evalsinks.report.errors import ReportError
-from evalsinks.report.evidence import SLOT_OF_KIND
+from evalsinks.report.evidence import SLOT_OF_KIND, Evidence
 from evalsinks.report.model import Assessment, Finding, Report, Sample, StatusCount, Summary
 from evalsinks.report.record import Status
 
@@ -25,9 +24,9 @@ MEASURED_WITHOUT_VERDICT = "only an assessment that is pass or fail can have mea
 sample_key = attrgetter("scenario_id", "trial_index")
 evaluator_of = attrgetter("evaluator")
 _identity = attrgetter("evaluator", "revision")
-_assessments, _status = attrgetter("assessments"), attrgetter("status")
+_assessments = attrgetter("assessments")
 _name, _code, _id = attrgetter("name"), attrgetter("code"), attrgetter("id")
-_slots = attrgetter(*SLOT_OF_KIND.values())
+_SLOT_POSITIONS = {kind: Evidence.__struct_fields__.index(slot) for kind, slot in SLOT_OF_KIND.items()}
 
 
 def _at(field: str, items: Sequence[object], item: object) -> str:
@@ -36,7 +35,7 @@ def _at(field: str, items: Sequence[object], item: object) -> str:
 
 def in_order(items: tuple[T, ...], key: Callable[[T], Any], field: str, unique_by: str) -> tuple[T, ...]:
     keys = list(map(key, items))
-    if all(map(lt, keys, islice(keys, 1, None))):
+    if all(map(lt, keys, keys[1:])):
         return items
     if len(set(keys)) < len(keys):
         first: dict[Any, int] = {}
@@ -91,7 +90,8 @@ def _canonicalize_measurements(assessment: Assessment) -> None:
 def _canonicalize_evidence(assessment: Assessment) -> None:
     entries = assessment.evidence
     for entry in entries:
-        if _slots(entry).count(None) != 7 or getattr(entry, SLOT_OF_KIND[entry.kind]) is None:
+        slots = astuple(entry)
+        if slots.count(None) != 7 or slots[_SLOT_POSITIONS[entry.kind]] is None:
             raise ReportError("must hold exactly one payload, of its own kind", _at("evidence", entries, entry))
         if entry.usage is not None and sum(counts := astuple(entry.usage.tokens)) >> 64 and max(counts) >> 64:
             raise ReportError("a count must fit 64 bits", _at("evidence", entries, entry) + ".usage.tokens")
@@ -122,12 +122,14 @@ def _check_finding(finding: Finding, status: Status, evidence_ids: set[str]) -> 
 def canonicalize_report(report: Report) -> Report:
     """Apply the rules that span samples, to a report whose samples have passed `canonicalize_samples`."""
     _canonicalize_times(report)
-    assessed = [sample for sample in report.samples if sample.target_error is None]
+    samples = report.samples
+    assessed = [sample for sample in samples if sample.target_error is None]
+    assessments = [assessment for sample in assessed for assessment in sample.assessments]
     if bool(report.target) != bool(assessed):
         raise ReportError("must be set exactly when some sample has no target error", "target")
-    _check_provenance(report, assessed)
-    _canonicalize_summary(report)
-    force_setattr(report, "samples", in_order(report.samples, sample_key, "samples", "scenario id and trial"))
+    _check_provenance(report, assessed, assessments)
+    _canonicalize_summary(report.summary, len(samples), len(samples) - len(assessed), assessments)
+    force_setattr(report, "samples", in_order(samples, sample_key, "samples", "scenario id and trial"))
     vars(report)["_canonical"] = True
     return report
 
@@ -141,35 +143,42 @@ def _canonicalize_times(report: Report) -> None:
     force_setattr(report, "ended_at", ended_at)
 
 
-def _check_provenance(report: Report, assessed: list[Sample]) -> None:
+def _check_provenance(report: Report, assessed: list[Sample], assessments: list[Assessment]) -> None:
     provenance = report.provenance
-    if (provenance.suite, provenance.target) != (report.suite, report.target):
+    if provenance.suite != report.suite or provenance.target != report.target:
         raise ReportError("must repeat the report's suite and target", "provenance")
-    expected = list(map(astuple, in_order(provenance.evaluators, _name, "provenance.evaluators", "name")))
+    revisions = {evaluator.name: evaluator.revision for evaluator in provenance.evaluators}
+    if len(revisions) < len(provenance.evaluators):
+        in_order(provenance.evaluators, _name, "provenance.evaluators", "name")
     # No sample repeats an evaluator, so the whole can match only if each sample does.
-    found = list(map(_identity, chain.from_iterable(map(_assessments, assessed))))
-    if len(found) != len(expected) * len(assessed) or not set(found) <= set(expected):
-        odd = next(sample for sample in assessed if list(map(_identity, sample.assessments)) != expected)
+    strangers = [each for each in assessments if revisions.get(each.evaluator) != each.revision]
+    if strangers or len(assessments) != len(revisions) * len(assessed):
+        odd = next(sample for sample in assessed if dict(map(_identity, sample.assessments)) != revisions)
         rule = "must have exactly the provenance's evaluators, each at the provenance's revision"
         raise ReportError(rule, _at("samples", report.samples, odd) + ".assessments")
 
 
+def _status_counts(assessments: Iterable[Assessment]) -> list[tuple[Status, int]]:
+    statuses = [assessment.status for assessment in assessments]
+    present = set(statuses)
+    return [(status, statuses.count(status)) for status in STATUSES if status in present]
+
+
 def summarize(samples: Sequence[Sample]) -> Summary:
-    counts = Counter(map(_status, chain.from_iterable(map(_assessments, samples))))
+    counts = _status_counts(chain.from_iterable(map(_assessments, samples)))
     return Summary(
         samples=len(samples),
         target_errors=sum([sample.target_error is not None for sample in samples]),
-        assessments=tuple(StatusCount(status=status, count=counts[status]) for status in STATUSES if counts[status]),
+        assessments=tuple(StatusCount(status=status, count=count) for status, count in counts),
     )
 
 
-def _canonicalize_summary(report: Report) -> None:
-    summary, recount = report.summary, summarize(report.samples)
-    if summary == recount:
-        return
-    # The counts may be in another order, and a count of zero that was written out is kept.
-    given = {entry.status: entry for entry in summary.assessments}
-    ordered = tuple(given[status] for status in STATUSES if status in given)
-    if (summary.samples, summary.target_errors, tuple(entry for entry in ordered if entry.count)) != astuple(recount):
+def _canonicalize_summary(summary: Summary, samples: int, target_errors: int, assessments: list[Assessment]) -> None:
+    counts, given = _status_counts(assessments), [(entry.status, entry.count) for entry in summary.assessments]
+    if given != counts:
+        # They may be in another order, and a count of zero that was written out is kept.
+        entries = {entry.status: entry for entry in summary.assessments}
+        force_setattr(summary, "assessments", tuple(entries[status] for status in STATUSES if status in entries))
+        given = [(entry.status, entry.count) for entry in summary.assessments if entry.count]
+    if (summary.samples, summary.target_errors, given) != (samples, target_errors, counts):
         raise ReportError("must equal a recount of the samples", "summary")
-    force_setattr(summary, "assessments", ordered)
