@@ -124,7 +124,7 @@ def test_a_file_matches_its_stored_self_only_under_the_same_key(cli, monkeypatch
 def test_two_targets_of_one_file(cli):
     table = b"id,model,ok\nq1,large,true\nq1,small,false\n"
     command = ("compare", "-", "-", "--target-column", "model", *GATE)
-    assert "--baseline-target, by name or number (1: large; 2: small)" in cli(*command, stdin=table).err
+    assert "by name or number:\n   1  large\n   2  small\n" in cli(*command, stdin=table).err
     assert cli(*command, "--baseline-target", "large", "--candidate-target", "2", stdin=table).status == 1
     assert cli(*command, "--baseline-target", "small", "--candidate-target", "large", stdin=table).status == 0
 

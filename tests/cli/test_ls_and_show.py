@@ -127,7 +127,11 @@ def test_show_follows_a_run_until_it_ends(cli, monkeypatch):
 @pytest.mark.parametrize(
     "command", [["ls"], ["show", "odd"], ["compare", "base.json", "odd", "--fail-on", "regression"]]
 )
-def test_stored_text_stays_text_and_is_scrubbed(cli, command):
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_stored_text_stays_text_and_is_scrubbed(cli, monkeypatch, command, is_terminal):
+    monkeypatch.setattr(type(sys.stdout), "isatty", lambda _: is_terminal, raising=False)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "1000")
     text = f"{HOSTILE} {ADDRESS}"
     for name, status, revision in [("base.json", "pass", "v1"), ("reports/odd.json", "fail", text)]:
         samples = [sample(text, status, 1, evaluator=text), sample("b", evaluator=f"{text}2", revision=revision)]
@@ -136,4 +140,6 @@ def test_stored_text_stays_text_and_is_scrubbed(cli, command):
     printed = cli(*command)
     assert "[bold red]\\u202e" in printed.out
     for result in (printed, cli(*command, "--json")):
-        assert not [bad for bad in ("\x1b", "\x07", "\u202e", "\n# e", ADDRESS) if bad in result.out + result.err]
+        assert not [
+            bad for bad in ("\x1b[2J", "\x1b]", "\x07", "\u202e", "\n# e", ADDRESS) if bad in result.out + result.err
+        ]

@@ -1,6 +1,7 @@
 """`evalsinks compare`."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -134,5 +135,7 @@ def _chosen(found: Sequence[Loaded], side: str, wanted: str | None, scrub: Calla
     matches = matches or [each for number, each in numbered.items() if wanted == str(number)]
     if len(matches) == 1:
         return matches[0]
-    choices = "; ".join(f"{number}: {each.report.target}" for number, each in list(numbered.items())[:20])
-    raise ReportError(f"choose one of the {side}'s targets with --{side}-target, by name or number ({choices})")
+    output.complain(f"choose one of the {side}'s targets with --{side}-target, by name or number:")
+    for number, each in numbered.items():
+        print(f"{number:4}  {output.printable(each.report.target)}", file=sys.stderr)
+    raise typer.Exit(output.BAD_INPUT)

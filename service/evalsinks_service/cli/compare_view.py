@@ -31,7 +31,7 @@ def sections(comparison: Comparison, labels: Sequence[str], limit: int) -> list[
         _revisions(comparison),
         _without_verdict(by_kind["no verdict"], limit),
         _changes("better", by_kind["better"], min(limit, _BETTER_SHOWN)),
-        _pass_rates(comparison),
+        _pass_rates(comparison) if comparison.totals else [],
         _means(comparison),
         _counts(comparison, by_kind),
     ]
@@ -87,7 +87,7 @@ def _outcome(change: Change, trials: Tally, side: str) -> str:
     words = _OUTCOMES if change.case else ("ran", "", "target error")
     counted = [(count, word) for count, word in zip(trials, words, strict=False) if count]
     if sum(trials) != 1:
-        return ", ".join(f"{count:,} {word}" for count, word in counted) or "-"
+        return ", ".join(output.count(n, w) if w.endswith("error") else f"{n:,} {w}" for n, w in counted) or "-"
     scores = scores_of(change.case) if change.case else ()
     own = getattr(scores[0], side) if len(scores) == 1 else None
     return f"{counted[0][1]} {decimal(own.mean)}" if own and own.count else counted[0][1]
@@ -142,7 +142,8 @@ def _pass_rates(comparison: Comparison) -> Section:
             points = "-" if before is None or after is None else f"{(after - before) * 100:+.1f} pt"
             rates = [document.percent(before), document.percent(after), Number("0" if before == after else points)]
             rows.append([Name(total.evaluator), whole(total.cases), *rates])
-    return [Table(["Pass rate", "Cases", "Baseline", "Candidate", "Change"], rows)] if rows else []
+    table = [Table(["Pass rate", "Cases", "Baseline", "Candidate", "Change"], rows)] if rows else []
+    return [heading("Over the cases on both sides"), *table]
 
 
 def _means(comparison: Comparison) -> Section:

@@ -7,6 +7,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from rich.cells import cell_len
+
 from evalsinks_service.cli import output
 from evalsinks_service.cli.output import Styled, printable
 
@@ -109,7 +111,18 @@ def _print_table(table: Table) -> None:
         headings[column] = headings[column].rjust(width)
         for row in rows:
             row[column] = str(row[column]).rjust(width)
-    output.print_table(headings, rows)
+    if sys.stdout.isatty():
+        output.print_table(headings, rows)
+    else:
+        _print_unfolded([headings, *rows])
+
+
+def _print_unfolded(rows: Sequence[Sequence[Text]]) -> None:
+    """A pipe may get thousands of rows, for which Rich's layout takes seconds."""
+    cells = [[printable(cell.text if isinstance(cell, Styled) else cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell + " " * (w - cell_len(cell)) for cell, w in zip(row, widths, strict=True)).rstrip())
 
 
 def markdown(sections: Iterable[Section]) -> str:

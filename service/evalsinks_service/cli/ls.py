@@ -127,13 +127,15 @@ def _fitted(table: Table) -> Table:
     room = max(available - widths[1] - sum(widths[4:]), _NARROWEST) - 2
     rows: list[list[Text]] = []
     for id, status, suite, target, *rest in table.rows:
-        for_suite = max(room // 3, room - len(target) - 2)
-        about = _cut(str(suite), for_suite) + (f", {target}" if target else "")
-        rows += [[id, status, *rest], [Styled(f"  {_cut(about, room)}", "dim"), *[""] * (1 + len(rest))]]
+        about = _about(str(suite), str(target), room)
+        rows += [[id, status, *rest], [Styled(f"  {about}", "dim"), *[""] * (1 + len(rest))]]
     return Table([*table.headings[:2], *table.headings[4:]], rows)
 
 
-def _cut(text: str, width: int) -> str:
-    """Names in one store tend to differ at their ends, so the middle goes."""
-    head = (width - 1) // 3
-    return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"
+def _about(suite: str, target: str, room: int) -> str:
+    """Targets tend to differ at their ends, as in a model's size, so a long one loses its start."""
+    for_suite = max(room // 4, room - len(target) - 2)
+    suite = suite if len(suite) <= for_suite else f"{suite[: for_suite - 1]}…"
+    for_target = room - len(suite) - 2
+    target = target if len(target) <= for_target else f"…{target[1 - for_target :]}"
+    return f"{suite}, {target}" if target else suite

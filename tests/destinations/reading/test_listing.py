@@ -75,9 +75,7 @@ async def test_broken_and_foreign_objects_do_not_stop_the_listing(store, tmp_pat
         huge.truncate(1 << 30)
     listing = await list_results(store)
     assert len(listing.entries) == 60
-    assert {each.id for each in listing.skipped} == set(
-        ["package", "cut", "deep", "binary", "time", "manifest", "batch", "huge"]
-    )
+    assert " ".join(sorted(each.id for each in listing.skipped)) == "batch binary cut deep huge manifest package time"
     assert "canary" not in str(listing.skipped)
     assert len((await list_results(store, limit=5)).entries) == 5
 
