@@ -14,7 +14,7 @@ from evalsinks.redaction.redactor import Redactor
 from evalsinks.report.codec import decode
 from evalsinks.report.model import Assessment, Measurement, Report, Sample
 
-__all__ = ["MemorySink", "SinkContract", "StoreContract", "example_report", "sealed"]
+__all__ = ["MemorySink", "SinkContract", "StoreContract", "example_report", "require_payload", "sealed"]
 
 
 class MemorySink:

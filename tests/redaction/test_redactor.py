@@ -147,7 +147,7 @@ def test_only_the_redactor_and_the_outbox_mint_payloads():
     root = Path(__file__).parents[2]
     sources = [*root.glob("sinks/**/*.py"), *root.glob("service/**/*.py")]
     minting = {path for path in sources if "'_mint'" in ast.dump(ast.parse(path.read_bytes()))}
-    assert {path.name for path in minting if path.parent.name != "redaction"} == {"outbox_file.py"}
+    assert {path.name for path in minting if "redaction" not in path.parts} == {"outbox_file.py"}
 
 
 def test_the_key_is_made_once_privately_and_pseudonyms_depend_on_it(tmp_path, monkeypatch):
