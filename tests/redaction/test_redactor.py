@@ -55,13 +55,14 @@ def test_a_secret_in_any_field_seals_to_a_valid_report(redactor, field):
 
 
 def test_the_full_report_has_every_string_field_of_the_model():
-    from evalsinks.report.strings import _plan, columns
+    from evalsinks.report.strings import _plan, columns, distinct
 
     def count(plan):
         return len(plan.texts) + sum(count(child) for *_, child in plan.children)
 
     filled = [column for column in columns([full_report()]) if any(column.values)]
     assert len(filled) == count(_plan(evalsinks.Report))
+    assert distinct([full_report()]) == set().union(*(column.values for column in filled))
 
 
 @given(
@@ -146,7 +147,7 @@ def test_only_the_redactor_and_the_outbox_mint_payloads():
     root = Path(__file__).parents[2]
     sources = [*root.glob("sinks/**/*.py"), *root.glob("service/**/*.py")]
     minting = {path for path in sources if "'_mint'" in ast.dump(ast.parse(path.read_bytes()))}
-    assert {path.name for path in minting if path.parent.name != "redaction"} == {"outbox_file.py"}
+    assert {path.name for path in minting if "redaction" not in path.parts} == {"outbox_file.py"}
 
 
 def test_the_key_is_made_once_privately_and_pseudonyms_depend_on_it(tmp_path, monkeypatch):
