@@ -1,4 +1,6 @@
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -78,3 +80,10 @@ def test_a_wrong_setting_or_a_busy_port_stops_the_start(tmp_path, service):
         result = subprocess.run(other.command, env=other.env, capture_output=True, text=True, check=False)
         assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
         assert said in result.stderr
+
+
+def test_only_the_sealer_and_the_queue_can_restore_a_payload():
+    root = Path(__file__).parents[2]
+    sources = [*root.glob("sinks/**/*.py"), *root.glob("service/**/*.py")]
+    naming = {path.name for path in sources if re.search(r"\bPacked\b", path.read_text())}
+    assert naming == {"received.py", "intake.py", "parcels.py"}

@@ -1,4 +1,6 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 from evalsinks import decode
 from tests.service.helpers import report, samples
@@ -21,7 +23,12 @@ def test_what_got_a_202_survives_a_kill_and_a_stop(tmp_path):
         with ThreadPoolExecutor(1) as pool:
             waiting = pool.submit(service.post, "/v1/reports?wait=60", bodies["stopped"])
             eventually(lambda: service.sinks()[name]["pending"] == 3)
-            assert service.terminate() == 0
+            with closing(service.connection()) as unfinished:
+                headers = {"Authorization": f"Bearer {service.token}", "Content-Length": "9", "Expect": "100-continue"}
+                unfinished.request("POST", "/v1/reports", headers=headers)
+                assert b"Continue" in unfinished.sock.recv(100)
+                assert service.terminate() == 0
+                assert json.load(unfinished.getresponse())["code"] == "stopping"
             assert waiting.result().status == 202
         assert {name: 3} in [line.get("pending") for line in service.log]
         service.kill()

@@ -1,5 +1,8 @@
 """The ASGI app: it finds the route, checks the token against the route's roles, and turns errors into problems."""
 
+import asyncio
+import time
+
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import compile_path
@@ -7,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from evalsinks_service.http.calls import Call, Route, Service
 from evalsinks_service.http.problems import Refusal, as_refusal
+from evalsinks_service.logs import log
 from evalsinks_service.tokens import Identity
 
 
@@ -14,16 +18,26 @@ class App:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._routes = [(compile_path(route.path)[0], route) for route in service.routes]
+        self._quiet_until: dict[str, float] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             response = await self._answer(Request(scope, receive))
+        except asyncio.CancelledError:  # Only a stop cancels a request.
+            response = Refusal(503, "stopping", "The service is stopping.", {"Connection": "close"}).response()
         except Exception as error:
-            refusal = as_refusal(error)
-            self._service.metrics.refused[refusal.problem.code] += 1
-            response = refusal.response()
+            response = self._refuse(as_refusal(error), scope)
             error.__traceback__ = None  # Its frames hold the body, which would otherwise wait for the collector.
         await response(scope, receive, send)
+
+    def _refuse(self, refusal: Refusal, scope: Scope) -> Response:
+        problem, now = refusal.problem, time.monotonic()
+        self._service.metrics.refused[problem.code] += 1
+        if now >= self._quiet_until.get(problem.code, 0):  # A flood of refusals must not become a flood of lines.
+            self._quiet_until[problem.code] = now + 1
+            route, token = scope.get("route"), scope.get("token")
+            log.warning("a request was refused", code=problem.code, detail=problem.detail, route=route, token=token)
+        return refusal.response()
 
     async def _answer(self, request: Request) -> Response:
         route = self._find(request.scope)
@@ -37,7 +51,7 @@ class App:
         for pattern, route in self._routes:
             if match := pattern.fullmatch(scope["path"]):
                 if route.method == method:
-                    scope["path_params"] = match.groupdict()
+                    scope["path_params"], scope["route"] = match.groupdict(), route.path
                     return route
                 allowed.append(route.method)
         if allowed:
@@ -50,6 +64,7 @@ class App:
         if identity is None:
             detail = "Send one of the service's tokens, as in `Authorization: Bearer TOKEN`."
             raise Refusal(401, "unauthenticated", detail, {"WWW-Authenticate": "Bearer"})
+        request.scope["token"] = identity.name
         if not isinstance(route.needs, str) and not any(map(identity.has, route.needs)):
             raise Refusal(403, "forbidden", f"This call needs a token with the role {' or '.join(route.needs)}.")
         return identity

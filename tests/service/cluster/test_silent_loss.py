@@ -79,6 +79,8 @@ async def test_only_a_true_repeat_is_dropped_and_nothing_is_for_want_of_a_consum
 
     await queue.api.call(f"CONSUMER.DELETE.{queue.layout.queue.name}.{KEY}")
     assert (await queue.receipt(await queue.submit(sealed(example_report("later"))), 60)).ok
+    await queue.api.connection.client.close()  # As nats-py does, for good, after most of a server's errors.
+    assert (await queue.receipt(await queue.submit(sealed(example_report("last"))), 60)).ok
 
 
 async def test_payloads_around_and_past_the_message_limit_arrive(harness):
