@@ -18,6 +18,7 @@ from evalsinks.redaction.scrubbing.names import is_secret_word, words_of
 Origin = Literal["application", "evalsinks", "structlog", "queue"]
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "taskName", "color_message"}
+_STARTING = ("evalsinks.api.blocking", "_started")
 _PLACEHOLDER = re.compile(r"%[-#0 +*.\d]*[a-zA-Z%]")
 # Their messages are what a program printed, or a warning's text with a line of source.
 _NEVER_TEMPLATES = frozenset({"py.warnings", "celery.redirected"})
@@ -34,7 +35,7 @@ def origin(logger_name: str) -> Origin:
     frame: FrameType | None = sys._getframe(1)
     while frame:
         module = frame.f_globals.get("__name__")
-        if module == "evalsinks.delivery.outlet":
+        if module == "evalsinks.delivery.outlet" or (module, frame.f_code.co_name) == _STARTING:
             return "evalsinks"
         if module in ("structlog._base", "structlog.stdlib"):
             found = "structlog"

@@ -1,0 +1,147 @@
+import asyncio
+import json
+import logging
+import logging.handlers
+import queue
+import warnings
+
+import pytest
+import structlog
+
+from evalsinks import BlockingRouter, Router, logs
+from evalsinks.integrations.logging import EventHandler
+from evalsinks.integrations.structlog import EventProcessor
+from evalsinks.redaction.events.policy import CONTENT, CREDENTIAL, TEXT
+from evalsinks.testing import MemorySink, example_report
+from tests.support.events import events_at
+
+PRIVATE = "privateword"
+log = logging.getLogger("app")
+
+
+@pytest.fixture
+def attach(caplog):
+    """Adds a handler to the root logger, at DEBUG, until the test ends."""
+    added = []
+    caplog.set_level(logging.DEBUG)
+    yield lambda handler: (added.append(handler), logging.root.addHandler(handler))
+    for handler in added:
+        logging.root.removeHandler(handler)
+
+
+@pytest.fixture
+def router():
+    router = BlockingRouter([MemorySink()])
+    yield router
+    router.close()
+    structlog.reset_defaults()
+
+
+def sent(router):
+    """Each event's level, message and fields."""
+    router.close()
+    events = events_at(router.sinks[0])
+    assert PRIVATE not in json.dumps(events)
+    return [(event["level"], event["event"], event["fields"]) for event in events]
+
+
+def test_the_template_is_the_message_and_the_arguments_are_fields(router, attach):
+    attach(EventHandler(router))
+    log.info("job %s took %.1f s: %s", "a-1", 1.5, f"{PRIVATE} twice", extra={"queue": "fast", "prompt": PRIVATE})
+    log.debug("%(job)s for %(api_key)s", {"job": "a-1", "api_key": PRIVATE})
+    log.critical("100%% sure that the answer is %s, and the password for %s is %s", PRIVATE, PRIVATE, PRIVATE)
+    log.warning("got %s", {"n": 1})
+    assert [(level, fields) for level, _, fields in sent(router)] == [
+        ("info", {"logger": "app", "queue": "fast", "prompt": CONTENT, "args": ["a-1", 1.5, TEXT]}),
+        ("debug", {"logger": "app", "job": "a-1", "api_key": CREDENTIAL}),
+        ("critical", {"logger": "app", "args": [CONTENT, CREDENTIAL, CREDENTIAL]}),
+        ("warning", {"logger": "app", "args": [{"n": 1}]}),
+    ]
+    assert sent(router)[0][1] == "job %s took %.1f s: %s"
+
+
+def test_no_way_of_logging_an_exception_lets_its_text_out(router, attach):
+    attach(EventHandler(router))
+    try:
+        raise ValueError(PRIVATE)
+    except ValueError as error:
+        log.exception("failed")
+        log.error(f"failed: {error}")
+        log.error("failed: %s", str(error), stack_info=True)
+        kept = error
+    log.error(kept)
+    log.error("failed: %r", kept)
+    assert len(sent(router)) == 5
+    assert sum(event.get("exception", {}).get("type") == "ValueError" for event in events_at(router.sinks[0])) == 3
+
+
+def test_messages_that_were_formatted_elsewhere_are_withheld(router, attach):
+    records = queue.SimpleQueue()
+    attach(logging.handlers.QueueHandler(records))
+    log.info("said %s", f"{PRIVATE} twice")
+    logging.captureWarnings(True)
+    try:
+        warnings.showwarning(PRIVATE, UserWarning, "a.py", 1)
+    finally:
+        logging.captureWarnings(False)
+    logging.handlers.QueueListener(records, EventHandler(router)).handle(records.get())
+    EventHandler(router).handle(records.get())
+    assert [message for _, message, _ in sent(router)] == [TEXT, TEXT]
+
+
+async def test_our_own_logs_and_those_of_sinks_do_not_come_back(attach):
+    class Chatty(MemorySink):
+        async def write(self, payload):
+            log.info("writing")
+            await super().write(payload)
+
+    async with Router([sink := Chatty()]) as router:
+        attach(EventHandler(router))
+        await (await router.write_report(example_report())).wait()
+        await asyncio.to_thread(logs.warn, "ours")
+        log.info("theirs")
+    assert [event["event"] for event in events_at(sink)] == ["theirs"]
+
+
+def test_the_processor_emits_and_passes_the_entry_on_unchanged(router):
+    capture = structlog.testing.LogCapture()
+    structlog.configure(processors=[EventProcessor(router), capture])
+    bound = structlog.get_logger().bind(job="a-1")
+    bound.warning("slow", prompt=PRIVATE)
+    try:
+        raise ValueError(PRIVATE)
+    except ValueError:
+        bound.exception("failed")
+    assert sent(router) == [("warning", "slow", {"job": "a-1", "prompt": CONTENT}), ("error", "failed", {"job": "a-1"})]
+    assert capture.entries[0] == {"event": "slow", "job": "a-1", "prompt": PRIVATE, "log_level": "warning"}
+    assert events_at(router.sinks[0])[1]["exception"]["type"] == "ValueError"
+
+
+@pytest.mark.parametrize("render", [structlog.processors.format_exc_info, structlog.processors.dict_tracebacks])
+def test_an_exception_that_is_already_rendered_is_withheld(router, render):
+    structlog.configure(processors=[render, EventProcessor(router), structlog.testing.LogCapture()])
+    structlog.get_logger().error("failed", exc_info=ValueError(PRIVATE))
+    assert sent(router) == [("error", "failed", {"exception": CONTENT})]
+
+
+@pytest.mark.parametrize("with_processor", [True, False])
+def test_structlog_over_logging_sends_each_entry_once_and_never_its_rendering(router, attach, with_processor):
+    attach(EventHandler(router))
+    structlog.configure(
+        processors=[*([EventProcessor(router)] if with_processor else []), structlog.processors.JSONRenderer()],
+        logger_factory=structlog.stdlib.LoggerFactory(),
+        wrapper_class=structlog.stdlib.BoundLogger,
+    )
+    structlog.get_logger("app").info("job %s", "a-1", prompt=PRIVATE)
+    expected = ("job %s", {"prompt": CONTENT, "args": ["a-1"]}) if with_processor else (TEXT, {"logger": "app"})
+    assert sent(router) == [("info", *expected)]
+
+
+def test_in_a_processor_formatter_foreign_records_keep_their_template(router, attach, capsys):
+    handler = logging.StreamHandler()
+    processors = [EventProcessor(router), structlog.processors.KeyValueRenderer()]
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(processors=processors))
+    attach(handler)
+    log.info("said %s", f"{PRIVATE} twice")
+    logs.warn("ours")
+    assert [message for _, message, _ in sent(router)] == ["said %s"]
