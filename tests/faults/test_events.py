@@ -79,3 +79,21 @@ def test_forking_in_a_flood_of_events_hangs_nobody(tmp_path):
     )
     assert (ended.returncode, ended.stderr) == (0, "")
     assert numbers(events_in(tmp_path)) == list(range(10_000))
+
+
+def test_a_fork_while_the_sinks_are_still_loading_leaves_the_child_a_working_router(bucket, receiver):
+    ended = script(
+        """
+        import signal, time
+        router = BlockingRouter(sys.argv[1:]).__enter__()
+        while not {"botocore", "google.protobuf"} & sys.modules.keys():
+            time.sleep(0.001)
+        if not os.fork():
+            signal.alarm(60)
+            os._exit(not router.write_report(example_report()).wait().ok)
+        sys.exit(os.wait()[1] != 0)
+        """,
+        bucket.url(),
+        receiver.url,
+    )
+    assert (ended.returncode, ended.stderr, list(bucket.objects())) == (0, "", ["example.json"])

@@ -3,12 +3,12 @@
 import fcntl
 import os
 import threading
-from contextlib import suppress
+from contextlib import ContextDecorator, suppress
 from pathlib import Path
 
 
-class _ForkGate:
-    """Held around any use of a lock or a database. A fork waits, so the child never copies one in mid-change."""
+class _ForkGate(ContextDecorator):
+    """Held around a lock, a database or a late import. A fork waits, so the child never copies one in mid-change."""
 
     def __init__(self) -> None:
         self.reset()

@@ -12,7 +12,7 @@ from evalsinks.delivery.sink import ErrorClass, Hint, SinkError, StoredObject, S
 from evalsinks.delivery.threads import Threads
 from evalsinks.destinations import folder
 from evalsinks.destinations.urls import split_url
-from evalsinks.redaction.payload import Payload, require_payload
+from evalsinks.redaction.payload import Payload, gzipped, require_payload
 from evalsinks.state import SettingsError, StrPath, absolute
 
 T = TypeVar("T")
@@ -39,23 +39,31 @@ _FAILURES: dict[int | None, tuple[ErrorClass, FileHint]] = {
 
 
 class FileSink:
-    """Writes each payload to its key under a folder, atomically and durably, with mode 0600."""
+    """Writes each payload to its key under a folder, atomically and durably, with mode 0600.
 
-    def __init__(self, path: StrPath, *, name: str | None = None) -> None:
+    With `compression="gzip"`, files of events are compressed.
+    """
+
+    def __init__(self, path: StrPath, *, name: str | None = None, compression: str | None = None) -> None:
+        if compression not in (None, "none", "gzip"):
+            raise SettingsError("a folder's compression must be gzip or none")
+        self._gzip = compression == "gzip"
         self.path = absolute(path)
         self.name = name or os.fspath(path)
-        self.url = self.path.as_uri()
+        self.url = self.path.as_uri() + ("?compression=gzip" if self._gzip else "")
         self._threads = Threads(8)  # Its own, so that a dead mount holds up nothing else.
 
     @classmethod
     def from_url(cls, url: str) -> Self:
-        parts, options = split_url(url, ["name"])
+        parts, options = split_url(url, ["name", "compression"])
         if parts.netloc not in ("", "localhost") or not parts.path:
             raise SettingsError("a file: URL takes a local path, as in file:///var/evals")
-        return cls(unquote(parts.path, errors="surrogateescape"), name=options.get("name"))
+        return cls(unquote(parts.path, errors="surrogateescape"), **options)
 
     async def write(self, payload: Payload) -> Sequence[Hint] | None:
         require_payload(payload)
+        if payload.kind == "events" and self._gzip:
+            payload = await self._threads.run(gzipped, payload)
         holds_key = await self._call(folder.store, payload)
         return None if holds_key or not payload.superseded_key(payload.digest) else [StoreNote.SUPERSEDED]
 

@@ -1,6 +1,7 @@
 """The only thing that a sink accepts."""
 
 import hashlib
+import zlib
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Literal, NoReturn
@@ -56,6 +57,12 @@ def require_payload(payload: object) -> None:
 
 def digest_of(body: bytes) -> str:
     return hashlib.sha256(body).hexdigest()
+
+
+def gzipped(payload: Payload) -> Payload:
+    """The same contents under `<key>.gz`. The header holds no time, so a retry writes the same bytes."""
+    body = zlib.compress(payload.body, level=3, wbits=31)
+    return _mint(payload.kind, f"{payload.key}.gz", body, payload.stamp)
 
 
 def _mint(

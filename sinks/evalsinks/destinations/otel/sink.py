@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, Self
 
+from evalsinks.delivery.locks import fork_gate
 from evalsinks.delivery.sink import Hint
 from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.otel.settings import Settings, Signal, TlsFiles
@@ -78,6 +79,7 @@ class OTelSink:
         async with self:
             return await self._opened().check() or None
 
+    @fork_gate
     def _prepare(self) -> "Exporter":
         """Imports, and reads the key's and the certificates' files. It connects to nothing."""
         from evalsinks.destinations.otel.exporter import Exporter, Memory

@@ -39,7 +39,8 @@ class Content(NamedTuple):
 
     @classmethod
     def of(cls, payload: Payload) -> Self:
-        return cls(payload.body, payload.digest, payload.stamp, _CONTENT_TYPES[payload.kind])
+        type = "application/gzip" if payload.key.endswith(".jsonl.gz") else _CONTENT_TYPES[payload.kind]
+        return cls(payload.body, payload.digest, payload.stamp, type)
 
 
 class ConditionRefusedError(SinkError):

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Generic, Self, TypeVar
 
+from evalsinks.delivery.locks import fork_gate
 from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.s3 import lookups, quiet, signing
 from evalsinks.destinations.s3.lookups import Keys, Place
@@ -31,7 +32,7 @@ class Client:
 
     @classmethod
     async def open(cls, settings: Settings, threads: Threads) -> Self:
-        place = await threads.run(lookups.find_place, settings, settings.region)
+        place = await threads.run(fork_gate(lookups.find_place), settings, settings.region)
         if place.ca_bundle and uses_tls(place):
             await threads.run(lookups.check_ca_bundle, place.ca_bundle)
         keys = await threads.run(lookups.find_keys, settings.profile, None)

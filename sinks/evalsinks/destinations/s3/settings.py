@@ -25,6 +25,7 @@ _RULES = {
     "kms_key": (r"[\w:/.-]+", "must be a KMS key's id, alias or ARN"),
     "storage_class": (r"[A-Z0-9_]+", "must be in capitals, such as STANDARD_IA"),
     "conditional": (r"yes|no", "must be yes or no"),
+    "compression": (r"gzip|none", "must be gzip or none"),
 }
 OPTIONS = tuple(_RULES)
 
@@ -43,6 +44,7 @@ class Settings:
     kms_key: str | None
     storage_class: str | None
     conditional: str | None
+    compression: str | None
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,254}", self.bucket, re.ASCII):

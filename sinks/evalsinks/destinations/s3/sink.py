@@ -7,11 +7,12 @@ from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING, Self
 from urllib.parse import unquote
 
+from evalsinks.delivery.locks import fork_gate
 from evalsinks.delivery.sink import Hint, StoredObject
 from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.s3.settings import OPTIONS, Settings, ambient_endpoint, is_key
 from evalsinks.destinations.urls import split_url
-from evalsinks.redaction.payload import Payload, require_payload
+from evalsinks.redaction.payload import Payload, gzipped, require_payload
 from evalsinks.state import StrPath, absolute
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class S3Sink:
         kms_key: str | None = None,
         storage_class: str | None = None,
         conditional: str | None = None,
+        compression: str | None = None,
         name: str | None = None,
     ) -> None:
         self._settings = Settings(
@@ -52,6 +54,7 @@ class S3Sink:
             kms_key=kms_key,
             storage_class=storage_class,
             conditional=conditional,
+            compression=compression,
         )
         self.name = name or self._settings.url(("endpoint",) if endpoint else ())
         self.url = self._settings.url()
@@ -64,7 +67,7 @@ class S3Sink:
         return cls(parts.netloc, unquote(parts.path, errors="surrogateescape"), **options)
 
     async def __aenter__(self) -> Self:
-        await self._threads.run(importlib.import_module, "evalsinks.destinations.s3.writer")
+        await self._threads.run(fork_gate(importlib.import_module), "evalsinks.destinations.s3.writer")
         from evalsinks.destinations.s3.bucket import Bucket
         from evalsinks.destinations.s3.client import Client
         from evalsinks.destinations.s3.writer import Writer
@@ -82,6 +85,8 @@ class S3Sink:
 
     async def write(self, payload: Payload) -> Sequence[Hint] | None:
         require_payload(payload)
+        if payload.kind == "events" and self._settings.compression == "gzip":
+            payload = await self._threads.run(gzipped, payload)
         return await self._writer.write(payload) or None
 
     async def check(self) -> Sequence[Hint] | None:
