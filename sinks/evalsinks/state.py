@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import re
 from pathlib import Path
 
 STATE_VARIABLE = "EVALSINKS_STATE_DIR"
+_NOT_IN_A_PATH = re.compile(r"[\x00\ud800-\udc7f\udd00-\udfff]")  # The rest stand for bytes that are not UTF-8.
 
 StrPath = str | os.PathLike[str]
 
@@ -23,6 +25,8 @@ def state_folder(given: StrPath | None = None) -> Path:
 
 def absolute(path: StrPath) -> Path:
     """Fixed now, so that a later change of working folder moves nothing."""
+    if _NOT_IN_A_PATH.search(os.fspath(path)):
+        raise SettingsError("a path must not hold a null character or half of a surrogate pair")
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 

@@ -146,7 +146,7 @@ def _tidy(value: Any, kind: inspect.Type, path: str, *, fill: bool) -> object:
         return -0.0 if isinstance(kind, inspect.UnionType) else 0
     if isinstance(kind, inspect.StrType) and isinstance(value, str):
         return _mend_within(value, kind.max_length)
-    return value
+    return mend(value) if isinstance(value, str) else value  # msgspec fails on a surrogate before it can refuse it.
 
 
 def mend(text: str) -> str:
