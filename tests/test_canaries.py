@@ -1,0 +1,256 @@
+"""Plant canaries in everything that comes in, and search everything that leaves.
+
+SECRET is a credential, which must be masked wherever it is put. PRIVATE is text that no rule could find, so it is put
+wherever nothing may be copied from.
+"""
+
+import asyncio
+import contextlib
+import gzip
+import json
+import logging
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import traceback
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import msgspec
+import pytest
+import structlog
+from msgspec import inspect
+
+from evalsinks import Assessment, Finding, Report, Router, Sample, decode, encode
+from evalsinks.integrations.logging import EventHandler
+from evalsinks.integrations.structlog import EventProcessor
+from evalsinks.redaction.scrubbing import Scrubber
+from evalsinks_service import cli
+from tests.integrations.importers import test_lm_eval as lm_eval
+from tests.integrations.importers import test_promptfoo as promptfoo
+from tests.integrations.importers.helpers import CANARY as PRIVATE
+from tests.support.otlp import Answer, Receiver
+from tests.support.reports import full_report
+from tests.support.secrets import credentials
+from tests.support.servers import HOST
+
+SECRET = credentials()[3].value
+BOTH = f"{PRIVATE} {SECRET}"
+CANARIES = [PRIVATE.encode(), SECRET[3:19].encode(), SECRET[-16:].encode()]
+
+
+def planted(value, kind, visited):
+    """A document with SECRET in every text field that the model declares, whether or not the document had it."""
+    if isinstance(kind, inspect.UnionType):
+        return value if value is None else planted(value, kind.types[0], visited)
+    if isinstance(kind, inspect.Metadata):
+        return value if kind.extra == {"role": "time"} else planted(value, kind.type, visited)
+    if isinstance(kind, inspect.StructType):
+        visited.add(kind.cls)
+        return {f.encode_name: planted(value.get(f.encode_name), f.type, visited) for f in kind.fields}
+    if isinstance(kind, inspect.VarTupleType):
+        return [planted(item, kind.item_type, visited) for item in value or ()]
+    if isinstance(kind, inspect.StrType):
+        return f"{value or 'e3'} {SECRET}"  # An empty reference must become that of real evidence.
+    assert isinstance(kind, inspect.IntType | inspect.BoolType | inspect.LiteralType), "plant in this type too"
+    return value
+
+
+def planted_report():
+    document, visited = json.loads(encode(full_report())), set()
+    document["report"] = planted(document["report"], inspect.type_info(Report), visited)
+    _, declared = msgspec.json.schema_components([Report])
+    assert {each.__name__ for each in visited} == declared.keys(), "give full_report one of every part"
+    return json.dumps(document).encode()
+
+
+def failure():
+    try:
+        raise KeyError(BOTH)
+    except KeyError as cause:
+        try:
+            raise ExceptionGroup(BOTH, [OSError(BOTH)]) from cause
+        except ExceptionGroup as error:
+            error.add_note(BOTH)
+            return error
+
+
+class Raising:
+    name = f"raising {SECRET}"
+
+    async def write(self, payload):
+        raise failure()
+
+
+def show(call):
+    """Print what a user would see of an error."""
+    try:
+        call()
+    except ValueError as error:
+        print(repr(error), *traceback.format_exception(error))
+    else:
+        raise AssertionError("this should have been refused")
+
+
+def emit_everything(router):
+    nested = {SECRET: [SECRET, {"password": PRIVATE}], BOTH: BOTH, "bytes": BOTH.encode(), "object": Path(BOTH)}
+    fields = {"prompt": PRIVATE, "token": PRIVATE, "why": BOTH, "id": SECRET, "error": failure(), "more": nested}
+    router.emit({"event": f"emitted {SECRET}", **fields})
+    log = logging.getLogger(f"app.{SECRET}")
+    log.propagate = False  # The application's other handlers are its own affair.
+    log.addHandler(EventHandler(router))
+    log.error(f"logged {SECRET} %s %s", BOTH, SECRET, extra=fields, exc_info=failure())
+    structlog.wrap_logger(structlog.ReturnLogger(), [EventProcessor(router)]).error(f"structured {SECRET}", **fields)
+
+
+async def use_the_library(urls):
+    report = decode(planted_report())
+    judged = Assessment(evaluator="judge", status="fail", findings=[Finding(code="c", message=BOTH)])
+    extras = [Sample(scenario_id="a", error=failure()), Sample(scenario_id="b", assessments=[judged], observation=BOTH)]
+    async with Router([*urls, Raising()], drain_timeout=0) as router:
+        deliveries = [await router.write_report(report)]
+        with contextlib.suppress(ExceptionGroup):
+            async with router.run("live", suite=SECRET, target=SECRET) as run:
+                await run.add_many([*report.samples, *extras])
+                emit_everything(router)
+                await router.write_events(json.dumps({"event": f"posted {SECRET}", "why": BOTH}).encode())
+                shutil.copytree(router.state_dir, "while-open")
+                raise failure()
+        deliveries.append(run.delivery)
+        await router._event_keeper.finish()
+        while any(each.pending and not each.error for each in router.stats().values()):
+            await asyncio.sleep(0.02)
+    print(router, run, deliveries, [each.receipt for each in deliveries], router.stats(), router.sinks[:-1])
+    print(router.redactor, router.redactor.seal(report))
+    show(lambda: decode(planted_report().replace(b'"fail"', json.dumps(BOTH).encode())))
+    show(lambda: decode(BOTH.encode()))
+    for url in bad_urls():
+        show(lambda url=url: Router([url]))
+
+
+def bad_urls():
+    starts = (f"otlp+http://u:{PRIVATE}@{HOST}:1", f"s3://{SECRET}:{PRIVATE}@b", f"s3://b?token={PRIVATE}")
+    return [*starts, f"otlp+http://{HOST}:{PRIVATE}", f"{PRIVATE}://{SECRET}", f"s3://b?endpoint={BOTH}"]
+
+
+def command(*arguments, status):
+    sys.argv = ["evalsinks", *map(str, arguments)]
+    with pytest.raises(SystemExit) as stopped:
+        cli.main()
+    assert stopped.value.code == status, (arguments[0], stopped.value.code)
+
+
+def use_the_command_line(urls, inputs):
+    (inputs / f"{SECRET}.json").write_bytes(planted_report())
+    row = promptfoo.row(0, promptfoo.check("equals", False, metric=SECRET), description=SECRET)
+    (inputs / "promptfoo.json").write_text(json.dumps(promptfoo.document(row)))
+    (inputs / "scores.csv").write_text(f"id,question,{SECRET}\n{SECRET},{BOTH},true\n")
+    files = [*inputs.iterdir(), lm_eval.write_run(inputs, documents=1, task=[lm_eval.row(0, acc=1)])]
+    (bad := inputs / "bad.json").write_text(json.dumps({"version": "report/v1", "report": {BOTH: BOTH}}))
+    working, everywhere = (["--to", urls[0], "--to", urls[1], "--to", urls[2]], [f"--to={url}" for url in urls])
+    command("send", *files, *working, status=0)
+    for style in ([], ["--json"]):
+        command("send", files[0], *everywhere, "--wait", 1, *style, status=3)
+        command("check", *everywhere, *style, status=3)
+        command("validate", *files, bad, *style, status=2)
+        command("outbox", "ls", *style, status=0)
+    for file in files:
+        command("redact", file, status=0)
+    for url in bad_urls():
+        command("send", files[0], "--to", url, status=2)
+
+
+def main(inputs, is_broken, *urls):
+    logging.basicConfig(level=logging.DEBUG)
+    if is_broken == "True":
+        Scrubber._changes = lambda *_: {}
+    asyncio.run(use_the_library(urls))
+    if is_broken != "True":
+        use_the_command_line(urls, Path(inputs))
+
+
+@contextlib.contextmanager
+def failing_s3(heard):
+    class Handler(BaseHTTPRequestHandler):
+        def do_PUT(self):
+            heard.append(f"{self.path}{self.headers}".encode() + self.rfile.read(int(self.headers["content-length"])))
+            self.answer(500, SECRET)
+
+        def do_GET(self):
+            self.answer(404, "NoSuchKey")
+
+        def answer(self, status, code):
+            self.send_response(status, BOTH)
+            self.send_header("x-amz-request-id", BOTH)
+            self.end_headers()
+            self.wfile.write(f"<Error><Code>{code}</Code><Message>{BOTH}</Message></Error>".encode())
+
+    with ThreadingHTTPServer((HOST, 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield f"s3://evals?endpoint=http://{HOST}:{server.server_port}&name={SECRET}"
+        server.shutdown()
+
+
+def contents(folder):
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    return b"\n".join(
+        gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes() for path in files
+    )
+
+
+def everything_that_left(tmp_path, bucket, receiver, *, is_broken):
+    work, inputs, heard = tmp_path / "work", tmp_path / "inputs", []
+    work.mkdir()
+    inputs.mkdir()
+    environment = os.environ | {
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "EVALSINKS_STATE_DIR": str(work / "state"),
+        "OTEL_RESOURCE_ATTRIBUTES": f"deployment={SECRET},{SECRET}=1,db.password={PRIVATE}",
+        "OTEL_SERVICE_NAME": SECRET,
+    }
+    with failing_s3(heard) as failing, Receiver() as refusing:
+        refusing.answer = lambda request: Answer(200, 1, BOTH) if request.signal == "logs" else Answer(400, 0, BOTH)
+        urls = [f"{(work / 'out').as_uri()}?compression=gzip", bucket.url(), receiver.url, failing, refusing.url]
+        program = "import sys, tests.test_canaries as test; test.main(*sys.argv[1:])"
+        arguments = [sys.executable, "-c", program, inputs, str(is_broken), *urls]
+        ended = subprocess.run(arguments, cwd=work, env=environment, capture_output=True, timeout=170, check=False)
+    assert ended.returncode == 0, ended.stderr[-3000:].decode()
+    assert list(work.glob("while-open/**/*-wal"))
+    objects = bucket.objects()
+    return {
+        "files": contents(work / "out"),
+        "file names": "\n".join(map(str, work.rglob("*"))).encode(),
+        "objects": b"".join(objects.values()),
+        "object keys": "\n".join(objects).encode(),
+        "S3 requests": b"".join(heard),
+        **{signal: b"".join(each.body for each in receiver.of(signal)) for signal in ("traces", "logs", "metrics")},
+        "refused OTLP requests": refusing.bodies,
+        "the state folder while open": contents(work / "while-open"),
+        "the state folder": contents(work / "state"),
+        "stdout": ended.stdout,
+        "stderr": ended.stderr,
+    }
+
+
+def leaks(left):
+    return {
+        place: data[max(data.find(canary) - 200, 0) : data.find(canary) + 60]
+        for place, data in left.items()
+        for canary in CANARIES
+        if canary in data
+    }
+
+
+def test_no_canary_leaves(tmp_path, bucket, receiver):
+    left = everything_that_left(tmp_path, bucket, receiver, is_broken=False)
+    assert leaks(left) == {}
+    assert [place for place, data in left.items() if b"[openai_key." not in data.replace(b"%5B", b"[")] == []
+    for place in ("files", "objects", "logs", "the state folder while open"):
+        assert all(word in left[place] for word in (b"emitted", b"logged", b"structured", b"posted"))
+
+
+def test_without_the_scrubber_the_search_finds_a_canary_in_every_place(tmp_path, bucket, receiver):
+    left = everything_that_left(tmp_path, bucket, receiver, is_broken=True)
+    assert leaks(left).keys() == left.keys()
