@@ -3,6 +3,8 @@ import json
 import logging
 import logging.handlers
 import queue
+import subprocess
+import sys
 import warnings
 
 import pytest
@@ -13,7 +15,8 @@ from evalsinks.integrations.logging import EventHandler
 from evalsinks.integrations.structlog import EventProcessor
 from evalsinks.redaction.events.policy import CONTENT, CREDENTIAL, TEXT
 from evalsinks.testing import MemorySink, example_report
-from tests.support.events import events_at
+from tests.faults.children import ROOT
+from tests.support.events import events_at, events_in
 
 PRIVATE = "privateword"
 log = logging.getLogger("app")
@@ -145,3 +148,10 @@ def test_in_a_processor_formatter_foreign_records_keep_their_template(router, at
     log.info("said %s", f"{PRIVATE} twice")
     logs.warn("ours")
     assert [message for _, message, _ in sent(router)] == ["said %s"]
+
+
+def test_the_example_runs(tmp_path):
+    subprocess.run([sys.executable, ROOT / "examples/worker_events.py"], cwd=tmp_path, capture_output=True, check=True)
+    finished, late, skipped = (event["fields"] for event in events_in(tmp_path / "reports"))
+    assert (finished["prompt"], late["args"], skipped["reason"]) == (CONTENT, ["refund-18"], "the queue is paused")
+    assert skipped["owner"].startswith("[email.")
