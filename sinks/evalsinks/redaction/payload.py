@@ -1,6 +1,7 @@
 """The only thing that a sink accepts."""
 
 import hashlib
+import zlib
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Literal, NoReturn
@@ -58,12 +59,22 @@ def digest_of(body: bytes) -> str:
     return hashlib.sha256(body).hexdigest()
 
 
+def gzipped(payload: Payload) -> Payload:
+    """The same contents under `<key>.gz`. The header holds no time, so a retry writes the same bytes."""
+    body = zlib.compress(payload.body, level=3, wbits=31)
+    return _mint(payload.kind, f"{payload.key}.gz", body, payload.stamp)
+
+
 def _mint(
     kind: Kind, key: str, body: bytes, stamp: int, *, streamed: bool = False, redactions: Mapping[str, int] = {}
 ) -> Payload:
     """For the redactor, and for the outbox to restore what the redactor made. A test keeps it to those."""
-    payload = object.__new__(Payload)
-    values = (body, digest_of(body), key, kind, MappingProxyType(dict(redactions)), stamp, streamed)
-    for name, value in zip(Payload.__slots__, values, strict=True):
-        object.__setattr__(payload, name, value)
+    payload, put = object.__new__(Payload), object.__setattr__
+    put(payload, "kind", kind)
+    put(payload, "key", key)
+    put(payload, "body", body)
+    put(payload, "digest", digest_of(body))
+    put(payload, "stamp", stamp)
+    put(payload, "streamed", streamed)
+    put(payload, "redactions", MappingProxyType(dict(redactions)))
     return payload
