@@ -12,11 +12,29 @@ from evalsinks.destinations.otel.results import Run, SampleEncoder, run_span
 from evalsinks.destinations.otel.settings import Signal
 from evalsinks.destinations.otel.wire import MAX_INT, Records
 from evalsinks.redaction.payload import Kind, Payload
-from evalsinks.report import codec, runs, times
-from evalsinks.report.model import Sample
+from evalsinks.report import runs, times
+from evalsinks.report.model import Sample, Summary
+
+
+class _Outline(msgspec.Struct):
+    """Samples are decoded one by one: in a single call, a large report would hold up every other thread."""
+
+    id: str
+    suite: str
+    target: str
+    started_at: str
+    ended_at: str
+    samples: list[msgspec.Raw]
+    summary: Summary
+
+
+class _Document(msgspec.Struct):
+    report: _Outline
+
 
 # Sealing has checked the rules, which take two thirds of `codec.decode`'s time.
-_sealed_reports = msgspec.json.Decoder(codec.Envelope)
+_sealed_reports = msgspec.json.Decoder(_Document)
+_sealed_samples = msgspec.json.Decoder(Sample)
 
 
 class Contents(NamedTuple):
@@ -43,7 +61,8 @@ def _report(payload: Payload) -> Contents:
     start, end = _period(report.started_at, report.ended_at, payload.stamp)
     # A nanosecond apart, because log stores drop lines that have the same time and text.
     ends = range(end - len(report.samples) + 1, end + 1)
-    return _results(run, report.samples, ends, payload, run_span(run, "completed", report.summary, start, end))
+    samples = [_sealed_samples.decode(sample) for sample in report.samples]
+    return _results(run, samples, ends, payload, run_span(run, "completed", report.summary, start, end))
 
 
 def _batch(payload: Payload) -> Contents:
