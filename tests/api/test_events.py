@@ -239,6 +239,7 @@ async def test_lines_from_elsewhere_are_accepted_whole_or_not_at_all(sink, unwri
 @pytest.mark.parametrize("protocol", ["url", "grpc_url"])
 def test_over_otlp_events_are_log_records_with_severity_and_trace_context(collector, protocol):
     fields = {"n": 1, "ok": True, "seconds": 1.5, "queue": "a", "none": None, "more": {"ids": [1, "b", 0.5, {}, []]}}
+    fields |= {"empty": "", "long": "a" * 128, **{f"n{n}": n for n in (-1, 127, 128, 16383, 16384, 2**63 - 1)}}
     before = time.time_ns() - 1000
     with BlockingRouter([getattr(collector, protocol)]) as router:
         with TracerProvider(shutdown_on_exit=False).get_tracer("app").start_as_current_span("job") as span:

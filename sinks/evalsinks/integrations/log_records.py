@@ -7,6 +7,7 @@ import threading
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import islice
 from types import FrameType
 from typing import Any, Literal
 
@@ -17,8 +18,16 @@ from evalsinks.redaction.scrubbing.names import is_secret_word, words_of
 
 Origin = Literal["application", "evalsinks", "structlog", "queue"]
 
-_STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "taskName", "color_message"}
-_STARTING = ("evalsinks.api.blocking", "_started")
+_ALWAYS = tuple(vars(logging.LogRecord("", 0, "", 0, "", None, None)))  # They come first; `extra` follows.
+_STANDARD = {*_ALWAYS, "message", "asctime", "taskName", "color_message"}
+# What it means to be called from a module: from these of its functions, or with none named from any.
+_TELLING_MODULES: dict[object, tuple[Origin, tuple[str, ...]]] = {
+    "evalsinks.delivery.outlet": ("evalsinks", ()),
+    "evalsinks.api.blocking": ("evalsinks", ("_started",)),
+    "structlog._base": ("structlog", ()),
+    "structlog.stdlib": ("structlog", ()),
+    "logging.handlers": ("queue", ("handle", "_monitor")),
+}
 _PLACEHOLDER = re.compile(r"%[-#0 +*.\d]*[a-zA-Z%]")
 # Their messages are what a program printed, or a warning's text with a line of source.
 _NEVER_TEMPLATES = frozenset({"py.warnings", "celery.redirected"})
@@ -35,36 +44,37 @@ def origin(logger_name: str) -> Origin:
     frame: FrameType | None = sys._getframe(1)
     while frame:
         module = frame.f_globals.get("__name__")
-        if module == "evalsinks.delivery.outlet" or (module, frame.f_code.co_name) == _STARTING:
-            return "evalsinks"
-        if module in ("structlog._base", "structlog.stdlib"):
-            found = "structlog"
-        elif module == "logging.handlers" and frame.f_code.co_name in ("handle", "_monitor"):
-            found = "queue"
+        if module in _TELLING_MODULES:
+            meaning, functions = _TELLING_MODULES[module]
+            if not functions or frame.f_code.co_name in functions:
+                if meaning == "evalsinks":
+                    return meaning
+                found = meaning
         frame = frame.f_back
     return found
 
 
 def event_of(record: logging.LogRecord, *, is_formatted: bool = False) -> dict[str, Any]:
     """If it `is_formatted`, its message already has its fields in it, and so cannot leave."""
-    attributes = vars(record)
     event: dict[str, Any] = {"logger": record.name}
-    is_task_queue = record.name.partition(".")[0] in _TASK_QUEUES and not record.name.startswith("celery.task")
-    if extra := attributes.keys() - _STANDARD:
-        event |= {name: value for name, value in attributes.items() if name in extra and name[:1] != "_"}
-    if is_task_queue:
+    for name, value in islice(vars(record).items(), len(_ALWAYS), None):
+        if name not in _STANDARD and name[:1] != "_":
+            event[name] = value
+    message, arguments = record.msg, record.args
+    if is_task_queue := record.name.partition(".")[0] in _TASK_QUEUES and not record.name.startswith("celery.task"):
         event.pop("data", None)
-    if isinstance(record.args, Mapping):
-        event |= _task_facts(record.args) if is_task_queue else _named(record.msg, record.args)
-    elif record.args:
-        event["args"] = _numbers(record.args) if is_task_queue else positional(record.msg, record.args)
-    if isinstance(record.msg, Mapping):
-        event |= record.msg
+    if arguments and isinstance(arguments, Mapping):
+        event |= _task_facts(arguments) if is_task_queue else _named(message, arguments)
+    elif arguments:
+        event["args"] = _numbers(arguments) if is_task_queue else positional(message, arguments)
+    if type(message) is not str and isinstance(message, Mapping):
+        event |= message
     else:
-        event["event"] = policy.TEXT if is_formatted or record.name in _NEVER_TEMPLATES else record.msg
+        event["event"] = policy.TEXT if is_formatted or record.name in _NEVER_TEMPLATES else message
     if record.exc_info:
         event["exc_info"] = record.exc_info
-    return event | {"level": record.levelno, "time": datetime.fromtimestamp(record.created, UTC)}
+    event["level"], event["time"] = record.levelno, datetime.fromtimestamp(record.created, UTC)
+    return event
 
 
 def positional(template: object, arguments: tuple[object, ...]) -> list[object]:

@@ -1,9 +1,9 @@
 """`logging.getLogger().addHandler(EventHandler(router))`"""
 
 import logging
-from contextlib import suppress
 from typing import Any
 
+from evalsinks import logs
 from evalsinks.api.blocking import BlockingRouter
 from evalsinks.api.router import Router
 from evalsinks.integrations import log_records
@@ -25,11 +25,13 @@ class EventHandler(logging.Handler):
         return bool(kept)
 
     def emit(self, record: logging.LogRecord) -> None:
-        # Not `handleError`, which prints the message and its arguments.
-        with suppress(Exception):
+        try:
             origin = log_records.origin(record.name or "")
             if origin != "evalsinks" and not (origin == "structlog" and has_processor(self.router)):
-                self.router.emit(self.context() | log_records.event_of(record, is_formatted=origin != "application"))
+                event = log_records.event_of(record, is_formatted=origin != "application")
+                self.router.emit(context | event if (context := self.context()) else event)
+        except Exception as error:  # Not `handleError`, which prints the message and its arguments.
+            logs.warn("a log record could not be read, and is not sent", error=type(error).__name__)
 
     def context(self) -> dict[str, Any]:
         """Fields to add to each event. A subclass may give some."""

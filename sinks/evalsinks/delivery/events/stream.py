@@ -24,7 +24,7 @@ from evalsinks.redaction.redactor import Redactor
 T = TypeVar("T")
 
 MAX_BUFFERED = 2048  # About as many as can be sealed and stored in a tenth of the time that is promised.
-_LINGER_SECONDS = 0.04
+_LINGER_SECONDS = 0.03
 _LONGEST_WAIT = 1.0
 _EXIT_SECONDS = 10.0
 _MAX_BATCHES_IN_MEMORY = 512
@@ -124,8 +124,11 @@ class EventStream:
             self._serve(until_idle=True)
 
     def _next_request(self) -> _Request | None:
+        seconds_left = self.writer.seconds_left
+        # Events gather for a moment, to share a commit. Not the first, for which a file must still be made in time.
+        linger = 0 if seconds_left is None else _LINGER_SECONDS
         try:
-            return self._requests.get(timeout=self.writer.seconds_left) or self._requests.get(timeout=_LINGER_SECONDS)
+            return self._requests.get(timeout=seconds_left) or self._requests.get(timeout=linger)
         except Empty:
             return None
 

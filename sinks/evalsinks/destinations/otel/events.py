@@ -15,7 +15,6 @@ _SEVERITIES: dict[Level, Any] = {"trace": 1, "debug": 5, "info": 9, "warning": 1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _BEFORE_TIME = LogRecord(time_unix_nano=1).SerializeToString()[:-8]
-_LONGEST_CACHED = 128
 
 _attributes = Attributes(LogRecord.ATTRIBUTES_FIELD_NUMBER)
 
@@ -35,9 +34,15 @@ def _record(line: bytes, index: int) -> bytes:
         event.fields["exception.stacktrace"] = _stack_trace(event.exception)
     for key, value in event.fields.items():
         kind = type(value)
-        if kind is float:
+        if kind is str:
+            text = value.encode()
+            parts += _before_text(key, len(text)), text
+        elif kind is float:
             parts += _attributes.before_double(key), pack_double(value)
-        elif kind is int or kind is bool or (kind is str and len(value) <= _LONGEST_CACHED):
+        elif kind is int and value > 127:
+            digits = _varint(value)
+            parts += _before_int(key, len(digits)), digits
+        elif kind is int or kind is bool:
             parts.append(_attributes.cached(key, value))
         else:
             pair = KeyValue(key=key)
@@ -46,6 +51,27 @@ def _record(line: bytes, index: int) -> bytes:
     if event.trace_id and event.span_id:
         parts.append(_context(event.trace_id, event.span_id, event.trace_flags or 0))
     return b"".join(parts)
+
+
+@lru_cache(8192)
+def _before_text(key: str, size: int) -> bytes:
+    """An attribute without its value's bytes. Values seldom repeat, but their sizes do."""
+    whole = _attributes.one(key, "x" * size)
+    return whole[: len(whole) - size]
+
+
+@lru_cache(1024)
+def _before_int(key: str, size: int) -> bytes:
+    return _attributes.one(key, 1 << 7 * (size - 1))[:-size]
+
+
+def _varint(number: int) -> bytes:
+    digits = []
+    while number > 127:
+        digits.append(number & 127 | 128)
+        number >>= 7
+    digits.append(number)
+    return bytes(digits)
 
 
 @lru_cache(1024)

@@ -148,7 +148,9 @@ def _bounded(raised: Raised, texts: list[str], *, is_cause: bool = False) -> Rai
 
 def _add_trace_context(event: Event, tracing: Any) -> None:
     try:
-        context = tracing.get_current_span().get_span_context()
+        if not (current := sys.modules["opentelemetry.context"].get_current()):
+            return
+        context = tracing.get_current_span(current).get_span_context()
         if context.is_valid:
             ids = context.trace_id.to_bytes(16).hex(), context.span_id.to_bytes(8).hex(), context.trace_flags & 255
             event.trace_id, event.span_id, event.trace_flags = ids
