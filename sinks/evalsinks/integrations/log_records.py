@@ -60,7 +60,8 @@ def event_of(record: logging.LogRecord, *, is_formatted: bool = False) -> dict[s
     for name, value in islice(vars(record).items(), len(_ALWAYS), None):
         if name not in _STANDARD and name[:1] != "_":
             event[name] = value
-    message, arguments = record.msg, record.args
+    message: object = record.msg
+    arguments: Any = record.args
     if is_task_queue := record.name.partition(".")[0] in _TASK_QUEUES and not record.name.startswith("celery.task"):
         event.pop("data", None)
     if arguments and isinstance(arguments, Mapping):
