@@ -26,6 +26,7 @@ from msgspec import inspect
 from evalsinks import Assessment, Finding, Report, Router, Sample, decode, encode
 from evalsinks.integrations.logging import EventHandler
 from evalsinks.integrations.structlog import EventProcessor
+from evalsinks.redaction.events import policy
 from evalsinks.redaction.scrubbing import Scrubber
 from evalsinks_service import cli
 from tests.integrations.importers import test_lm_eval as lm_eval
@@ -116,7 +117,8 @@ async def use_the_library(urls):
                 await run.add_many([*report.samples, *extras])
                 emit_everything(router)
                 await router.write_events(json.dumps({"event": f"posted {SECRET}", "why": BOTH}).encode())
-                shutil.copytree(router.state_dir, "while-open")
+                with contextlib.suppress(shutil.Error):  # A file may go while it is being copied.
+                    shutil.copytree(router.state_dir, "while-open")
                 raise failure()
         deliveries.append(run.delivery)
         await router._event_keeper.finish()
@@ -165,7 +167,7 @@ def use_the_command_line(urls, inputs):
 def main(inputs, is_broken, *urls):
     logging.basicConfig(level=logging.DEBUG)
     if is_broken == "True":
-        Scrubber._changes = lambda *_: {}
+        Scrubber._changes, policy.passes_by_shape = lambda *_: {}, lambda text: True
     asyncio.run(use_the_library(urls))
     if is_broken != "True":
         use_the_command_line(urls, Path(inputs))
@@ -251,6 +253,7 @@ def test_no_canary_leaves(tmp_path, bucket, receiver):
         assert all(word in left[place] for word in (b"emitted", b"logged", b"structured", b"posted"))
 
 
-def test_without_the_scrubber_the_search_finds_a_canary_in_every_place(tmp_path, bucket, receiver):
+def test_without_redaction_the_search_finds_a_canary_in_every_place(tmp_path, bucket, receiver):
     left = everything_that_left(tmp_path, bucket, receiver, is_broken=True)
     assert leaks(left).keys() == left.keys()
+    assert all(PRIVATE.encode() in left[place] for place in ("files", "objects", "logs", "the state folder"))
