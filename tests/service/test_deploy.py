@@ -13,6 +13,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from evalsinks.api import settings as library
 from evalsinks.api import wiring
 from evalsinks_service.cli import build_app
 from evalsinks_service.settings import Settings
@@ -48,6 +49,7 @@ def assert_parses(arguments):
 def test_each_settings_file_loads(tmp_path, text):
     (tmp_path / "evalsinks.toml").write_text(text)
     settings = Settings.load(tmp_path / "evalsinks.toml")
+    assert library.Settings.load(tmp_path / "evalsinks.toml").to == settings.to
     assert len(wiring.resolve_sinks(settings.sinks())) == len(settings.to)
     assert (settings.service.shutdown_timeout, settings.service.tokens, settings.redaction.key) == (DRAIN, [], None)
 

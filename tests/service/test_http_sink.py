@@ -5,9 +5,11 @@ import ssl
 import pytest
 from aiohttp import web
 
-from evalsinks import HttpSink, Router, Sample, SettingsError, SinkError, decode
+from evalsinks import HttpSink, Redactor, Router, Sample, SettingsError, SinkError, decode
 from evalsinks.destinations.http import HttpHint
 from evalsinks.redaction.payload import digest_of
+from evalsinks.redaction.runs import seal_streamed
+from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report.runs import decode_manifest
 from evalsinks.testing import SinkContract, example_report, sealed
 from tests.service.helpers import fake_key
@@ -64,6 +66,15 @@ async def test_an_owned_run_arrives_whole_although_the_service_masks_more(servic
     manifest = decode_manifest((service.reports / "runs/own #1 50%/run.json").read_bytes())
     assert (manifest.status, manifest.report) == ("completed", digest_of(written))
     assert b"TICKET-7" not in written
+
+
+async def test_a_part_of_a_large_run_keeps_its_place(service):
+    part = seal_streamed(Redactor(key="k" * 16), example_report("parted"), next_stamp(), is_part=True)
+    async with HttpSink(service.url, token=service.token) as sink:
+        await sink.write(part)
+    await settled(service)
+    assert (service.reports / part.key).read_bytes() == part.body
+    assert not (service.reports / "parted.json").exists()
 
 
 async def test_joined_workers_are_finished_by_the_service(service):

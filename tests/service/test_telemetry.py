@@ -1,9 +1,10 @@
 import json
 import logging
 
-from evalsinks import Redactor
+from evalsinks import BlockingRouter, HttpSink, Redactor
+from evalsinks.testing import example_report
 from evalsinks_service.logs import _JsonLines
-from tests.service.helpers import fake_key, report
+from tests.service.helpers import fake_key, report, samples
 from tests.support.service import ServiceProcess
 
 
@@ -18,6 +19,17 @@ def test_metrics_go_over_otlp_with_a_scrubbed_resource(tmp_path, receiver):
     assert {"evalsinks.accepted", "evalsinks.delivered", "evalsinks.backlog"} <= {each.name for each in request.records}
     assert request.resource["service.name"] == "evalsinks"
     assert secret.encode() not in request.body
+
+
+def test_runs_need_no_readable_sink_and_their_assessments_are_sent_once(tmp_path, receiver):
+    with ServiceProcess(tmp_path, "--to", receiver.url) as service:
+        service.post("/v1/runs/posted/samples", samples("a", "b"))
+        assert service.post("/v1/runs/posted/finish?wait=60").json["ok"]
+        sink = HttpSink(service.url, token=service.token)
+        with BlockingRouter(sink) as router, router.run("owned", suite="v1", target="agent") as run:
+            run.add_many(example_report(samples=3).samples)
+        assert service.terminate() == 0
+    assert len(receiver.logs) == 5
 
 
 def test_another_librarys_record_loses_its_arguments_and_its_exceptions_text():

@@ -48,6 +48,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if path is None:
             return cls()
         document = _read_toml(Path(path))
+        if "service" not in cls.__struct_fields__:
+            document.pop("service", None)  # The service checks its own table, and a program can share its file.
         try:
             return msgspec.convert(document, cls)
         except msgspec.ValidationError as error:
@@ -73,7 +75,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return {**options, "state_dir": self.state_folder(state_dir), "redactor": self.redactor(state_dir)}
 
 
-def _read_toml(path: Path) -> object:
+def _read_toml(path: Path) -> dict[str, Any]:
     import tomllib
 
     try:

@@ -56,6 +56,8 @@ def test_nothing_that_got_a_202_is_lost_when_the_leader_a_worker_a_replica_and_s
             process.ready()
         for index, replica in enumerate(replicas):
             assert replica.post("/v1/runs/live/samples", samples(f"case-{index}")).status == 202
+        events = [each.post("/v1/events", {"event": "tick"}, {"Idempotency-Key": "a"}).json["id"] for each in replicas]
+        assert events[0] == events[1]
 
         load, pool = Load(replicas), stack.enter_context(ThreadPoolExecutor(4))
         stack.callback(load.stop.set)
@@ -87,6 +89,7 @@ def test_nothing_that_got_a_202_is_lost_when_the_leader_a_worker_a_replica_and_s
         for key, (body, _) in load.accepted.items():
             assert objects[key] == (folder / key).read_bytes() == body
         assert len(decode(objects["live.json"]).samples) == 2
+        assert sum(key.startswith("events/") for key in objects) == 1
         assert load.statuses <= {202, 503}
         assert workers[1].metrics()["evalsinks_delivered_total", "s3"] > 0
         assert workers[1].post("/v1/reports").status == 404

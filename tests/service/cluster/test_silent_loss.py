@@ -37,6 +37,9 @@ async def test_writes_are_synced_on_three_nodes_and_a_stream_that_would_drop_the
     name = queue.layout.queue.name
     config = (await queue.api.call(f"STREAM.INFO.{name}"))["config"]
     assert (config["num_replicas"], config["storage"], config["discard"]) == (3, "file", "new")
+    for size in (64 << 20, 1 << 20):
+        await harness.queue(max_bytes=size)
+        assert (await queue.api.call(f"STREAM.INFO.{name}"))["config"]["max_bytes"] == 64 << 20
     for key, value in [("discard", "old"), ("max_age", 10**12), ("max_msgs_per_subject", 5)]:
         await queue.api.call(f"STREAM.UPDATE.{name}", **config | {key: value})
         with pytest.raises(SettingsError, match=f"could lose data: its {key} must be"):
