@@ -37,6 +37,9 @@ async def test_writes_are_synced_on_three_nodes_and_a_stream_that_would_drop_the
     name = queue.layout.queue.name
     config = (await queue.api.call(f"STREAM.INFO.{name}"))["config"]
     assert (config["num_replicas"], config["storage"], config["discard"]) == (3, "file", "new")
+    for size in (64 << 20, 1 << 20):
+        await harness.queue(max_bytes=size)
+        assert (await queue.api.call(f"STREAM.INFO.{name}"))["config"]["max_bytes"] == 64 << 20
     for key, value in [("discard", "old"), ("max_age", 10**12), ("max_msgs_per_subject", 5)]:
         await queue.api.call(f"STREAM.UPDATE.{name}", **config | {key: value})
         with pytest.raises(SettingsError, match=f"could lose data: its {key} must be"):
@@ -79,6 +82,8 @@ async def test_only_a_true_repeat_is_dropped_and_nothing_is_for_want_of_a_consum
 
     await queue.api.call(f"CONSUMER.DELETE.{queue.layout.queue.name}.{KEY}")
     assert (await queue.receipt(await queue.submit(sealed(example_report("later"))), 60)).ok
+    await queue.api.connection.client.close()  # As nats-py does, for good, after most of a server's errors.
+    assert (await queue.receipt(await queue.submit(sealed(example_report("last"))), 60)).ok
 
 
 async def test_payloads_around_and_past_the_message_limit_arrive(harness):
