@@ -8,7 +8,7 @@ import socket
 import ssl
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +34,8 @@ from evalsinks_service.queues.base import Queue, QueueError
 from evalsinks_service.queues.jetstream.queue import JetStreamQueue, open_queue
 from evalsinks_service.queues.jetstream.worker import Consumer
 from evalsinks_service.queues.local import LocalQueue
+from evalsinks_service.registry.database import Registry
+from evalsinks_service.registry.desk import Desk
 from evalsinks_service.settings import Settings
 from evalsinks_service.tokens import Tokens
 
@@ -76,6 +78,7 @@ def work(plan: Plan, *, listens: bool) -> None:
 async def _outbox(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
     options: RouterOptions = {**plan.settings.router_options(plan.state_dir), "redactor": plan.redactor}
     options["durable_only"] = True
+    options["dashboard"] = None  # The registry makes them, of approved reports alone.
     async with Relay(plan.sinks, **options) as relay:
         relay.on_delivered(metrics.delivered)
         yield LocalQueue(relay)
@@ -123,6 +126,9 @@ async def _main(
     settings, loop = plan.settings.service, asyncio.get_running_loop()
     tokens = Tokens(settings.tokens, plan.state_dir) if listener else None
     metrics = Metrics(plan.redactor)
+    has_registry = not settings.queue.url if settings.registry.serve is None else settings.registry.serve
+    db = Registry(plan.state_dir, plan.settings, plan.redactor)
+    desk = Desk(db, plan.sinks) if has_registry and routes is ROUTES else None
     async with opener(plan, metrics) as queue:
         stopping: asyncio.Future[None] = loop.create_future()
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -131,9 +137,10 @@ async def _main(
         gc.freeze()  # What start-up made lives for ever, and need not be walked by each collection.
         if listener and tokens:
             intake = Intake(queue, Sealer(plan.redactor, plan.settings, plan.state_dir), metrics)
-            service = Service(tokens, queue, intake, metrics, Budget(settings.limits), routes, stopping)
-            log.info("listening", url=_url(listener, tls))
-            await server.Server(service, tls, settings.shutdown_timeout / 2).serve([listener])
+            service = Service(tokens, queue, intake, metrics, Budget(settings.limits), routes, stopping, desk)
+            async with desk.serving(queue, intake) if desk else nullcontext():
+                log.info("listening", url=_url(listener, tls))
+                await server.Server(service, tls, settings.shutdown_timeout / 2).serve([listener])
         await stopping
         upkeep.cancel()
         await metrics.refresh(queue)

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from evalsinks.api import settings as library
 from evalsinks.report import codec
 
-Role = Literal["writer", "reader", "admin"]
+Role = Literal["writer", "reader", "author", "reviewer", "admin"]
 
 _Size = Annotated[int, Meta(ge=1)]
 _Seconds = Annotated[float, Meta(gt=0, le=86400)]
@@ -54,6 +54,16 @@ class QueueSettings(_Table, frozen=True, kw_only=True):
     client_key: str | None = None
 
 
+class RegistrySettings(_Table, frozen=True, kw_only=True):
+    """`serve` says whether this instance has the registry and the pages. The default is yes, unless it has a queue."""
+
+    serve: bool | None = None
+    job_seconds: _Seconds = 300.0
+    job_memory_bytes: Annotated[int, Meta(ge=512 << 20)] = 4 << 30
+    jobs_at_once: Annotated[int, Meta(ge=1, le=64)] = 2
+    scan_seconds: _Seconds = 60.0
+
+
 class ServiceSettings(_Table, frozen=True, kw_only=True):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8080
@@ -64,6 +74,7 @@ class ServiceSettings(_Table, frozen=True, kw_only=True):
     tokens: list[TokenSettings] = []
     limits: Limits = Limits()
     queue: QueueSettings = QueueSettings()
+    registry: RegistrySettings = RegistrySettings()
 
 
 class Settings(library.Settings, frozen=True):

@@ -21,7 +21,7 @@ COMMANDS = {
     "outbox": "outbox",
     "serve": "serve",
     "worker": "serve",
-    "report": "report",
+    "report": "registry",
 }
 
 

@@ -38,11 +38,11 @@ def analytics(setup: Setup) -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
     except AnalyticsError as error:
-        _complain(setup.shown(error))
+        complain(setup.shown(error))
         raise typer.Exit(output.BAD_INPUT) from None
 
 
-def _complain(message: str) -> None:
+def complain(message: str) -> None:
     first, *rest = message.split("\n")
     output.complain(first)
     for line in rest:
@@ -120,7 +120,7 @@ def run(
         raise SettingsError("--show-content is for a local page alone; it cannot go with --to, --json or --export")
     name = Path(names[0]).stem
     out = out or (None if to or as_json or export else Path(f"{name}.html"))
-    _check_destination(out, [*names, *(feed.data or ()), *(feed.challenger or ())])
+    check_destination(out, [*names, *(feed.data or ()), *(feed.challenger or ())])
     with analytics(setup):
         from evalsinks.analytics import find_dashboard, make_dashboard
 
@@ -131,7 +131,7 @@ def run(
         data, *challengers = feed.load(definition, setup, importing)
         dashboard = make_dashboard(definition, data, challengers, redactor=setup.redactor, show_content=show_content)
         if out:
-            _write_page(out, dashboard.html())
+            write_page(out, dashboard.html())
         exported = dashboard.export(export) if export else []
     subject = data.runs[0].id if len(data.runs) == 1 else setup.redactor.scrub(data.name)
     id = dashboard_id or re.sub(r"[^\w.@-]+", "-", f"{subject}-{name}").encode()[-200:].decode(errors="ignore")
@@ -146,13 +146,13 @@ def run(
             output.say(f"Wrote {setup.shown(written)}")
         delivering.print_outcomes([receipt] if receipt else [])
     for message in (*dashboard.notices, *dashboard.errors):
-        _complain(message)
+        complain(message)
     raise typer.Exit(
         output.BAD_INPUT if dashboard.errors else output.NOT_DELIVERED if receipt and not receipt.ok else 0
     )
 
 
-def _check_destination(out: Path | None, inputs: Sequence[str]) -> None:
+def check_destination(out: Path | None, inputs: Sequence[str]) -> None:
     if out is None:
         return
     if ":/" in str(out) or str(out) == "-" or (out.exists() and not out.is_file()):
@@ -161,7 +161,7 @@ def _check_destination(out: Path | None, inputs: Sequence[str]) -> None:
         raise SettingsError("--out names one of the inputs; choose another file")
 
 
-def _write_page(path: Path, page: bytes) -> None:
+def write_page(path: Path, page: bytes) -> None:
     """Whole or not at all, and private like every file that evalsinks writes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_NEEDED = ["starlette", "uvicorn", "uvloop", "httptools", "nats", "prometheus_client"]
+_NEEDED = ["starlette", "uvicorn", "uvloop", "httptools", "nats", "prometheus_client", "jinja2"]
 
 Host = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Where to listen. The default is 127.0.0.1.")]
 QueueUrl = Annotated[

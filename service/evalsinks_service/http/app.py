@@ -12,12 +12,14 @@ from evalsinks_service.http.calls import Call, Route, Service
 from evalsinks_service.http.problems import Refusal, as_refusal
 from evalsinks_service.logs import log
 from evalsinks_service.tokens import Identity
+from evalsinks_service.web.site import Site
 
 
 class App:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._routes = [(compile_path(route.path)[0], route) for route in service.routes]
+        self._site = Site(service) if service.desk else None
         self._quiet_until: dict[str, float] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -40,6 +42,8 @@ class App:
         return refusal.response()
 
     async def _answer(self, request: Request) -> Response:
+        if self._site and not request.scope["path"].startswith("/v1/") and (page := await self._site.answer(request)):
+            return page
         route = self._find(request.scope)
         identity = None if route.needs == "public" else self._authorize(request, route)
         if request.scope["query_string"] and not request.query_params.keys() <= set(route.parameters):

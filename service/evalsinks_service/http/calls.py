@@ -15,6 +15,7 @@ from evalsinks_service.http.problems import Refusal
 from evalsinks_service.intake.intake import Intake
 from evalsinks_service.metrics import Metrics
 from evalsinks_service.queues.base import Queue
+from evalsinks_service.registry.desk import Desk
 from evalsinks_service.settings import Role
 from evalsinks_service.tokens import Identity, Tokens
 
@@ -30,6 +31,7 @@ class Service:
     budget: Budget
     routes: "Sequence[Route]"
     stopping: asyncio.Future[None]
+    desk: Desk | None = None
 
 
 @dataclass(slots=True)

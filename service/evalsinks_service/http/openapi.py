@@ -13,7 +13,7 @@ from evalsinks import Assessment, Report, Sample
 from evalsinks.destinations.http import JSON, STAMP_HEADER, STREAMED_HEADER
 from evalsinks.redaction.received import NewSamples
 from evalsinks.report.codec import VERSION, Envelope
-from evalsinks_service.http import problems
+from evalsinks_service.http import problems, registry
 from evalsinks_service.http.calls import Route
 from evalsinks_service.http.ingest import MAX_WAIT, REQUEST_KEY_HEADER
 
@@ -26,6 +26,7 @@ PARAMETERS: dict[str, Json] = {
         "schema": {"type": "number", "minimum": 0, "maximum": MAX_WAIT},
     },
     "sink": {"in": "query", "description": "A sink's name.", "schema": {"type": "string"}},
+    **registry.PARAMETERS,
     STAMP_HEADER: {
         "in": "header",
         "description": "When this was first sent, in nanoseconds since 1970. It orders writes to one id.",
@@ -73,7 +74,9 @@ def _operation(route: Route, schema_of: Callable[[object], Json]) -> Json:
     in_path = {"in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
     responses: Json = {str(status): {"description": HTTPStatus(status).phrase} for status in route.gives}
     for status, kind in route.gives.items():
-        if kind is not None:
+        if kind is bytes:
+            responses[str(status)]["content"] = {"*/*": {}}
+        elif kind is not None:
             responses[str(status)]["content"] = {"text/plain" if kind is str else JSON: {"schema": schema_of(kind)}}
     problem = {"description": "A problem", "content": {problems.MEDIA_TYPE: {"schema": schema_of(problems.Problem)}}}
     operation: Json = {

@@ -52,13 +52,17 @@ async def get_sinks(call: Call) -> Response:
 
 async def retry_dead(call: Call) -> Response:
     """Send dead letters again: those of every sink, or of the one named."""
+    return as_json(Retried(await send_again(call, call.request.query_params.getlist("sink"))))
+
+
+async def send_again(call: Call, names: list[str]) -> int:
     known = list(await call.service.queue.stats())
-    chosen = call.request.query_params.getlist("sink") or known
+    chosen = names or known
     if not set(chosen) <= set(known):
         raise Refusal(404, "not_found", "No sink has this name. GET /v1/sinks lists them.")
     retried = await call.service.queue.retry_dead(chosen)
     log.info("dead letters are being sent again", count=retried, sinks=chosen, by=call.identity and call.identity.name)
-    return as_json(Retried(retried))
+    return retried
 
 
 async def get_token(call: Call) -> Response:

@@ -4,7 +4,7 @@ from evalsinks.destinations.http import BATCH_TYPE, EVENTS_TYPE, JSON, STAMP_HEA
 from evalsinks.redaction.received import NewSamples
 from evalsinks.report.codec import Envelope
 from evalsinks.report.runs import RunManifest
-from evalsinks_service.http import ingest, operating
+from evalsinks_service.http import ingest, operating, registry
 from evalsinks_service.http.calls import Route
 from evalsinks_service.tokens import Identity
 
@@ -34,6 +34,7 @@ ROUTES = [
     Route("POST", "/v1/sinks/retry", ["admin"], operating.retry_dead, {200: operating.Retried}, parameters=["sink"]),
     Route("GET", "/v1/token", "any token", operating.get_token, {200: Identity}),
     Route("GET", "/openapi.json", "any token", operating.get_openapi, {200: dict}),
+    *registry.ROUTES,
     *MONITORING,
 ]
 # fmt: on

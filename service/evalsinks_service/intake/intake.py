@@ -4,7 +4,7 @@ import asyncio
 import re
 import secrets
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -58,10 +58,13 @@ class Intake:
         self._queue, self._sealer, self._metrics = queue, sealer, metrics
         self._finishing = asyncio.Lock()  # A finish holds up to 64 MiB of samples, decoded.
         self._thread = Threads(1)
+        self.on_accepted: Callable[[Payload, str], None] | None = None
 
     async def _submit(self, payload: Payload, after: Sequence[str] = ()) -> str:
         id = await self._queue.submit(payload, after)
         self._metrics.accepted(payload)
+        if self.on_accepted:
+            self.on_accepted(payload, _JOINER.join([*after, id]))
         return id
 
     async def report(self, body: bytes, stamp: int, streamed: Literal["report", "part"] | None = None) -> str:

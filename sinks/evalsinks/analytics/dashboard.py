@@ -57,6 +57,11 @@ class Dashboard:
         """One page that loads nothing."""
         return page.render(self._clean)
 
+    def document(self) -> Any:
+        """The page's scrubbed data, in JSON's types, for `page.render`."""
+        self._refuse_content()
+        return self._clean
+
     def seal(self, id: str, redactor: Redactor) -> Payload:
         """The page as a payload for `dashboards/<id>.html`, which has passed the given redactor too."""
         self._refuse_content()

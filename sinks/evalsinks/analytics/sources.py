@@ -56,6 +56,12 @@ def load_data(
     return table
 
 
+def store_and_id(url: str) -> tuple[str, str | None]:
+    """A store's URL, and the run that a final `/ID.json` names."""
+    one = _ONE_IN_STORE.fullmatch(url)
+    return (one[1] + (one[3] or ""), unquote(one[2])) if one else (url, None)
+
+
 def _served(columns: Collection[str], needs: Sequence[Collection[str]]) -> int:
     present = set(map(column_key, columns))
     return sum(present.issuperset(map(column_key, names)) for names in needs)
@@ -80,8 +86,7 @@ class _Reader:
         path = Path(source)
         with _naming(source):
             if has_scheme(source) and not path.exists():
-                one = _ONE_IN_STORE.fullmatch(source)
-                yield from self._stored(one[1] + (one[3] or ""), unquote(one[2])) if one else self._stored(source)
+                yield from self._stored(*store_and_id(source))
             elif path.is_dir():
                 yield from self._stored(path.absolute())
             elif path.suffix == ".json" and (path.parent / "runs" / path.stem).is_dir():

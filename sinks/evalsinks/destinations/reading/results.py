@@ -1,7 +1,7 @@
 """The results in one open store."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, TypeVar
@@ -67,6 +67,14 @@ class Results:
                 if len(page.entries) == limit:
                     break
         return page._replace(next=_position(waiting[done - 1]) if done < len(waiting) else None)
+
+    async def changed(self, known: Mapping[str, float]) -> AsyncIterator[Sequence[Entry]]:
+        """For keeping an index: the entries whose `updated`, as a timestamp, is not the known one, newest first."""
+        listed = await self._thread.run(_newest_first, [stored async for stored in self.store.list()], None)
+        waiting = [own for own in listed if known.get(own.id) != own.updated.timestamp()]
+        for start in range(0, len(waiting), 256):
+            described = await _gather(map(self._describe, waiting[start : start + 256]))
+            yield [entry for entry in described if isinstance(entry, Entry)]
 
     async def load(self, id: str) -> Result:
         """The result with all its samples. Loading a run under way again reads only the batches that are new."""

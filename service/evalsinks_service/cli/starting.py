@@ -1,0 +1,183 @@
+"""The registry's commands for jobs and dashboards."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from evalsinks.destinations.urls import has_scheme
+from evalsinks_service.cli import output
+from evalsinks_service.cli.governing import Expect, Name, PageNumber, Who, actor, opened, print_jobs, print_page, tell
+from evalsinks_service.cli.inputs import Importing
+from evalsinks_service.cli.options import AsJson, Setup
+from evalsinks_service.cli.report import Feed, check_destination, complain, pairs, write_page
+from evalsinks_service.registry import dashboards as boards
+from evalsinks_service.registry import jobs as recorded
+from evalsinks_service.registry import running
+from evalsinks_service.registry.database import Registry
+from evalsinks_service.registry.model import Dashboard, Job, Pin, RegistryError
+
+Out = Annotated[Path | None, Option(metavar="FILE", help="Write the job's dashboard to this page.")]
+Param = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A parameter.")]
+
+
+def print_checks(job: Job) -> None:
+    results = {True: output.Styled("passed", "green"), False: output.Styled("failed", "red")}
+    if rows := [(check.figure, check.expected, check.actual, results[check.passed]) for check in job.checks]:
+        output.print_table(["Figure", "Expected", "Computed", "Result"], rows)
+
+
+def _collect(db: Registry, job: Job, out: Path | None) -> Any:
+    if out and job.has_dashboard:
+        write_page(out, recorded.dashboard(db, job.id))
+    return recorded.numbers(db, job.id) if job.has_dashboard else None
+
+
+def _print_job(job: Job, numbers: Any, as_json: bool) -> None:
+    verdict = "" if job.passed is None else " The simulation passed." if job.passed else " The simulation did not pass."
+    tell({"job": job, "numbers": numbers}, as_json, f"Job {job.id}: {job.state}.{verdict}")
+    if not as_json:
+        for use in job.uses:
+            exact = f"{use.report}@{use.version}, snapshot {use.snapshot}" if use.version else use.report
+            settings = "".join(f", {key}={value}" for key, value in use.parameters.items() if value is not None)
+            output.say(f"Report: {exact} ({use.state}){settings}")
+        for data in job.data:
+            output.say(f"Data: {', '.join(data.runs) or data.name}, SHA-256 {data.digest}")
+        print_checks(job)
+        reports = numbers["reports"] if numbers and not job.checks else ()
+        tiles = [(each["title"], title, tile) for each in reports for title, tile in each["metrics"].items()]
+        if rows := [(*names, *map(_figure, (tile["value"], tile["low"], tile["high"]))) for *names, tile in tiles]:
+            output.print_table(["Report", "Figure", "Value", "Low", "High"], rows)
+    if job.error:
+        complain(job.error)
+
+
+def _figure(value: float | None) -> str:
+    return "" if value is None else f"{value:.7g}"
+
+
+def _end(job: Job, numbers: Any, as_json: bool) -> None:
+    _print_job(job, numbers, as_json)
+    raise typer.Exit(output.BAD_INPUT if job.error else output.GATE_FAILED if job.passed is False else 0)
+
+
+def simulate(
+    name: Name,
+    setup: Setup,
+    expect: Expect = None,
+    param: Param = None,
+    out: Out = None,
+    who: Who = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a report on its example data, against its expected values. Exits with 1 if one is not met."""
+    check_destination(out, [])
+    with opened(setup) as db:
+        job = running.run(
+            db, running.simulate(db, actor(who), name, pairs(expect, "--expect"), pairs(param, "--param"))
+        )
+        numbers = _collect(db, job, out)
+    _end(job, numbers, as_json)
+
+
+def start(
+    name: Annotated[
+        str, Argument(metavar="NAME[@VERSION]", help="A dashboard, or a report's latest approved version.")
+    ],
+    feed: Feed,
+    importing: Importing,
+    setup: Setup,
+    out: Out = None,
+    who: Who = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a registered report or dashboard as a recorded job, and wait for it."""
+    if feed.example and feed.data:
+        raise RegistryError("--example takes the place of --data")
+    check_destination(out, [*(feed.data or ()), *(feed.challenger or ())])
+    with opened(setup) as db:
+        from evalsinks.analytics.sources import store_and_id
+
+        def source(given: str) -> running.Source:
+            return running.Stored(*store_and_id(given)) if has_scheme(given) else given
+
+        plan = boards.plan(db, name)
+        subject = [running.example(db, plan)] if feed.example else list(map(source, feed.data or ()))
+        queued = running.start(
+            db,
+            actor(who),
+            plan,
+            [subject, *([source(each)] for each in feed.challenger or ())],
+            parameters=pairs(feed.param, "--param"),
+            columns=pairs(feed.column, "--column"),
+            options=asdict(importing.options(setup)),
+        )
+        job = running.run(db, queued)
+        numbers = _collect(db, job, out)
+    _end(job, numbers, as_json)
+
+
+def jobs(
+    setup: Setup,
+    id: Annotated[int | None, Argument(metavar="[JOB]", help="Show this one's lineage and numbers.")] = None,
+    run: Annotated[str, Option(metavar="ID", help="Only those that read this run.")] = "",
+    out: Out = None,
+    page: PageNumber = 1,
+    as_json: AsJson = False,
+) -> None:
+    """List the jobs, newest first."""
+    check_destination(out, [])
+    with opened(setup) as db:
+        found = recorded.listed(db, page, run=run) if id is None else recorded.find(db, id)
+        if out and not (isinstance(found, Job) and found.has_dashboard):
+            raise RegistryError("--out needs a job that has a dashboard")
+        numbers = _collect(db, found, out) if isinstance(found, Job) else None
+    if isinstance(found, Job):
+        _print_job(found, numbers, as_json)
+    else:
+        (output.print_json if as_json else print_jobs)(found)
+
+
+def combine(
+    name: Annotated[str, Argument(metavar="DASHBOARD")],
+    reports: Annotated[list[str], Argument(metavar="REPORT[@VERSION]...", help="The default is the latest approved.")],
+    setup: Setup,
+    title: Annotated[str, Option(metavar="TEXT")] = "",
+    description: Annotated[str, Option(metavar="TEXT")] = "",
+    param: Annotated[list[str] | None, Option(metavar="REPORT.KEY=VALUE", help="A parameter to keep.")] = None,
+    column: Annotated[list[str] | None, Option(metavar="REPORT.NAME=COLUMN", help="A column's name to keep.")] = None,
+    who: Who = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make or replace a dashboard, pinned to versions of reports."""
+    given = pairs(param, "--param"), pairs(column, "--column")
+    prefixes = [f"{use.partition('@')[0]}." for use in reports]
+    if not all(key.startswith(tuple(prefixes)) for settings in given for key in settings):
+        raise RegistryError("--param and --column start with one of the reports' names, as in accuracy.threshold=0.8")
+
+    def own(settings: dict[str, str], prefix: str) -> dict[str, Any]:
+        return {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
+
+    pins = [Pin(use, "", own(given[0], at), own(given[1], at)) for use, at in zip(reports, prefixes, strict=True)]
+    with opened(setup) as db:
+        saved = boards.save(db, actor(who), Dashboard(name, title, description, pins))
+    tell(saved, as_json, f"{saved.name} has {', '.join(pin.use for pin in saved.reports)}.")
+
+
+def dashboards(setup: Setup, page: PageNumber = 1, as_json: AsJson = False) -> None:
+    """List the named dashboards."""
+    with opened(setup) as db:
+        found = boards.listed(db, page)
+    if as_json:
+        output.print_json(found)
+        return
+    headings = ["Name", "Title", "Reports"]
+    print_page(
+        found, headings, lambda each: (each.name, each.title, ", ".join(pin.use for pin in each.reports)), "None."
+    )
+
+
+COMMANDS: list[Callable[..., None]] = [simulate, start, jobs, combine, dashboards]

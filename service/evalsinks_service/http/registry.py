@@ -1,0 +1,311 @@
+"""The registry's calls. None of them takes code."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import wraps
+from typing import Any, Literal, TypeVar
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Struct
+from starlette.responses import Response
+
+from evalsinks import SettingsError
+from evalsinks_service.http.bodies import Body
+from evalsinks_service.http.calls import Call, Route, as_json
+from evalsinks_service.http.problems import Refusal
+from evalsinks_service.registry import approval, dashboards, jobs, lineage, model, reports, runs
+from evalsinks_service.registry.desk import Desk, Order, Standing
+from evalsinks_service.registry.model import Actor, Dashboard, Event, Job, Page, Pin, Request, Value, Version, Workflow
+from evalsinks_service.settings import Role
+
+T = TypeVar("T")
+Handler = Callable[[Call], Awaitable[Any]]
+
+READING: Sequence[Role] = ["reader", "author", "reviewer"]
+RUNNING: Sequence[Role] = ["author", "reviewer"]
+REPORT_FILTERS = ("state", *model.FILTERS)
+_MAX_PAGE = 1_000_000
+_ERRORS = {
+    model.NotFoundError: (404, "not_found"),
+    model.ConflictError: (409, "conflict"),
+    model.ForbiddenError: (403, "forbidden"),
+    model.UnavailableError: (503, "registry_unavailable"),
+}
+_TEXTS = {
+    "q": "Words that the name or the metadata must have.",
+    "report": "A report's name.",
+    "run": "A run's id.",
+    "since": "A snapshot's id.",
+    "name": "A file's name.",
+    **dict.fromkeys((*REPORT_FILTERS, *runs.FILTERS), "The value that this field must have."),
+}
+PARAMETERS: dict[str, dict[str, Any]] = {
+    "page": {
+        "in": "query",
+        "description": "From 1.",
+        "schema": {"type": "integer", "minimum": 1, "maximum": _MAX_PAGE},
+    },
+    **{name: {"in": "query", "description": text, "schema": {"type": "string"}} for name, text in _TEXTS.items()},
+}
+
+
+class Note(Struct, frozen=True, forbid_unknown_fields=True):
+    note: str = ""
+
+
+class NewReview(Note, frozen=True, kw_only=True):
+    verdict: model.Verdict
+
+
+class Simulation(Struct, frozen=True, forbid_unknown_fields=True):
+    expected: dict[str, str] = {}
+    parameters: dict[str, Value] = {}
+
+
+class NewWorkflow(Struct, frozen=True, forbid_unknown_fields=True):
+    responsibilities: dict[str, list[str]]
+
+
+class NewDashboard(Struct, frozen=True, forbid_unknown_fields=True):
+    reports: list[Pin]
+    title: str = ""
+    description: str = ""
+
+
+def desk(call: Call) -> Desk:
+    if call.service.desk is None:
+        raise Refusal(404, "not_found", "This instance does not serve the registry; see service.registry.serve.")
+    return call.service.desk
+
+
+def actor(call: Call) -> Actor:
+    assert call.identity
+    return Actor(call.identity.name, "http")
+
+
+def query(call: Call, name: str) -> str:
+    return call.request.query_params.get(name, "").strip()
+
+
+def filters(call: Call, names: Sequence[str]) -> dict[str, str]:
+    return {name: query(call, name) for name in names}
+
+
+def page(call: Call) -> int:
+    return max(1, int(call.number("page", _MAX_PAGE) or 1))
+
+
+def refusal(call: Call, error: SettingsError) -> Refusal:
+    status, code = _ERRORS.get(type(error), (400, "invalid"))  # type: ignore[arg-type]
+    return Refusal(status, code, desk(call).db.redactor.scrub(str(error)))
+
+
+async def _body(call: Call, kind: type[T]) -> T:
+    with Body(call.request, call.service.budget) as body:
+        content = await body.read()
+    try:
+        return msgspec.json.decode(content.strip() or b"{}", type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        pass  # Its text could quote the body.
+    fields = ", ".join(field.name for field in msgspec.structs.fields(kind))  # type: ignore[arg-type]
+    raise Refusal(400, "invalid", f"The body must be a JSON object of {fields}, as /openapi.json describes.")
+
+
+async def get_reports(call: Call) -> object:
+    """Search the registered and built-in reports."""
+    return await desk(call).do(reports.search, query(call, "q"), filters(call, REPORT_FILTERS), page(call))
+
+
+async def get_report(call: Call) -> object:
+    """`NAME` or `NAME@VERSION`, with the report's other versions and its snapshots."""
+    return await desk(call).do(reports.details, call.id, page(call))
+
+
+async def edit_report(call: Call) -> object:
+    """Change a draft's metadata, workflow, notes or expected values."""
+    return await desk(call).do(reports.edit, actor(call), call.id, await _body(call, reports.Edit))
+
+
+async def clone_report(call: Call) -> object:
+    """Make the next draft from the latest approved version."""
+    return await desk(call).do(reports.clone, actor(call), call.id)
+
+
+async def simulate_report(call: Call) -> object:
+    """Queue a job on the example data, to be held against the expected values."""
+    given = await _body(call, Simulation)
+    return await desk(call).simulate(actor(call), call.id, given.expected, given.parameters)
+
+
+async def request_approval(call: Call) -> object:
+    """Ask for approval of the draft, with its snapshot's passing simulation as evidence."""
+    return await desk(call).do(approval.request, actor(call), call.id, (await _body(call, Note)).note)
+
+
+async def get_lineage(call: Call) -> object:
+    """What a report uses, and what uses it."""
+    return await desk(call).do(lineage.of_report, call.id, page(call))
+
+
+async def get_snapshot(call: Call) -> object:
+    """A snapshot, whole."""
+    return await desk(call).do(reports.snapshot, call.id)
+
+
+async def get_changes(call: Call) -> object:
+    """How a snapshot differs from another, by default from the last approved version before it."""
+    return await desk(call).do(reports.changes, call.id, query(call, "since") or None)
+
+
+async def get_file(call: Call) -> Response:
+    """A snapshot's attachment, resource or example data, as a download."""
+    content = await desk(call).do(reports.file, call.id, name := query(call, "name"))
+    headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}"}
+    headers |= {"Content-Security-Policy": "sandbox; default-src 'none'", "X-Content-Type-Options": "nosniff"}
+    return Response(content, headers=headers, media_type="application/octet-stream")
+
+
+async def restore_snapshot(call: Call) -> object:
+    """Make this snapshot the draft's content again."""
+    return await desk(call).do(reports.restore, actor(call), call.id)
+
+
+async def get_workflows(call: Call) -> object:
+    """Every approval workflow."""
+    return await desk(call).do(approval.workflows)
+
+
+async def put_workflow(call: Call) -> object:
+    """Make or replace a workflow. Reviewers are named as their tokens are."""
+    given = await _body(call, NewWorkflow)
+    return await desk(call).do(approval.save_workflow, actor(call), call.id, given.responsibilities)
+
+
+async def get_requests(call: Call) -> object:
+    """Requests for approval, the open ones first."""
+    return await desk(call).do(approval.requests, query(call, "report"), page(call))
+
+
+async def get_request(call: Call) -> object:
+    """A request, with its evidence, its changes and its record."""
+    return await desk(call).do(approval.details, call.id)
+
+
+async def post_review(call: Call) -> object:
+    """Give a verdict, or comment."""
+    given = await _body(call, NewReview)
+    require_reviewer(call, given.verdict)
+    return await desk(call).do(approval.review, actor(call), call.id, given.verdict, given.note)
+
+
+def require_reviewer(call: Call, verdict: str) -> None:
+    if verdict != "comment" and not (call.identity and call.identity.has("reviewer")):
+        raise Refusal(403, "forbidden", "A verdict needs a token with the role reviewer.")
+
+
+async def withdraw_request(call: Call) -> object:
+    """Take back one's own request."""
+    return await desk(call).do(approval.withdraw, actor(call), call.id, (await _body(call, Note)).note)
+
+
+async def get_dashboards(call: Call) -> object:
+    """The named dashboards."""
+    return await desk(call).do(dashboards.listed, page(call))
+
+
+async def put_dashboard(call: Call) -> object:
+    """Make or replace a dashboard, pinned to versions of reports."""
+    given = await _body(call, NewDashboard)
+    dashboard = Dashboard(call.id, given.title, given.description, given.reports)
+    return await desk(call).do(dashboards.save, actor(call), dashboard)
+
+
+async def get_jobs(call: Call) -> object:
+    """Jobs, newest first."""
+    return await desk(call).do(jobs.listed, page(call), run=query(call, "run"))
+
+
+async def post_job(call: Call) -> object:
+    """Queue a job."""
+    return await desk(call).start(actor(call), await _body(call, Order))
+
+
+async def get_job(call: Call) -> object:
+    """A job's state, history and lineage."""
+    return await desk(call).do(jobs.find, call.id)
+
+
+async def get_numbers(call: Call) -> object:
+    """What a job computed."""
+    return await desk(call).do(jobs.numbers, call.id)
+
+
+async def get_dashboard(call: Call) -> Response:
+    """A job's dashboard, as one page. A browser gives it an origin of its own."""
+    headers = {"Content-Security-Policy": "sandbox allow-scripts allow-downloads; frame-ancestors 'self'"}
+    return Response(await desk(call).do(jobs.dashboard, call.id), headers=headers, media_type="text/html")
+
+
+async def get_record(call: Call) -> object:
+    """Who did what, newest first."""
+    return await desk(call).do(lambda db: db.record(query(call, "report"), page(call)))
+
+
+async def get_runs(call: Call) -> object:
+    """Runs, newest first, each with its sinks' outcomes and its latest jobs."""
+    return await desk(call).runs(filters(call, runs.FILTERS), page(call))
+
+
+def _route(
+    method: Literal["GET", "POST", "PUT", "PATCH"],
+    path: str,
+    needs: Sequence[Role],
+    handler: Handler,
+    gives: object,
+    takes: object = None,
+    parameters: Sequence[str] = (),
+) -> Route:
+    status = 202 if (method, gives) == ("POST", Job) else 200
+
+    @wraps(handler)
+    async def answer(call: Call) -> Response:
+        try:
+            result = await handler(call)
+        except SettingsError as error:
+            raise refusal(call, error) from None
+        return result if isinstance(result, Response) else as_json(result, status)
+
+    body = {"application/json": takes} if takes else {}
+    return Route(method, f"/v1/registry{path}", needs, answer, {status: gives}, body, parameters)
+
+
+# fmt: off
+ROUTES = [
+    _route("GET", "/reports", READING, get_reports, Page[reports.Listed], None, ["q", *REPORT_FILTERS, "page"]),
+    _route("GET", "/reports/{id}", READING, get_report, reports.Details, None, ["page"]),
+    _route("PATCH", "/reports/{id}", ["author"], edit_report, Version, reports.Edit),
+    _route("POST", "/reports/{id}/clone", ["author"], clone_report, Version),
+    _route("POST", "/reports/{id}/simulate", ["author"], simulate_report, Job, Simulation),
+    _route("POST", "/reports/{id}/request", ["author"], request_approval, Request, Note),
+    _route("GET", "/reports/{id}/lineage", READING, get_lineage, lineage.Lineage, None, ["page"]),
+    _route("GET", "/snapshots/{id}", READING, get_snapshot, reports.Saved),
+    _route("GET", "/snapshots/{id}/changes", READING, get_changes, list[reports.Change], None, ["since"]),
+    _route("GET", "/snapshots/{id}/file", READING, get_file, bytes, None, ["name"]),
+    _route("POST", "/snapshots/{id}/restore", ["author"], restore_snapshot, Version),
+    _route("GET", "/workflows", READING, get_workflows, list[Workflow]),
+    _route("PUT", "/workflows/{id}", ["admin"], put_workflow, Workflow, NewWorkflow),
+    _route("GET", "/requests", READING, get_requests, Page[Request], None, ["report", "page"]),
+    _route("GET", "/requests/{id}", READING, get_request, approval.Review),
+    _route("POST", "/requests/{id}/review", RUNNING, post_review, Request, NewReview),
+    _route("POST", "/requests/{id}/withdraw", ["author"], withdraw_request, Request, Note),
+    _route("GET", "/dashboards", READING, get_dashboards, Page[Dashboard], None, ["page"]),
+    _route("PUT", "/dashboards/{id}", ["author"], put_dashboard, Dashboard, NewDashboard),
+    _route("GET", "/jobs", READING, get_jobs, Page[Job], None, ["run", "page"]),
+    _route("POST", "/jobs", RUNNING, post_job, Job, Order),
+    _route("GET", "/jobs/{id}", READING, get_job, Job),
+    _route("GET", "/jobs/{id}/numbers", READING, get_numbers, dict),
+    _route("GET", "/jobs/{id}/dashboard", READING, get_dashboard, bytes),
+    _route("GET", "/record", READING, get_record, Page[Event], None, ["report", "page"]),
+    _route("GET", "/runs", READING, get_runs, Page[Standing], None, [*runs.FILTERS, "page"]),
+]
+# fmt: on

@@ -1,0 +1,197 @@
+"""The registry's database. Each change is one transaction that starts with the write lock, so processes take turns."""
+
+import os
+import re
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from evalsinks import Redactor
+from evalsinks.delivery.locks import Lock
+from evalsinks.redaction.payload import digest_of
+from evalsinks.state import make_private_folder
+from evalsinks_service.registry.model import Actor, Event, File, NotFoundError, Page, RegistryError, UnavailableError
+from evalsinks_service.settings import Settings
+
+T = TypeVar("T")
+
+VERSION = 1
+PAGE_SIZE = 25
+MAX_TEXT = 20_000
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_PERSON = re.compile(r"[\w.@-]{1,64}")
+
+
+class Registry:
+    """One connection, made at first use, which threads share."""
+
+    def __init__(self, state_dir: Path, settings: Settings, redactor: Redactor) -> None:
+        self.state_dir, self.settings, self.redactor = state_dir, settings, redactor
+        self.folder = state_dir / "registry"
+        self._turn = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        self._owner: tuple[str, Lock | None] | None = None
+
+    def close(self) -> None:
+        with self._turn:
+            if self._connection:
+                self._connection.close()
+            if self._owner and self._owner[1]:
+                self._owner[1].release(remove=True)
+            self._connection = self._owner = None
+
+    @property
+    def owner(self) -> str:
+        """This process's name, on which it holds a lock for as long as it lives."""
+        with self._connected():
+            if not self._owner:
+                name = os.urandom(8).hex()
+                self._owner = name, Lock.take(self.folder / f"{name}.lock")
+            return self._owner[0]
+
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        with self._turn:
+            try:
+                self._connection = self._connection or self._open()
+                yield self._connection
+            except sqlite3.Error as error:
+                cause = getattr(error, "sqlite_errorname", type(error).__name__)
+                raise UnavailableError(f"the registry's database cannot be used ({cause})") from None
+
+    def _open(self) -> sqlite3.Connection:
+        make_private_folder(self.folder)
+        # SQLite does not wait for another process that is switching a new file to WAL.
+        while (lock := Lock.take(self.folder / "opening.lock")) is None:
+            time.sleep(0.01)
+        connection = None
+        try:
+            if not (path := self.folder / "registry.db").exists():
+                path.touch(0o600)
+            connection = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+            connection.row_factory = sqlite3.Row
+            if (found := connection.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
+                raise RegistryError("the registry was made by a later release of evalsinks; upgrade to use it")
+            connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+            if not found:
+                schema = (files(__package__) / "schema.sql").read_text(encoding="utf-8")
+                connection.executescript(f"BEGIN; {schema}; PRAGMA user_version = {VERSION}; COMMIT")
+        except BaseException:
+            if connection:
+                connection.close()
+            raise
+        finally:
+            lock.release()
+        return connection
+
+    @contextmanager
+    def change(self) -> Iterator[None]:
+        """A transaction, or part of the one under way."""
+        with self._connected() as connection:
+            if connection.in_transaction:
+                yield
+                return
+            connection.execute("BEGIN IMMEDIATE")
+            with connection:
+                yield
+
+    def rows(self, sql: str, *values: object) -> list[Any]:
+        with self._connected() as connection:
+            return connection.execute(sql, values).fetchall()
+
+    def value(self, sql: str, *values: object) -> Any:
+        """The first column of the first row, or None."""
+        return next((row[0] for row in self.rows(sql, *values)), None)
+
+    def all(self, kind: type[T], sql: str, *values: object) -> list[T]:
+        """Each row is the fields of `kind`, or one column `body` that has it as JSON."""
+        return [
+            msgspec.json.decode(row[0], type=kind) if row.keys() == ["body"] else msgspec.convert(dict(row), kind)
+            for row in self.rows(sql, *values)
+        ]
+
+    def one(self, kind: type[T], what: str, sql: str, *values: object) -> T:
+        if found := self.all(kind, sql, *values):
+            return found[0]
+        raise NotFoundError(f"there is no such {what}")
+
+    def page(self, kind: type[T], number: int, sql: str, *values: object) -> Page[T]:
+        found = self.all(kind, f"{sql} LIMIT ? OFFSET ?", *values, PAGE_SIZE + 1, (number - 1) * PAGE_SIZE)
+        return Page(found[:PAGE_SIZE], number, len(found) > PAGE_SIZE)
+
+    def keep(self, name: str, content: bytes) -> File:
+        file = File(name, digest_of(content), len(content))
+        self.rows("INSERT OR IGNORE INTO files VALUES (?, ?)", file.digest, content)
+        return file
+
+    def read(self, file: File) -> bytes:
+        return bytes(self.value("SELECT content FROM files WHERE digest = ?", file.digest))
+
+    def note(
+        self,
+        actor: Actor,
+        action: str,
+        subject: str,
+        version: int | None = None,
+        *,
+        request: int | None = None,
+        note: str = "",
+    ) -> None:
+        """Add to the record."""
+        values = now(), self.person(actor.name), actor.via, action, subject, version, request, self.text(note)
+        self.rows("INSERT INTO record VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", *values)
+
+    def record(self, subject: str = "", page: int = 1) -> Page[Event]:
+        """Who did what, newest first."""
+        return self.page(Event, page, "SELECT * FROM record WHERE ? IN ('', subject) ORDER BY id DESC", subject)
+
+    def text(self, text: str) -> str:
+        """A person's text as it may be stored."""
+        if len(text) > MAX_TEXT:
+            raise RegistryError(f"a text can have {MAX_TEXT:,} characters at most; attach a longer one as a file")
+        return self.redactor.scrub(text.encode(errors="replace").decode().replace("\r\n", "\n").strip())
+
+    def exact(self, value: T, what: str) -> T:
+        """A value that is used as it is written, and so cannot be stored masked."""
+        if isinstance(value, dict):
+            for item in (*value, *value.values()):
+                self.exact(item, what)
+        elif self.text(str(value)) != str(value).replace("\r\n", "\n").strip():
+            raise RegistryError(f"{what} looks like a credential or personal data, which the registry does not store")
+        return value
+
+    def name(self, name: str) -> str:
+        if not _NAME.fullmatch(name):
+            raise RegistryError("a name has up to 64 letters, digits, dots, hyphens and underscores")
+        return self.exact(name, "the name")
+
+    def person(self, name: str) -> str:
+        """The record must say who acted, so a name may be an address."""
+        if not _PERSON.fullmatch(name) or self.redactor.scrubber.scrub_credentials(name) != name:
+            raise RegistryError("a person's name is that of their token: up to 64 letters, digits and . @ - _")
+        return name
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def as_body(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def paged(items: list[T], number: int) -> Page[T]:
+    return Page(items[(number - 1) * PAGE_SIZE : number * PAGE_SIZE], number, len(items) > number * PAGE_SIZE)
+
+
+def as_id(text: str | int) -> int:
+    """0, which nothing has, for what is no id."""
+    return int(text) if re.fullmatch(r"[0-9]{1,15}", str(text)) else 0

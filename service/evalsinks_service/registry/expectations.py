@@ -1,0 +1,48 @@
+"""A simulation's expected values, held against the numbers that a report gave."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from evalsinks_service.registry.database import Registry
+from evalsinks_service.registry.model import Check
+
+_NUMBER = r"\d+\.?\d*(?:e[-+]?\d+)?|\.\d+"
+_EXPECTED = re.compile(rf"([-+]?(?:{_NUMBER}))(%?)(?: *(?:\+-|±) *({_NUMBER})%?)?", re.ASCII)
+_TOLERANCE = 1e-6
+
+
+def checked(db: Registry, expected: Mapping[str, str]) -> dict[str, str]:
+    return db.exact({figure.strip(): value.strip() for figure, value in expected.items()}, "an expected value")
+
+
+def check(expected: Mapping[str, str], numbers: Mapping[str, Any]) -> list[Check]:
+    """A figure is a tile's title, `TITLE.low`, `TITLE.high`, or a cell as `TABLE.ROW.COLUMN`, with rows from 0."""
+    figures = {
+        f"{name}.{place}.{column}": value
+        for name, rows in numbers["tables"].items()
+        for place, row in enumerate(rows)
+        for column, value in row.items()
+    }
+    for title, tile in numbers["metrics"].items():
+        figures |= {title: tile["value"], f"{title}.low": tile["low"], f"{title}.high": tile["high"]}
+    absent = f"no such figure; the tiles are {', '.join(numbers['metrics']) or 'none'}"
+    return [
+        Check(figure, value, _shown(figures[figure]), _agrees(value, figures[figure]))
+        if figure in figures
+        else Check(figure, value, absent, False)
+        for figure, value in expected.items()
+    ]
+
+
+def _shown(value: object) -> str:
+    return "not available" if value is None else f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def _agrees(expected: str, actual: object) -> bool:
+    if isinstance(actual, int | float) and (match := _EXPECTED.fullmatch(expected)):
+        scale = 100 if match[2] else 1
+        tolerance = float(match[3] or 0) / scale
+        return math.isclose(float(match[1]) / scale, actual, rel_tol=_TOLERANCE, abs_tol=tolerance + 1e-12)
+    return expected.casefold() == str(actual).casefold() if isinstance(actual, bool) else expected == _shown(actual)

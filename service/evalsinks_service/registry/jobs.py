@@ -1,0 +1,80 @@
+"""Jobs as they are recorded: their states, their results, and those that a dead process left behind."""
+
+import shutil
+from typing import Any
+
+import msgspec
+
+from evalsinks.delivery.locks import Lock
+from evalsinks_service.registry import code
+from evalsinks_service.registry.database import Registry, as_body, as_id, now
+from evalsinks_service.registry.model import Job, JobState, NotFoundError, Page
+
+
+def add(db: Registry, job: Job) -> Job:
+    with db.change():
+        job.id = db.value("INSERT INTO jobs VALUES (NULL, ?, '') RETURNING id", db.owner)
+        for use in job.uses:
+            db.rows("INSERT OR IGNORE INTO job_reports VALUES (?, ?, ?)", use.report, job.id, use.version)
+        advance(db, job, "new")
+        return advance(db, job, "queued")
+
+
+def advance(db: Registry, job: Job, state: JobState) -> Job:
+    job.state, job.history[state] = state, now()
+    owner = None if state in ("completed", "failed") else db.owner
+    db.rows("UPDATE jobs SET owner = ?, body = ? WHERE id = ?", owner, as_body(job), job.id)
+    return job
+
+
+def fail_abandoned(db: Registry) -> None:
+    """A process's lock ends with it, so a free lock means that its jobs will never finish."""
+    for (owner,) in db.rows("SELECT DISTINCT owner FROM jobs WHERE owner IS NOT NULL"):
+        if lock := Lock.take(db.folder / f"{owner}.lock"):
+            try:
+                with db.change():
+                    for job in db.all(Job, "SELECT body FROM jobs WHERE owner = ?", owner):
+                        job.error = "The process that had this job stopped before it ended. Start it again."
+                        advance(db, job, "failed")
+                for folder in db.folder.glob(f"{owner}-*/"):
+                    shutil.rmtree(folder, ignore_errors=True)
+            finally:
+                lock.release(remove=True)
+
+
+def find(db: Registry, id: str | int) -> Job:
+    fail_abandoned(db)
+    return db.one(Job, "job", "SELECT body FROM jobs WHERE id = ?", as_id(id))
+
+
+def listed(db: Registry, page: int = 1, *, run: str = "") -> Page[Job]:
+    """Newest first: all of them, or those that read a run."""
+    fail_abandoned(db)
+    if run:
+        return db.page(
+            Job, page, "SELECT body FROM job_runs JOIN jobs ON id = job WHERE run = ? ORDER BY job DESC", run
+        )
+    return db.page(Job, page, "SELECT body FROM jobs ORDER BY id DESC")
+
+
+def numbers(db: Registry, id: str | int) -> Any:
+    return _result(db, id, "numbers")
+
+
+def document(db: Registry, id: str | int) -> Any:
+    return _result(db, id, "document")
+
+
+def dashboard(db: Registry, id: str | int) -> bytes:
+    """The page, made from its stored data, which is a hundredth of its size."""
+    found = document(db, id)
+    code.require_analytics()
+    from evalsinks.analytics import page
+
+    return page.render(found)
+
+
+def _result(db: Registry, id: str | int, column: str) -> Any:
+    if (text := db.value(f"SELECT {column} FROM results WHERE job = ?", as_id(id))) is None:
+        raise NotFoundError("there is no such job, or it has no results")
+    return msgspec.json.decode(text)

@@ -1,0 +1,209 @@
+"""What the registry holds, and its errors."""
+
+from typing import Any, Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from evalsinks import SettingsError
+
+T = TypeVar("T")
+Value = str | int | float | None
+VersionState = Literal["draft", "in review", "approved", "rejected", "built in"]
+JobState = Literal["new", "queued", "running", "completed", "failed"]
+Verdict = Literal["accept", "reject", "ask-information", "ask-changes", "comment"]
+
+METADATA = {
+    "name": "Title",
+    "description": "Description",
+    "object_type": "Object type",
+    "risk_type": "Risk type",
+    "task_type": "Task type",
+    "risk_domain": "Risk domain",
+    "evaluation_methodology": "Methodology",
+    "group": "Group",
+}
+FILTERS = tuple(METADATA)[2:]
+
+
+class RegistryError(SettingsError):
+    """The registry cannot do what was asked. The message says why, and quotes no content."""
+
+
+class NotFoundError(RegistryError):
+    pass
+
+
+class ConflictError(RegistryError):
+    """The present state does not allow it."""
+
+
+class ForbiddenError(RegistryError):
+    """This person may not do it."""
+
+
+class UnavailableError(RegistryError):
+    """The call may be repeated later."""
+
+
+class Actor(Struct, frozen=True):
+    """A token vouches for a name over HTTP. On the command line, the name is the user's own word."""
+
+    name: str
+    via: Literal["command line", "http", "service"]
+
+
+class Page(Struct, Generic[T], frozen=True):
+    items: list[T]
+    page: int
+    more: bool
+
+
+class File(Struct, frozen=True):
+    name: str
+    digest: str
+    size: int
+
+
+class Content(Struct, frozen=True, kw_only=True):
+    """All that a snapshot fixes. `declared` is the metadata as the source has it, before any edit."""
+
+    source: str
+    metadata: dict[str, str]
+    declared: dict[str, str]
+    data_schema: list[dict[str, Any]]
+    parameter_schema: list[dict[str, Any]]
+    workflow: str = ""
+    notes: str = ""
+    example: File | None = None
+    made_up: bool = False
+    expected: dict[str, str] = {}
+    resources: list[File] = []
+    attachments: list[File] = []
+
+
+class Snapshot(Struct, frozen=True):
+    id: int
+    report: str
+    version: int
+    digest: str
+    actor: str
+    at: str
+    reason: str
+
+
+class Version(Struct, frozen=True):
+    """A version as it stands. A built-in report has the number 0, and no snapshot."""
+
+    report: str
+    number: int
+    state: VersionState
+    snapshot: int
+    digest: str
+    content: Content
+
+    @property
+    def reference(self) -> str:
+        return f"{self.report}@{self.number}" if self.number else self.report
+
+
+class Event(Struct, frozen=True):
+    """A line of the record."""
+
+    id: int
+    at: str
+    actor: str
+    via: str
+    action: str
+    subject: str
+    version: int | None
+    request: int | None
+    note: str
+
+
+class Pin(Struct, frozen=True, forbid_unknown_fields=True):
+    """A report in a dashboard. `use` is `NAME@VERSION`; saving gives a plain name its latest approved version."""
+
+    use: str
+    title: str = ""
+    parameters: dict[str, Value] = {}
+    columns: dict[str, str] = {}
+
+
+class Dashboard(Struct, frozen=True):
+    name: str
+    title: str
+    description: str
+    reports: list[Pin]
+
+
+class Use(Struct, frozen=True):
+    """A report as a job ran it. `digest` is its snapshot's, and `state` what its version then was."""
+
+    report: str
+    version: int
+    state: VersionState
+    snapshot: int
+    digest: str
+    title: str
+    parameters: dict[str, Value]
+    columns: dict[str, str]
+
+
+class Data(Struct, frozen=True):
+    """`digest` is the SHA-256 of the rows."""
+
+    name: str
+    digest: str
+    runs: list[str]
+
+
+class Check(Struct, frozen=True):
+    figure: str
+    expected: str
+    actual: str
+    passed: bool
+
+
+class Job(Struct, kw_only=True):
+    """`data` has the subject's data and then each challenger's. `passed` is a simulation's outcome."""
+
+    id: int = 0
+    kind: Literal["run", "simulation", "automatic"]
+    name: str
+    title: str
+    description: str = ""
+    actor: str
+    state: JobState = "new"
+    history: dict[JobState, str] = {}
+    uses: list[Use]
+    data: list[Data] = []
+    checks: list[Check] = []
+    passed: bool | None = None
+    error: str = ""
+    has_dashboard: bool = False
+
+
+class Workflow(Struct, frozen=True):
+    """Each responsibility has its reviewers' names."""
+
+    name: str
+    responsibilities: dict[str, list[str]]
+
+
+class Request(Struct, kw_only=True):
+    """A request for approval. It keeps the workflow as it was, and each reviewer's latest verdict."""
+
+    id: int = 0
+    report: str
+    version: int
+    snapshot: int
+    evidence: int
+    requester: str
+    at: str
+    workflow: Workflow
+    state: Literal["open", "approved", "rejected", "withdrawn"] = "open"
+    verdicts: dict[str, Verdict] = {}
+
+    @property
+    def reviewers(self) -> set[str]:
+        return {name for names in self.workflow.responsibilities.values() for name in names} - {self.requester}

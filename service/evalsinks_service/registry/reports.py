@@ -1,0 +1,269 @@
+"""Reports, their versions and their snapshots."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from evalsinks.redaction.payload import digest_of
+from evalsinks_service.registry import code, expectations
+from evalsinks_service.registry.database import Registry, as_body, as_id, now, paged
+from evalsinks_service.registry.model import (
+    METADATA,
+    Actor,
+    ConflictError,
+    Content,
+    File,
+    NotFoundError,
+    Page,
+    RegistryError,
+    Request,
+    Snapshot,
+    Version,
+    VersionState,
+)
+
+_VERSIONS = """
+    SELECT json_object('report', v.report, 'number', number, 'state', state, 'snapshot', id, 'digest', digest,
+        'content', json(s.body)) AS body FROM versions v JOIN snapshots s ON s.id = v.snapshot"""
+_SNAPSHOTS = "SELECT id, report, version, digest, actor, at, reason FROM snapshots"
+
+
+class Edit(Struct, frozen=True, forbid_unknown_fields=True):
+    """What is left out stays. With `base`, the edit is refused unless that is still the draft's snapshot."""
+
+    metadata: dict[str, str] = {}
+    workflow: str | None = None
+    notes: str | None = None
+    expected: dict[str, str] | None = None
+    remove: list[str] = []
+    reason: str = ""
+    base: int | None = None
+
+
+class Listed(Struct, frozen=True):
+    """A report's latest version, and the number of its latest approved one."""
+
+    name: str
+    version: int
+    state: VersionState
+    approved: int | None
+    metadata: dict[str, str]
+
+
+class Details(Struct, frozen=True):
+    version: Version
+    versions: dict[int, VersionState]
+    snapshots: Page[Snapshot]
+
+
+class Saved(Struct, frozen=True):
+    snapshot: Snapshot
+    content: Content
+
+
+class Change(Struct, frozen=True):
+    """`lines` is a unified diff of the part."""
+
+    part: str
+    lines: list[str]
+
+
+def latest(db: Registry, name: str) -> Version:
+    return db.one(Version, "report", f"{_VERSIONS} WHERE v.report = ? ORDER BY number DESC LIMIT 1", name)
+
+
+def find(db: Registry, reference: str, *, prefer_approved: bool = False) -> Version:
+    """`NAME@VERSION`, or `NAME` for the latest version."""
+    name, at, number = reference.partition("@")
+    if at:
+        return db.one(Version, "version", f"{_VERSIONS} WHERE v.report = ? AND number = ?", name, as_id(number))
+    if name in code.built_in_names(".py"):
+        return code.built_in_report(name)
+    return (last_approved(db, name) if prefer_approved else None) or latest(db, name)
+
+
+def last_approved(db: Registry, name: str, *, before: int = 1 << 62) -> Version | None:
+    sql = f"{_VERSIONS} WHERE v.report = ? AND state = 'approved' AND number < ? ORDER BY number DESC LIMIT 1"
+    return next(iter(db.all(Version, sql, name, before)), None)
+
+
+def details(db: Registry, reference: str, page: int = 1) -> Details:
+    version = find(db, reference)
+    states = dict(db.rows("SELECT number, state FROM versions WHERE report = ? ORDER BY number", version.report))
+    return Details(
+        version, states, db.page(Snapshot, page, f"{_SNAPSHOTS} WHERE report = ? ORDER BY id DESC", version.report)
+    )
+
+
+def every(db: Registry) -> list[Listed]:
+    """The registered reports, and then the built-in ones."""
+    sql = """
+        SELECT json_object('name', v.report, 'version', number, 'state', state,
+            'metadata', json_extract(body, '$.metadata'),
+            'approved', (SELECT max(number) FROM versions WHERE report = v.report AND state = 'approved')) AS body
+        FROM versions v JOIN snapshots ON id = snapshot
+        WHERE number = (SELECT max(number) FROM versions WHERE report = v.report) ORDER BY v.report"""
+    ours = map(code.built_in_report, code.built_in_names(".py"))
+    return db.all(Listed, sql) + [Listed(each.report, 0, each.state, None, each.content.metadata) for each in ours]
+
+
+def search(db: Registry, words: str = "", filters: Mapping[str, str] = {}, page: int = 1) -> Page[Listed]:
+    """Each word must be in the name or the metadata. A filter is `state` or a field of the metadata."""
+    if not filters.keys() <= {"state", *METADATA}:
+        raise RegistryError(f"a filter is one of state, {', '.join(METADATA)}")
+
+    def fits(report: Listed) -> bool:
+        text, fields = " ".join([report.name, *report.metadata.values()]), report.metadata | {"state": report.state}
+        if report.approved and filters.get("state") == "approved":
+            fields["state"] = "approved"
+        found = all(word in text.casefold() for word in words.casefold().split())
+        return found and all(value.casefold() in ("", fields[key].casefold()) for key, value in filters.items())
+
+    return paged(list(filter(fits, every(db))), page)
+
+
+def snapshot(db: Registry, id: str | int) -> Saved:
+    found = db.one(Snapshot, "snapshot", f"{_SNAPSHOTS} WHERE id = ?", as_id(id))
+    return Saved(found, db.one(Content, "snapshot", "SELECT body FROM snapshots WHERE id = ?", found.id))
+
+
+def file(db: Registry, id: str | int, name: str) -> bytes:
+    """An attachment, a resource or the example data of a snapshot."""
+    content = snapshot(db, id).content
+    for each in (*content.attachments, *content.resources, content.example):
+        if each and each.name == name:
+            return db.read(each)
+    raise NotFoundError("the snapshot has no such file")
+
+
+def save(db: Registry, actor: Actor, name: str, content: Content, reason: str, action: str, base: int) -> Version:
+    """Add a snapshot after `base`, which is 0 for a new report. That withdraws a request under way."""
+    with db.change():
+        if not db.value("SELECT 1 FROM versions WHERE report = ?", name):
+            if code.is_built_in(name) or db.value("SELECT 1 FROM dashboards WHERE name = ?", name):
+                raise ConflictError("a built-in report or a dashboard has this name; choose another with --name")
+            return _add(db, actor, name, 1, content, reason, action)
+        draft = latest(db, name)
+        if draft.snapshot != base:
+            raise ConflictError("someone has changed this report meanwhile; look at it again, and repeat the change")
+        if content == draft.content:
+            return draft
+        if draft.state == "approved":
+            raise ConflictError(f"{draft.reference} is approved and cannot change; clone it to make the next draft")
+        for request in db.all(Request, "SELECT body FROM requests WHERE report = ? AND state = 'open'", name):
+            request.state = "withdrawn"
+            keep_request(db, request)
+            db.note(actor, "withdrew", name, draft.number, request=request.id, note="An edit made the evidence stale.")
+        return _add(db, actor, name, draft.number, content, reason, action)
+
+
+def _add(db: Registry, actor: Actor, name: str, number: int, content: Content, reason: str, action: str) -> Version:
+    body = as_body(content)
+    values = name, number, digest_of(body.encode()), db.person(actor.name), now(), db.text(reason), body
+    id = db.value("INSERT INTO snapshots VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) RETURNING id", *values)
+    upsert = "INSERT INTO versions VALUES (?, ?, 'draft', ?) ON CONFLICT DO UPDATE SET state = 'draft', snapshot = ?"
+    db.rows(upsert, name, number, id, id)
+    db.note(actor, action, name, number, note=f"Snapshot {id}. {db.text(reason)}"[:2000])
+    return latest(db, name)
+
+
+def keep_request(db: Registry, request: Request) -> None:
+    """Store it, and give its version the state that follows from it."""
+    db.rows("REPLACE INTO requests VALUES (?, ?, ?, ?)", request.id, request.report, request.state, as_body(request))
+    state = {"open": "in review", "withdrawn": "draft"}.get(request.state, request.state)
+    db.rows("UPDATE versions SET state = ? WHERE report = ? AND number = ?", state, request.report, request.version)
+
+
+def edited(db: Registry, content: Content, edit: Edit) -> Content:
+    if not edit.metadata.keys() <= METADATA.keys():
+        raise RegistryError(f"the metadata's fields are {', '.join(METADATA)}")
+    metadata = content.metadata | {key: db.text(text) for key, text in edit.metadata.items()}
+    if not (metadata["name"] and metadata["object_type"]):
+        raise RegistryError("a report needs a title and an object type")
+    if edit.workflow and not db.value("SELECT 1 FROM workflows WHERE name = ?", db.name(edit.workflow)):
+        raise RegistryError("there is no such workflow; make it with `evalsinks report workflow`")
+    if not set(edit.remove) <= {each.name for each in (*content.attachments, *content.resources)}:
+        raise RegistryError("the report has no such attachment or resource to remove")
+    return replace(
+        content,
+        metadata=metadata,
+        workflow=content.workflow if edit.workflow is None else edit.workflow,
+        notes=content.notes if edit.notes is None else db.text(edit.notes),
+        expected=content.expected if edit.expected is None else expectations.checked(db, edit.expected),
+        attachments=[each for each in content.attachments if each.name not in edit.remove],
+        resources=[each for each in content.resources if each.name not in edit.remove],
+    )
+
+
+def changeable(db: Registry, reference: str) -> Version:
+    version = find(db, reference)
+    if version.state == "built in":
+        raise ConflictError("this report is built in; copy it with `evalsinks report new --from`, and register that")
+    return version
+
+
+def edit(db: Registry, actor: Actor, reference: str, change: Edit) -> Version:
+    with db.change():
+        draft = changeable(db, reference)
+        if draft.state == "approved":
+            raise ConflictError(f"{draft.reference} is approved and cannot change; clone it to make the next draft")
+        content, base = edited(db, draft.content, change), change.base or draft.snapshot
+        return save(db, actor, draft.report, content, change.reason, "edited", base)
+
+
+def restore(db: Registry, actor: Actor, id: str | int) -> Version:
+    """Make an earlier snapshot the draft's content, as a new snapshot."""
+    with db.change():
+        old = snapshot(db, id)
+        draft = latest(db, old.snapshot.report)
+        return save(
+            db, actor, draft.report, old.content, f"Back to snapshot {old.snapshot.id}.", "restored", draft.snapshot
+        )
+
+
+def clone(db: Registry, actor: Actor, reference: str) -> Version:
+    """Make the next draft from the latest approved version."""
+    with db.change():
+        version = changeable(db, reference)
+        last = latest(db, version.report)
+        if last.state != "approved":
+            raise ConflictError(f"{last.reference} is not approved yet, and a report has one draft at a time")
+        if version.number != last.number:
+            raise ConflictError(f"only the latest approved version, {last.reference}, can be cloned")
+        return _add(db, actor, last.report, last.number + 1, last.content, f"From version {last.number}.", "cloned")
+
+
+def changes(db: Registry, id: str | int, since: str | int | None = None) -> list[Change]:
+    """How a snapshot differs from another. The default is the last approved version before it, or else nothing."""
+    new = snapshot(db, id)
+    if since is None and (approved := last_approved(db, new.snapshot.report, before=new.snapshot.version)):
+        since = approved.snapshot
+    before = {} if since is None else dict(_parts(db, snapshot(db, since).content))
+    after = dict(_parts(db, new.content))
+    diffs = {
+        part: list(
+            difflib.unified_diff(before.get(part, "").splitlines(), after.get(part, "").splitlines(), lineterm="")
+        )
+        for part in after | before
+    }
+    return [Change(part, lines[2:]) for part, lines in diffs.items() if lines]
+
+
+def _parts(db: Registry, content: Content) -> Iterator[tuple[str, str]]:
+    def listed(fields: Mapping[str, object]) -> str:
+        return "\n".join(f"{key}: {value}" for key, value in fields.items() if value)
+
+    def named(file: File) -> str:
+        return f"{file.name}, {file.size:,} bytes, SHA-256 {file.digest}"
+
+    labelled = {METADATA[key]: text for key, text in content.metadata.items()}
+    yield "Metadata", listed(labelled | {"Workflow": content.workflow})
+    yield "Notes", content.notes
+    yield "Expected values", listed(content.expected)
+    yield "Example data", named(content.example) + ", declared made up" * content.made_up if content.example else ""
+    yield "Attachments", "\n".join(map(named, content.attachments))
+    yield "Source", content.source
+    for resource in content.resources:
+        yield f"Resource {resource.name}", db.read(resource).decode()

@@ -1,0 +1,196 @@
+"""Starting jobs, and running each in a child process."""
+
+import asyncio
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from evalsinks import ReportError, SettingsError, SinkError
+from evalsinks.destinations.reading import open_results
+from evalsinks.redaction.dashboards import scrubbed
+from evalsinks.redaction.key import given_key, stored_key
+from evalsinks.report import keys
+from evalsinks_service.registry import child, code, dashboards, expectations, jobs, reports
+from evalsinks_service.registry.child import Answer, Part, Table, Task
+from evalsinks_service.registry.dashboards import Plan
+from evalsinks_service.registry.database import Registry, as_body
+from evalsinks_service.registry.model import Actor, ConflictError, Job, RegistryError, Value
+
+_INHERITED = ("PATH", "LANG", "LC_ALL", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
+# Hashing and sums on several threads would make the numbers vary.
+_FIXED = {"PYTHONHASHSEED": "0", "TZ": "UTC", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+class Stored(NamedTuple):
+    """One run in a folder or bucket, or all of them."""
+
+    store: str
+    id: str | None
+
+
+Source = str | Table | Stored
+
+
+class Queued(NamedTuple):
+    """A job, and what it needs that is not recorded."""
+
+    job: Job
+    parts: list[Part]
+    data: Sequence[Sequence[Source]]
+    options: Mapping[str, Any]
+    expected: Mapping[str, str] = {}
+
+
+def start(
+    db: Registry,
+    actor: Actor,
+    plan: Plan,
+    data: Sequence[Sequence[Source]],
+    *,
+    parameters: Mapping[str, Value] = {},
+    columns: Mapping[str, str] = {},
+    options: Mapping[str, Any] = {},
+    kind: Literal["run", "simulation", "automatic"] = "run",
+) -> Queued:
+    """Record a job, for `run`. `data` has the sources of the subject, and then those of each challenger."""
+    if not data[0]:
+        raise RegistryError("there is no data; name a run, give a table, or use the example data")
+    if data[1:] and not any("challengers" in version.content.source for version in plan.versions):
+        plan = plan.plus(dashboards.plan(db, "comparison"))
+    uses, about = dashboards.uses(db, plan, parameters, columns), plan.dashboard
+    parts = [
+        Part(use, content.source, {each.name: db.read(each).decode() for each in content.resources}, content.metadata)
+        for use, content in zip(uses, (version.content for version in plan.versions), strict=True)
+    ]
+    who = db.person(actor.name)
+    job = Job(kind=kind, name=about.name, title=about.title, description=about.description, actor=who, uses=uses)
+    return Queued(jobs.add(db, job), parts, data, options)
+
+
+def example(db: Registry, plan: Plan) -> Table:
+    """That of a built-in dashboard, or of the first report that has any."""
+    if code.is_built_in(plan.dashboard.name) and (path := code.built_in(plan.dashboard.name).example_data):
+        return Table(path.name, path.read_bytes())
+    for version in plan.versions:
+        if file := version.content.example:
+            return Table(file.name, db.read(file))
+        if not version.number and (path := code.built_in(version.report).example_data):
+            return Table(path.name, path.read_bytes())
+    raise ConflictError("the report has no example data; register it again with --example-data")
+
+
+def simulate(
+    db: Registry, actor: Actor, reference: str, expected: Mapping[str, str] = {}, parameters: Mapping[str, Value] = {}
+) -> Queued:
+    """A job on the example data, held against the snapshot's expected values and these further ones."""
+    version = reports.find(db, reference)
+    further = expectations.checked(db, expected)
+    if any(version.content.expected.get(figure, value) != value for figure, value in further.items()):
+        raise ConflictError("the report expects another value for that figure; edit the report to change it")
+    if not (expected := version.content.expected | further):
+        raise ConflictError("a simulation needs expected values, such as Accuracy=0.625; add them to the report")
+    plan = dashboards.plan_of(version)
+    queued = start(db, actor, plan, [[example(db, plan)]], parameters=parameters, kind="simulation")
+    return queued._replace(expected=expected)
+
+
+def run(db: Registry, queued: Queued) -> Job:
+    """Block until the job has ended. Its failure is in the job."""
+    job = jobs.advance(db, replace(queued.job, history=dict(queued.job.history)), "running")
+    answer = Answer("The job was interrupted.")
+    try:
+        with tempfile.TemporaryDirectory(prefix=f"{db.owner}-", dir=db.folder, ignore_cleanup_errors=True) as folder:
+            answer = _in_child(db, _task(db, queued, Path(folder)), folder)
+    except (SettingsError, ReportError, SinkError) as error:
+        answer = Answer(f"The data cannot be read: {error}")
+    except OSError as error:
+        answer = Answer(f"The job cannot be run: {error.strerror}")
+    finally:
+        _finish(db, job, answer, queued.expected)
+    return job
+
+
+def _finish(db: Registry, job: Job, answer: Answer, expected: Mapping[str, str]) -> None:
+    # The child was told none of this process's secrets, so it could not mask them.
+    answer = msgspec.convert(scrubbed(db.redactor, msgspec.to_builtins(answer))[0], Answer)
+    job.data, job.error, job.has_dashboard = answer.data, answer.error, answer.document is not None
+    if job.kind == "simulation":
+        job.checks = [] if job.error else expectations.check(expected, answer.numbers["reports"][0])
+        job.passed = not job.error and all(check.passed for check in job.checks)
+    with db.change():
+        if job.has_dashboard:
+            db.rows("INSERT INTO results VALUES (?, ?, ?)", job.id, as_body(answer.numbers), as_body(answer.document))
+        for id in {id for data in job.data for id in data.runs}:
+            db.rows("INSERT OR IGNORE INTO job_runs VALUES (?, ?)", id, job.id)
+        jobs.advance(db, job, "failed" if job.error else "completed")
+
+
+def _task(db: Registry, queued: Queued, folder: Path) -> Task:
+    def local(source: Source) -> str | Table:
+        if isinstance(source, Stored):
+            return asyncio.run(_copied(source, Path(tempfile.mkdtemp(dir=folder))))
+        if isinstance(source, Table):
+            return replace(source, name=re.sub(r"[/\\\0]|^\.|^$", "_", db.text(source.name)[-60:]))
+        return os.path.abspath(source)
+
+    settings = db.settings.redaction
+    key = given_key(None) or given_key(settings.key) or stored_key(db.state_dir)
+    redaction = replace(settings, key=os.fsdecode(key), literals=[])
+    data = [list(map(local, sources)) for sources in queued.data]
+    return Task(queued.job.title, queued.job.description, queued.parts, data, dict(queued.options), redaction)
+
+
+async def _copied(source: Stored, folder: Path) -> str:
+    """The child has no credentials, so it reads a copy. What a store holds is already redacted."""
+    prefixes = [keys.report(source.id), keys.run_folder(source.id)] if source.id else [""]
+    async with open_results(source.store) as results:
+        for stored in [each for prefix in prefixes async for each in results.store.list(prefix)]:
+            steps = stored.key.split("/")
+            wanted = (steps[0] == "runs" or steps == [stored.key]) and stored.key.endswith((".json", ".jsonl"))
+            if wanted and ".." not in steps and (body := await results.store.read(stored.key)) is not None:
+                await asyncio.to_thread(_write, folder / stored.key, body, stored.modified.timestamp())
+    if not await asyncio.to_thread(os.listdir, folder):
+        raise RegistryError("the store has no such run, or not yet")
+    return str(folder)
+
+
+def _write(path: Path, body: bytes, updated: float) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(body)
+    os.utime(path, (updated, updated))
+
+
+def _in_child(db: Registry, task: Task, folder: str) -> Answer:
+    limits = db.settings.service.registry
+    environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    environment |= _FIXED | {"HOME": folder, "TMPDIR": folder}
+    arguments = map(str, [os.getpid(), int(limits.job_seconds) + 5, limits.job_memory_bytes])
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", child.__name__, *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        cwd=folder,
+        env=environment,
+        start_new_session=True,
+    ) as process:
+        try:
+            output, _ = process.communicate(msgspec.msgpack.encode(task), limits.job_seconds)
+        except subprocess.TimeoutExpired:
+            return Answer(f"The job took longer than service.registry.job_seconds allows ({limits.job_seconds:g}).")
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(output, type=Answer)
+    return Answer(f"The job's process ended with status {process.returncode}. It may have run out of memory.")

@@ -1,0 +1,261 @@
+"""Every page and form, and the role that it needs. A handler gives a view, or the path to go to next."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Literal, NamedTuple, cast, get_args
+
+from starlette.responses import RedirectResponse, Response
+
+from evalsinks_service.http import operating
+from evalsinks_service.http import registry as api
+from evalsinks_service.http.problems import Refusal
+from evalsinks_service.http.registry import READING, RUNNING, actor, desk, filters, page, query
+from evalsinks_service.registry import approval, code, dashboards, jobs, lineage, model, reports, runs
+from evalsinks_service.registry.child import Table
+from evalsinks_service.registry.database import Registry, as_id
+from evalsinks_service.registry.desk import Order
+from evalsinks_service.settings import Role
+from evalsinks_service.web.visits import SESSION_SECONDS, View, Visit
+
+_OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
+
+
+class Address(NamedTuple):
+    """If a form is refused, `again` shows it with the reason and with what was typed."""
+
+    method: Literal["GET", "POST"]
+    path: str
+    needs: Sequence[Role] | Literal["any token", "public"]
+    handler: Callable[[Visit], Awaitable[View | Response | str]]
+    again: Callable[[Visit], Awaitable[View]] | None = None
+
+
+@cache
+def _stylesheet() -> bytes:
+    return (code.ANALYTICS / "assets" / "style.css").read_bytes() + (files(__package__) / "site.css").read_bytes()
+
+
+async def stylesheet(visit: Visit) -> Response:
+    return Response(_stylesheet(), headers={"Cache-Control": "max-age=600"}, media_type="text/css")
+
+
+async def sign_in_page(visit: Visit) -> View:
+    return View("sign-in", {"next": visit.given("next") or query(visit, "next")})
+
+
+async def sign_in(visit: Visit) -> Response:
+    if (identity := visit.service.tokens.identify(visit.given("token"))) is None:
+        raise Refusal(401, "unauthenticated", "That is not one of this service's tokens.")
+    visit.sessions.end(visit.request.cookies.get(visit.cookie, ""))
+    response = RedirectResponse(visit.given("next") if _OWN_PATH.fullmatch(visit.given("next")) else "/", 303)
+    secure = visit.request.url.scheme == "https" or visit.request.headers.get("origin", "").startswith("https:")
+    response.set_cookie(visit.cookie, visit.sessions.begin(identity), SESSION_SECONDS, secure=secure, httponly=True)
+    return response
+
+
+async def sign_out(visit: Visit) -> Response:
+    visit.sessions.end(visit.request.cookies[visit.cookie])
+    response = RedirectResponse("/sign-in", 303)
+    response.delete_cookie(visit.cookie)
+    return response
+
+
+async def runs_page(visit: Visit) -> View:
+    given = filters(visit, runs.FILTERS)
+    return View(
+        "runs", {"runs": await desk(visit).runs(given, page(visit)), "given": given, "sinks": desk(visit).sinks}
+    )
+
+
+async def run_page(visit: Visit) -> View:
+    found = (await desk(visit).runs({"id": visit.id}, 1)).items
+    made = await desk(visit).do(jobs.listed, page(visit), run=visit.id)
+    if not (found or made.items):
+        raise model.NotFoundError("there is no such run")
+    return View("run", {"standing": next(iter(found), None), "jobs": made, "sinks": desk(visit).sinks})
+
+
+async def sinks_page(visit: Visit) -> View:
+    sinks = [operating.SinkHealth.of(*item) for item in (await visit.service.queue.stats()).items()]
+    return View("sinks", {"sinks": sinks, "retried": as_id(query(visit, "retried"))})
+
+
+async def retry(visit: Visit) -> str:
+    return f"/sinks?retried={await operating.send_again(visit, [visit.given('sink')])}"
+
+
+async def reports_page(visit: Visit) -> View:
+    given, every = filters(visit, api.REPORT_FILTERS), await desk(visit).do(reports.every)
+    choices = {key: sorted({each.metadata[key] for each in every} - {""}) for key in model.FILTERS}
+    found = await desk(visit).do(reports.search, query(visit, "q"), given, page(visit))
+    choices["state"] = list(get_args(model.VersionState))
+    values = {"reports": found, "given": given, "q": query(visit, "q"), "choices": choices}
+    return View("reports", values | {"any_registered": any(each.version for each in every)})
+
+
+async def report_page(visit: Visit) -> View:
+    def gather(db: Registry) -> dict[str, object]:
+        details = reports.details(db, visit.id)
+        return {
+            "details": details,
+            "lineage": lineage.of_report(db, visit.id, page(visit)),
+            "evidence": approval.evidence_for(db, details.version),
+            "requests": approval.requests(db, details.version.report).items,
+        }
+
+    return View("report", await desk(visit).do(gather))
+
+
+async def history_page(visit: Visit) -> View:
+    details = await desk(visit).do(reports.details, visit.id, page(visit))
+    return View("history", {"details": details})
+
+
+async def record_page(visit: Visit) -> View:
+    return View("record", {"record": await api.get_record(visit), "report": query(visit, "report")})
+
+
+async def edit_page(visit: Visit) -> View:
+    version = await desk(visit).do(reports.changeable, visit.id)
+    return View("edit", {"version": version, "workflows": await desk(visit).do(approval.workflows)})
+
+
+async def edit(visit: Visit) -> str:
+    lines = [line.rpartition("=") for line in visit.given("expected").splitlines() if line.strip()]
+    if not all(figure.strip() for figure, _, _ in lines):
+        raise model.RegistryError("write each expected value on its own line, as Accuracy = 0.625")
+    change = reports.Edit(
+        metadata=visit.group("metadata"),
+        workflow=visit.given("workflow"),
+        notes=visit.given("notes"),
+        expected={figure: value for figure, _, value in lines},
+        reason=visit.given("reason"),
+        base=as_id(visit.given("base")),
+    )
+    return f"/reports/{(await desk(visit).do(reports.edit, actor(visit), visit.id, change)).reference}"
+
+
+async def clone(visit: Visit) -> str:
+    return f"/reports/{(await desk(visit).do(reports.clone, actor(visit), visit.id)).reference}"
+
+
+async def simulate(visit: Visit) -> str:
+    return f"/jobs/{(await desk(visit).simulate(actor(visit), visit.id, {}, {})).id}"
+
+
+async def request(visit: Visit) -> str:
+    return f"/reviews/{(await desk(visit).do(approval.request, actor(visit), visit.id, visit.given('note'))).id}"
+
+
+async def snapshot_page(visit: Visit) -> View:
+    saved, since = await desk(visit).do(reports.snapshot, visit.id), query(visit, "since")
+    changes = await desk(visit).do(reports.changes, visit.id, since) if since else []
+    details = await desk(visit).do(reports.details, saved.snapshot.report)
+    return View("snapshot", {"saved": saved, "since": as_id(since), "changes": changes, "details": details})
+
+
+async def restore(visit: Visit) -> str:
+    return f"/reports/{(await desk(visit).do(reports.restore, actor(visit), visit.id)).reference}"
+
+
+async def dashboards_page(visit: Visit) -> View:
+    return View("dashboards", {"dashboards": await api.get_dashboards(visit)})
+
+
+async def form_page(visit: Visit) -> View:
+    plan, recent = await desk(visit).do(dashboards.plan, visit.id), await desk(visit).do(runs.listed)
+    return View("form", {"plan": plan, "recent": recent.items, "run": query(visit, "run")})
+
+
+async def choose(visit: Visit) -> View:
+    """What to run on one run."""
+    every, named = await desk(visit).do(reports.search, page=page(visit)), await desk(visit).do(dashboards.listed)
+    return View("choose", {"reports": every, "dashboards": named.items})
+
+
+async def start(visit: Visit) -> str:
+    source, challengers = visit.given("source"), list[str | Table]()
+    challengers += filter(None, [visit.given("challenger"), visit.files.get("challenger_table")])
+    order = Order(
+        use=visit.id,
+        runs=[visit.given("run")] if source == "run" and visit.given("run") else [],
+        table=visit.files.get("table") if source == "table" else None,
+        example=source == "example",
+        challengers=challengers,
+        parameters=dict(visit.group("parameter")),
+        columns={name: column for name, column in visit.group("column").items() if column},
+    )
+    return f"/jobs/{(await desk(visit).start(actor(visit), order)).id}"
+
+
+async def jobs_page(visit: Visit) -> View:
+    return View("jobs", {"jobs": await api.get_jobs(visit)})
+
+
+async def job_page(visit: Visit) -> View:
+    return View("job", {"job": await api.get_job(visit)})
+
+
+async def job_lineage_page(visit: Visit) -> View:
+    return View("lineage", {"job": await api.get_job(visit)})
+
+
+async def reviews_page(visit: Visit) -> View:
+    return View("reviews", {"requests": await api.get_requests(visit), "workflows": await api.get_workflows(visit)})
+
+
+async def review_page(visit: Visit) -> View:
+    review = await desk(visit).do(approval.details, visit.id)
+    return View("review", {"review": review, "saved": await desk(visit).do(reports.snapshot, review.request.snapshot)})
+
+
+async def review(visit: Visit) -> str:
+    if (verdict := visit.given("verdict")) not in approval.DONE:
+        raise model.RegistryError("choose one of the actions")
+    api.require_reviewer(visit, verdict)
+    done = await desk(visit).do(
+        approval.review, actor(visit), visit.id, cast(model.Verdict, verdict), visit.given("note")
+    )
+    return f"/reviews/{done.id}"
+
+
+async def withdraw(visit: Visit) -> str:
+    return f"/reviews/{(await desk(visit).do(approval.withdraw, actor(visit), visit.id, visit.given('note'))).id}"
+
+
+PAGES = [
+    Address("GET", "/site.css", "public", stylesheet),
+    Address("GET", "/sign-in", "public", sign_in_page),
+    Address("POST", "/sign-in", "public", sign_in, sign_in_page),
+    Address("POST", "/sign-out", "any token", sign_out),
+    Address("GET", "/", READING, runs_page),
+    Address("GET", "/runs/{id}", READING, run_page),
+    Address("GET", "/runs/{id}/choose", RUNNING, choose),
+    Address("GET", "/sinks", READING, sinks_page),
+    Address("POST", "/sinks/retry", ["admin"], retry, sinks_page),
+    Address("GET", "/reports", READING, reports_page),
+    Address("GET", "/reports/{id}", READING, report_page),
+    Address("GET", "/reports/{id}/history", READING, history_page),
+    Address("GET", "/reports/{id}/edit", ["author"], edit_page),
+    Address("POST", "/reports/{id}/edit", ["author"], edit, edit_page),
+    Address("POST", "/reports/{id}/clone", ["author"], clone, report_page),
+    Address("POST", "/reports/{id}/simulate", ["author"], simulate, report_page),
+    Address("POST", "/reports/{id}/request", ["author"], request, report_page),
+    Address("GET", "/snapshots/{id}", READING, snapshot_page),
+    Address("GET", "/snapshots/{id}/file", READING, api.get_file),
+    Address("POST", "/snapshots/{id}/restore", ["author"], restore, snapshot_page),
+    Address("GET", "/dashboards", READING, dashboards_page),
+    Address("GET", "/start/{id}", RUNNING, form_page),
+    Address("POST", "/start/{id}", RUNNING, start, form_page),
+    Address("GET", "/jobs", READING, jobs_page),
+    Address("GET", "/jobs/{id}", READING, job_page),
+    Address("GET", "/jobs/{id}/dashboard", READING, api.get_dashboard),
+    Address("GET", "/jobs/{id}/lineage", READING, job_lineage_page),
+    Address("GET", "/reviews", READING, reviews_page),
+    Address("GET", "/reviews/{id}", READING, review_page),
+    Address("POST", "/reviews/{id}", RUNNING, review, review_page),
+    Address("POST", "/reviews/{id}/withdraw", ["author"], withdraw, review_page),
+    Address("GET", "/record", READING, record_page),
+]

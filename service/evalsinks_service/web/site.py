@@ -1,0 +1,127 @@
+"""Answering for a page: the session, the role, the guard against other sites' forms, and rendering."""
+
+import hmac
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib.resources import files
+from urllib.parse import quote, urlencode
+
+import jinja2
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import compile_path
+
+from evalsinks import SettingsError
+from evalsinks.delivery.threads import Threads
+from evalsinks_service.cli.output import age
+from evalsinks_service.http import registry
+from evalsinks_service.http.bodies import Body
+from evalsinks_service.http.calls import Service
+from evalsinks_service.http.problems import Refusal, as_refusal
+from evalsinks_service.registry import approval, model
+from evalsinks_service.web.pages import PAGES, Address
+from evalsinks_service.web.visits import Sessions, View, Visit, read_form
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src data:; frame-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_MAX_PUBLIC_BYTES = 16 << 10
+
+
+class Site:
+    def __init__(self, service: Service) -> None:
+        self._service, self._sessions, self._thread = service, Sessions(), Threads(2)
+        self._pages = [(compile_path(page.path)[0], page) for page in PAGES]
+
+    async def answer(self, request: Request) -> Response | None:
+        """None if no page has this method and path."""
+        method = "GET" if request.method == "HEAD" else request.method
+        for pattern, page in self._pages:
+            if page.method == method and (match := pattern.fullmatch(request.scope["path"])):
+                request.scope["path_params"] = match.groupdict()
+                response = await self._visit(request, page)
+                for name, value in _HEADERS.items():
+                    response.headers.setdefault(name, value)
+                return response
+        return None
+
+    async def _visit(self, request: Request, page: Address) -> Response:
+        visit = Visit(self._service, request, None, sessions=self._sessions, session=None)
+        try:
+            visit.session = self._sessions.find(request.cookies.get(visit.cookie, ""))
+            visit.identity = visit.session.identity if visit.session else None
+            if page.needs != "public" and visit.identity is None:
+                here = f"{quote(request.scope['path'])}?{request.url.query}".rstrip("?")
+                return RedirectResponse(f"/sign-in?{urlencode({'next': here if page.method == 'GET' else '/'})}", 303)
+            if not isinstance(page.needs, str) and not (visit.identity and any(map(visit.identity.has, page.needs))):
+                raise Refusal(403, "forbidden", f"This needs a token with the role {' or '.join(page.needs)}.")
+            if page.method == "POST":
+                await self._take_form(visit, page)
+            return await self._respond(visit, page)
+        except Exception as error:
+            problem = _refusal(visit, error).problem
+            self._service.metrics.refused[problem.code] += 1
+            return await self._render(visit, View("problem", {"problem": problem}), problem.status)
+
+    async def _respond(self, visit: Visit, page: Address) -> Response:
+        try:
+            result = await page.handler(visit)
+        except Exception as error:
+            if page.again is None:
+                raise
+            problem = _refusal(visit, error).problem
+            return await self._render(visit, await page.again(visit), problem.status, problem.detail)
+        if isinstance(result, View):
+            return await self._render(visit, result)
+        return RedirectResponse(result, 303) if isinstance(result, str) else result
+
+    async def _take_form(self, visit: Visit, page: Address) -> None:
+        headers = visit.request.headers
+        if site := headers.get("sec-fetch-site"):
+            is_ours = site in ("same-origin", "none")
+        else:  # Over plain HTTP, a browser says only this.
+            is_ours = "origin" not in headers or headers["origin"].partition("://")[2] == headers.get("host")
+        if not is_ours:
+            raise Refusal(403, "cross_site", "This form came from another site, so nothing was done.")
+        size = int(headers.get("content-length", 1 << 30 if "transfer-encoding" in headers else 0))
+        if page.needs == "public" and (size > _MAX_PUBLIC_BYTES or "content-encoding" in headers):
+            raise Refusal(413, "too_large", "The form is too large.")
+        with Body(visit.request, self._service.budget) as body:
+            content = await body.read()
+            visit.form, visit.files = await self._thread.run(read_form, headers.get("content-type", ""), content)
+        proof = visit.session.proof if visit.session else ""
+        if page.needs != "public" and not hmac.compare_digest(visit.given("proof").encode(), proof.encode()):
+            raise Refusal(403, "cross_site", "This form is not from your session. Open its page again, and repeat it.")
+
+    async def _render(self, visit: Visit, view: View, status: int = 200, error: str = "") -> Response:
+        def render() -> str:
+            return self._templates.get_template(f"{view.template}.html").render(visit=visit, error=error, **view.values)
+
+        return HTMLResponse(await self._thread.run(render), status)
+
+    @cached_property
+    def _templates(self) -> jinja2.Environment:
+        templates = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(str(files(__package__) / "templates")),
+            autoescape=True,
+            auto_reload=False,
+            trim_blocks=True,
+            undefined=jinja2.StrictUndefined,
+        )
+        templates.filters.update(when=_when, age=age, sentence=lambda text: text[:1].upper() + text[1:])
+        templates.filters.update(step=lambda text: quote(str(text), safe="@"), grouped="{:,}".format)
+        templates.globals.update(METADATA=model.METADATA, DONE=approval.DONE)
+        return templates
+
+
+def _refusal(visit: Visit, error: Exception) -> Refusal:
+    return registry.refusal(visit, error) if isinstance(error, SettingsError) else as_refusal(error)
+
+
+def _when(time: str | float) -> str:
+    moment = datetime.fromisoformat(time) if isinstance(time, str) else datetime.fromtimestamp(time, UTC)
+    return f"{moment:%Y-%m-%d %H:%M:%S}"

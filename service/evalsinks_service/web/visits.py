@@ -1,0 +1,90 @@
+"""What a page's handler is given, and the sessions of those who have signed in."""
+
+import email.parser
+import email.policy
+import secrets
+import time
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
+
+from evalsinks_service.http.calls import Call
+from evalsinks_service.http.problems import Refusal
+from evalsinks_service.registry.child import Table
+from evalsinks_service.tokens import Identity
+
+SESSION_SECONDS = 12 * 3600
+_SESSIONS_EACH = 100
+_MAX_FIELDS = 2000
+
+
+class Session(NamedTuple):
+    """`proof` is in each form that the session is shown, where no other site can read it."""
+
+    identity: Identity
+    proof: str
+    ends: float
+
+
+class Sessions:
+    """In memory, so a restart signs everyone out, and a token that has been removed is then of no use."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, Session] = {}
+
+    def begin(self, identity: Identity) -> str:
+        own = [key for key, session in self._open.items() if session.identity == identity]
+        for key in own[: 1 - _SESSIONS_EACH]:
+            self.end(key)
+        key = secrets.token_urlsafe(32)
+        self._open[key] = Session(identity, secrets.token_urlsafe(32), time.time() + SESSION_SECONDS)
+        return key
+
+    def find(self, key: str) -> Session | None:
+        session = self._open.get(key)
+        return session if session and session.ends > time.time() else None
+
+    def end(self, key: str) -> None:
+        self._open.pop(key, None)
+
+
+@dataclass(slots=True, kw_only=True)
+class Visit(Call):
+    sessions: Sessions
+    session: Session | None
+    form: dict[str, str] = field(default_factory=dict)
+    files: dict[str, Table] = field(default_factory=dict)
+
+    @property
+    def cookie(self) -> str:
+        """Browsers share a host's cookies between its ports, so the name tells services apart."""
+        return f"evalsinks-{self.request.url.port or 0}"
+
+    def given(self, name: str) -> str:
+        return self.form.get(name, "").strip()
+
+    def group(self, prefix: str) -> dict[str, str]:
+        """The fields named `prefix:KEY`, by key."""
+        return {name.partition(":")[2]: self.given(name) for name in self.form if name.startswith(f"{prefix}:")}
+
+
+class View(NamedTuple):
+    template: str
+    values: dict[str, Any]
+
+
+def read_form(content_type: str, body: bytes) -> tuple[dict[str, str], dict[str, Table]]:
+    """A form's fields and its files. It is read in memory, so that a table's raw text reaches no disk."""
+    if body.count(b"\r\n--" if (is_multipart := content_type.startswith("multipart/")) else b"&") > _MAX_FIELDS:
+        raise Refusal(413, "too_large", "The form has too many fields.")
+    if not is_multipart:
+        return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True)), {}
+    head = f"Content-Type: {content_type}\r\n\r\n".encode()
+    fields, files = {}, {}
+    for part in email.parser.BytesParser(policy=email.policy.HTTP).parsebytes(head + body).iter_parts():
+        name, content = str(part.get_param("name", "", "content-disposition")), part.get_payload(decode=True)
+        if isinstance(content, bytes) and (filename := part.get_filename()):
+            files[name] = Table(filename, content)
+        elif isinstance(content, bytes):
+            fields[name] = content.decode(errors="replace")
+    return fields, files
