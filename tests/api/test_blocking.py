@@ -1,3 +1,4 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -45,3 +46,21 @@ def test_workers_join_and_one_finishes():
                     run.add(sample(""))
         finished = router.finish_run("r", expected=2)
         assert (finished.manifest.summary.samples, finished.delivery.wait().ok) == (2, True)
+
+
+def test_closing_leaves_no_other_thread_waiting():
+    def poll(delivery, closed):
+        while not closed.is_set():
+            delivery.wait(0)
+
+    for _ in range(10):
+        router, closed = BlockingRouter([MemorySink()]), threading.Event()
+        delivery = router.write_report(example_report())
+        threads = [threading.Thread(target=poll, args=(delivery, closed), daemon=True) for _ in range(4)]
+        for thread in threads:
+            thread.start()
+        router.close()
+        closed.set()
+        for thread in threads:
+            thread.join(30)
+        assert not any(thread.is_alive() for thread in threads)

@@ -8,7 +8,9 @@ import pytest
 
 from evalsinks import Hint, ReportError, Router, SettingsError, SinkError, encode
 from evalsinks.delivery import lane
+from evalsinks.delivery.sink import made_progress
 from evalsinks.testing import MemorySink, example_report
+from tests.support.otlp import Answer
 from tests.support.secrets import api_key
 from tests.support.sinks import ScriptedSink, down, failing_first, hung, until
 
@@ -288,7 +290,20 @@ async def test_a_router_must_be_open():
 
 
 @pytest.mark.parametrize(
-    "sinks", [[], [""], [object()], ["a", "./a"], [MemorySink(), MemorySink()], ["ftp://host"], ["s3://u:canary@b"]]
+    "sinks",
+    [
+        [],
+        [""],
+        [object()],
+        ["a", "./a"],
+        [MemorySink(), MemorySink()],
+        ["ftp://host"],
+        ["127.0.0.1:4318"],
+        ["-"],
+        ["s3//evals"],
+        ["reports,s3://evals"],
+        ["s3://u:canary@b"],
+    ],
 )
 def test_wrong_sinks_are_refused_at_once(sinks):
     with pytest.raises(SettingsError) as caught:
@@ -300,3 +315,43 @@ def test_sinks_default_to_the_environment_and_then_to_reports(monkeypatch):
     assert [sink.name for sink in Router().sinks] == ["reports"]
     monkeypatch.setenv("EVALSINKS_TO", "my results, otlp+http://127.0.0.1:1?signals=traces,logs,logs2,")
     assert [type(sink).__name__ for sink in Router().sinks] == ["FileSink", "OTelSink", "FileSink"]
+
+
+async def test_retrying_dead_letters_leaves_other_receipts_live():
+    picky, stuck = down("picky", "rejected"), hung("stuck")
+    async with Router([picky, stuck]) as router:
+        delivery = await router.write_report(example_report())
+        await delivery.wait(sinks=["picky"])
+        picky.heal()
+        assert await router.retry_dead() == 1
+        stuck.heal()
+        receipt = await delivery.wait()
+    assert ([outcome.state for outcome in receipt.outcomes.values()], len(picky.objects)) == (["dead", "delivered"], 1)
+
+
+async def test_a_backlog_follows_a_mended_key_but_not_another_project(receiver, monkeypatch):
+    async def run_with(headers, report=None):
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", headers)
+        async with Router([receiver.url], drain_timeout=0 if report else 60) as router:
+            if report:
+                await router.write_report(report)
+        return sum(stats.accepted for stats in router.stats().values())
+
+    receiver.always(Answer(status=401))
+    await run_with("x-project=one,authorization=wrong", example_report())
+    receiver.always(Answer())
+    assert await run_with("x-project=two,authorization=wrong") == 0
+    assert await run_with("x-project=one,authorization=right") == 1
+
+
+async def test_closing_waits_for_one_long_write_that_is_moving_along():
+    class Uploading(MemorySink):
+        async def write(self, payload):
+            for _ in range(30):
+                await asyncio.sleep(0.05)
+                made_progress()
+            await super().write(payload)
+
+    async with Router([Uploading()], drain_timeout=1) as router:
+        delivery = await router.write_report(example_report())
+    assert delivery.receipt.ok

@@ -1,5 +1,6 @@
 import asyncio
 import math
+import time
 
 import pytest
 
@@ -17,10 +18,10 @@ from evalsinks import (
 )
 from evalsinks.report import codec, keys
 from evalsinks.report.runs import decode_batch, decode_manifest
-from evalsinks.testing import MemorySink
+from evalsinks.testing import MemorySink, example_report
 from tests.api.test_router import Lifecycle, explode
 from tests.support.reports import sample
-from tests.support.sinks import ScriptedSink, until
+from tests.support.sinks import ScriptedSink, down, until
 
 NAMES = {"suite": "suite", "target": "target"}
 
@@ -273,3 +274,77 @@ async def test_batches_in_a_store_are_not_trusted_to_be_redacted(tmp_path):
     async with Router([sink := MemorySink()]) as router:
         await router.finish_run("r", source=tmp_path / "out")
     assert scenarios(sink)[0].startswith("[email.")
+
+
+async def test_finishing_waits_for_this_routers_own_batches():
+    sink = ScriptedSink()
+    async with Router([sink]) as router:
+        for id in "ab":
+            async with router.join("r", **NAMES) as run:
+                await run.add(sample(id))
+            await until(lambda: sink.payloads)
+            sink.gate.clear()
+        asyncio.get_running_loop().call_later(0.1, sink.heal)
+        assert (await router.finish_run("r")).manifest.summary.samples == 2
+
+
+async def test_an_owner_that_leaves_later_does_not_replace_the_assembled_report(tmp_path):
+    sink = MemorySink()
+    async with Router([sink]) as router, router.run(id="r", **NAMES) as run:
+        await run.add(sample("a"))
+        await work(sink, tmp_path, sample("b"))
+        await router.finish_run("r", expected=2)
+    assert (scenarios(sink), manifest(sink).summary.samples) == (["a", "b"], 2)
+
+
+async def test_a_workers_fast_clock_neither_freezes_the_report_nor_becomes_ours(tmp_path, monkeypatch):
+    sink, ahead = MemorySink(), time.time_ns() + 3600 * 10**9
+    with monkeypatch.context() as patch:
+        patch.setattr("evalsinks.delivery.run_log.next_stamp", lambda: ahead)
+        patch.setattr("evalsinks.delivery.run_log.observe", lambda stamp: None)
+        await work(sink, tmp_path / "fast", sample("z"))
+    for id in "abc":
+        await work(sink, tmp_path / "right", sample(id))
+        async with Router([sink]) as router:
+            await router.finish_run("r")
+            await router.write_report(example_report())
+    assert (scenarios(sink), sink.objects["example.json"].stamp < ahead) == (["a", "b", "c", "z"], True)
+
+
+async def test_a_hurried_close_does_not_wait_for_a_store_that_hangs(monkeypatch):
+    monkeypatch.setattr("evalsinks.api.router._CANCELLED_DRAIN_SECONDS", 0.05)
+    sink, reading = MemorySink(), asyncio.Event()
+    sink.read = lambda key: reading.set() or asyncio.Event().wait()
+    async with Router([sink]) as router:
+        async with router.join("r", **NAMES) as run:
+            await run.add(sample())
+        finishing = asyncio.create_task(router.finish_run("r"))
+        await reading.wait()
+        await router.aclose(hurried=True)
+    await asyncio.wait([finishing])
+    assert finishing.cancelled()
+
+
+async def test_opening_an_unfinished_id_under_other_sinks_says_so(caplog):
+    async with Router([MemorySink("first")]) as router:
+        await fail_after(router, sample())
+    async with Router([MemorySink("first"), MemorySink("second")]) as router, router.run(id="r", **NAMES):
+        assert "unfinished under other sinks" in caplog.text
+
+
+async def test_a_run_sent_from_memory_is_not_sent_again_by_its_own_router(monkeypatch, tmp_path):
+    monkeypatch.setattr("evalsinks.api.router._TIDY_SECONDS", 0.005)
+    healthy, broken = MemorySink(), down()
+    async with Router([healthy, broken], max_outbox_bytes=0, state_dir=tmp_path) as router:
+        async with router.run(id="r", **NAMES) as run:
+            await run.add(sample("a"))
+        await asyncio.sleep(0.2)
+        assert list(tmp_path.rglob("runs/*.db"))
+        broken.heal()
+    assert (batched(healthy), batched(broken), list(tmp_path.rglob("*.db"))) == (["a"], ["a"], [])
+
+
+async def test_a_report_of_a_run_that_ended_early_is_stored_with_its_status():
+    async with Router([sink := MemorySink()]) as router:
+        await router.write_report(example_report("r"), status="cancelled")
+    assert (manifest(sink).status, manifest(sink).report) == ("cancelled", sink.objects["r.json"].digest)

@@ -1,8 +1,10 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -157,3 +159,32 @@ def test_long_work_shows_a_progress_bar_on_a_terminal(tmp_path):
     os.close(screen)
     os.close(terminal)
     assert (process.returncode, b"Sending" in shown, b"0/1" in shown) == (3, True, True)
+
+
+def test_a_file_is_not_overwritten_with_its_own_redacted_form(cli):
+    Path("reports").mkdir()
+    Path("reports/support-agent.json").write_bytes(EXAMPLE.read_bytes())
+    result = cli("send", "reports/support-agent.json")
+    assert (result.status, "overwrite" in result.err, os.listdir("reports")) == (2, True, ["support-agent.json"])
+    write("reports/clean.json")
+    assert cli("send", "reports/clean.json").status == 0
+
+
+def test_what_is_neither_delivered_nor_kept_is_shown_as_such(cli):
+    Path("file").touch()
+    result = cli("send", EXAMPLE, "--to", "file/out", "--state-dir", "file/state", "--wait", 0)
+    assert (result.status, "NOT KEPT" in result.out) == (3, True)
+
+
+def test_a_closed_pipe_changes_nothing_and_ctrl_c_says_what_was_not_accepted(tmp_path):
+    command = [sys.executable, "-m", "evalsinks_service", "send", EXAMPLE]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0
+    with subprocess.Popen(
+        [*command, "-", "--to", "out"], cwd=tmp_path, stdin=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
+        while not (tmp_path / "out" / "support-agent.json").exists():
+            time.sleep(0.02)
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(), b"1 of 2 files not accepted" in process.stderr.read()) == (130, True)

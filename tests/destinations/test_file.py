@@ -5,6 +5,7 @@ import stat
 import pytest
 
 from evalsinks import FileSink, SinkError
+from evalsinks.delivery.sink import StoreNote
 from evalsinks.destinations.file import FileHint
 from evalsinks.testing import MemorySink, StoreContract, example_report, sealed
 
@@ -106,3 +107,14 @@ async def test_a_folder_in_the_files_place_is_a_rejection(tmp_path):
 async def test_check_makes_nothing(tmp_path):
     await FileSink(tmp_path / "a" / "b").check()
     assert os.listdir(tmp_path) == []
+
+
+async def test_a_file_without_a_stamp_is_replaced_whatever_its_time_and_kept(tmp_path):
+    payload, path = sealed(example_report()), tmp_path / "example.json"
+    path.write_bytes(b"another program's")
+    os.utime(path, ns=(payload.stamp + 10**12 + 7,) * 2)
+    assert await FileSink(tmp_path).write(payload) == [StoreNote.DISPLACED]
+    assert [each.read_bytes() for each in (path, *tmp_path.glob("superseded/*/*"))] == [
+        payload.body,
+        b"another program's",
+    ]

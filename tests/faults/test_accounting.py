@@ -3,6 +3,7 @@ import shutil
 import tempfile
 import time
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
@@ -10,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from evalsinks import BlockingRouter, SinkError
 from evalsinks.testing import MemorySink, example_report
 from tests.support.reports import sample
-from tests.support.sinks import ScriptedSink, down
+from tests.support.sinks import ScriptedSink, down, hung
 
 NAMES = ["one", "two"]
 
@@ -79,7 +80,8 @@ TestAccounting = Accounting.TestCase
 TestAccounting.settings = settings(max_examples=30, stateful_step_count=15)
 
 
-def test_more_abandoned_files_than_can_be_held_do_not_tie_one_sink_to_another(monkeypatch, caplog):
+@pytest.mark.parametrize("trouble", [down, hung])
+def test_more_abandoned_files_than_can_be_held_do_not_tie_one_sink_to_another(monkeypatch, caplog, trouble):
     monkeypatch.setattr("evalsinks.delivery.adoption._MAX_HELD", 4)
     monkeypatch.setattr("evalsinks.api.router._TIDY_SECONDS", 0.01)
     caplog.set_level(logging.ERROR, "evalsinks")
@@ -88,10 +90,10 @@ def test_more_abandoned_files_than_can_be_held_do_not_tie_one_sink_to_another(mo
         router.write_report(example_report(f"r{index}"))
     for router in routers:
         router.close()
-    with BlockingRouter([healthy := MemorySink("one"), broken := down("two")], drain_timeout=60) as router:
+    with BlockingRouter([healthy := MemorySink("one"), broken := trouble("two")], drain_timeout=60) as router:
         deadline = time.monotonic() + 60
         while len(healthy.objects) < 12 and time.monotonic() < deadline:
             time.sleep(0.01)
         assert len(healthy.objects) == 12
-        broken.heal()
+        router._portal.read(broken.heal)
     assert (len(broken.objects), len(healthy.payloads)) == (12, 12)

@@ -41,6 +41,7 @@ def use_a_failing_disk(tell, state_dir, fault):
         run.add(sample("second"))
         streamed = b"".join(payload.body for payload in sink.payloads)
         known = [run.has("first"), run.has("second")]
+    assert len(list(Path(state_dir).rglob("*.lock"))) <= 2  # Failed attempts to make a file leave nothing behind.
     final = [each.scenario_id for each in sink.reports["r"].samples]
     tell((receipt.ok, receipt.durable, b"second" in streamed, known, run.status, run.delivery.receipt.durable, final))
 
@@ -85,6 +86,16 @@ async def test_memory_is_bounded_too_and_a_healthy_sink_still_gets_everything(mo
     async with Router([down(), healthy := MemorySink()], max_outbox_bytes=0, drain_timeout=0.1) as router:
         deliveries = [await router.write_report(example_report(f"r{index}")) for index in range(5)]
     assert (len(healthy.objects), deliveries[-1].receipt.outcomes["scripted"].error.kind) == (5, "dropped")
+
+
+async def test_dead_letters_left_by_others_count_towards_the_cap():
+    async with Router([down(kind="rejected")]) as router:
+        await router.write_report(example_report(samples=3000))
+    async with Router([MemorySink("scripted")], max_outbox_bytes=400_000) as router:
+        await until(
+            lambda: router.stats()["scripted"].dead and router._outbox.size_on_disk() and not router._outbox._held()
+        )
+        assert not (await router.write_report(example_report())).receipt.durable
 
 
 async def test_durable_only_refuses_instead():

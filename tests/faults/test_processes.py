@@ -72,13 +72,24 @@ def test_recovery_does_not_replace_a_run_completed_elsewhere_since(tmp_path):
     assert stored(tmp_path / "out") == ("completed", ["a", "b", "c"])
 
 
-def test_recovering_a_second_go_does_not_replace_the_completed_report(tmp_path):
-    with BlockingRouter([tmp_path, MemorySink("scripted")]) as router, router.run("r", **NAMES) as run:
-        run.add_many(map(sample, "abc"))
+@pytest.mark.parametrize("shared", [False, True])
+def test_recovering_a_second_go_does_not_replace_the_completed_report(tmp_path, shared):
+    with BlockingRouter(tmp_path) as router:
+        with (router.join if shared else router.run)("r", **NAMES) as run:
+            run.add_many(map(sample, "abc"))
+        if shared:
+            router.finish_run("r")
     dead_worker(tmp_path, signal.SIGKILL)
     recover(tmp_path)
     [partial] = (tmp_path / "superseded" / "r").iterdir()
     assert (stored(tmp_path), len(decode(partial.read_bytes()).samples)) == (("interrupted", ["a", "b", "c"]), 2)
+
+
+def test_a_run_is_recovered_from_memory_when_the_outbox_is_full(tmp_path):
+    dead_worker(tmp_path, signal.SIGKILL)
+    with BlockingRouter([tmp_path, MemorySink("scripted")], max_outbox_bytes=0):
+        pass
+    assert (stored(tmp_path), recover(tmp_path).payloads) == (("interrupted", ["a", "b"]), [])
 
 
 def write_and_wait(tell):
@@ -211,3 +222,24 @@ def test_a_retry_of_an_older_payload_never_overwrites_a_newer_one(tmp_path):
     [older] = (blocked / "superseded" / "example").iterdir()
     assert decode((blocked / "example.json").read_bytes()) == example_report(score=0.9)
     assert decode(older.read_bytes()) == example_report(score=0.1)
+
+
+@pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGINT", -signal.SIGINT)])
+def test_a_signal_that_lands_inside_a_sink_still_stops_the_program(name, status):
+    source = """
+        import asyncio, signal
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+
+        class Interrupted(MemorySink):
+            async def write(self, payload):
+                if not self.payloads:
+                    self.payloads.append(payload)
+                    signal.raise_signal(getattr(signal, sys.argv[1]))
+
+        async def main():
+            async with Router([Interrupted()]) as router:
+                await (await router.write_report(example_report())).wait()
+
+        asyncio.new_event_loop().run_until_complete(main())
+    """
+    assert script(source, name).returncode == status

@@ -175,3 +175,16 @@ def test_encode_refuses_what_is_not_a_report():
     with pytest.raises(TypeError):
         encode({"id": "x"})
     assert isinstance(decode(bytearray(FULL)), Report)
+
+
+def test_text_that_looks_like_negative_zero_is_read_the_quick_way(monkeypatch):
+    data = encode(report_of(sample("won 2-0, then tier-0 case")))
+    monkeypatch.delattr("evalsinks.report.parsing._load")
+    assert encode(decode(data)) == data
+
+
+def test_a_status_counted_twice_is_refused():
+    data = encode(report_of(sample())).replace(
+        b'"assessments":[{"status"', b'"assessments":[{"status":"pass","count":9},{"status"'
+    )
+    assert refusal(data).path == "summary.assessments[1]"

@@ -88,6 +88,7 @@ def caused_by(cause):
         (TimeoutError(), "timeout"),
         (type("APITimeoutError", (Exception,), {})(), "timeout"),
         (caused_by(TimeoutError()), "timeout"),
+        (ExceptionGroup("tasks", [TimeoutError()]), "timeout"),
         (asyncio.CancelledError(), "cancelled"),
         (ReportError("bad"), "invalid_observation"),
         (ValueError("timeout"), "failed"),

@@ -45,6 +45,8 @@ def print_outcomes(receipts: Sequence[Receipt]) -> None:
         state = min((outcome.state for outcome in outcomes), key=_WORST_FIRST.index)
         sharing = sum(outcome.state == state for outcome in outcomes)
         label = state if len(receipts) == 1 else f"{state} {sharing:,} of {len(receipts):,}"
+        if any(not receipt.durable and receipt.outcomes[name].state != "delivered" for receipt in receipts):
+            label, state = f"{label}, NOT KEPT: send it again", "dead"
         attempts = max(outcome.attempts for outcome in outcomes)
         rows.append((name, output.Styled(label, output.STATE_STYLES[state]), attempts, _details(outcomes)))
     if rows:

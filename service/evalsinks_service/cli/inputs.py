@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, BinaryIO, Literal, NamedTuple, cast
 
 from typer import Argument, Option
 
@@ -84,7 +84,7 @@ class Reader:
             output.complain(f"{source.shown}: {text}")
 
         try:
-            stream = sys.stdin.buffer if source.path == STANDARD_INPUT else source.path
+            stream = _standard_input() if source.path == STANDARD_INPUT else source.path
             return read_results(stream, self._options, warn=warn)
         except NotResultsError as error:
             # A folder may hold other things too, but a command that finds no results at all has failed.
@@ -105,10 +105,18 @@ class Reader:
         return [problem._asdict() for problem in self.problems]
 
 
+def _standard_input() -> BinaryIO:
+    if sys.stdin is None:
+        raise ReportError("it is closed")
+    # Unbuffered: after Ctrl-C, Python aborts if a thread is still waiting inside the buffer.
+    return cast(BinaryIO, getattr(sys.stdin.buffer, "raw", sys.stdin.buffer))
+
+
 def _walk(top: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
     for parent, folders, files in os.walk(top, onerror=on_error):
         folders[:] = [name for name in folders if not name.startswith(".") and not _is_a_stores(Path(parent, name))]
-        yield from (Path(parent, name) for name in files if name.lower().endswith(_SUFFIXES) and name[0] != ".")
+        found = (Path(parent, name) for name in files if name.lower().endswith(_SUFFIXES) and name[0] != ".")
+        yield from (path for path in found if not path.is_fifo())
 
 
 def _is_a_stores(folder: Path) -> bool:

@@ -19,6 +19,8 @@ outbox = typer.Typer(help="See and handle what has not reached its sinks yet.", 
 app = typer.Typer()
 app.add_typer(outbox, name="outbox")
 
+_GROUPS_AT_ONCE = 8
+
 Only = Annotated[list[str] | None, typer.Option("--sink", metavar="NAME", help="Only this sink, as `ls` names it.")]
 
 
@@ -55,31 +57,36 @@ def drop(
     sink: Only = None,
     pending: Annotated[bool, typer.Option("--pending", help="Drop what is pending too.")] = False,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Drop this unfinished run's samples instead.")] = None,
+    ended_runs: Annotated[bool, typer.Option("--ended-runs", help="Drop the runs kept only for resuming.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Delete dead letters for good, after asking."""
     found = maintenance.survey(setup.state_folder)
-    if run is None:
+    runs = [each for each in found.runs if each.id == run or (ended_runs and each.published)]
+    if run is not None and not runs:
+        raise SettingsError("the state folder has no run with this id; see `evalsinks outbox ls`")
+    if of_runs := run is not None or ended_runs:
+        doomed = len(runs)
+        what = f"{output.count(doomed, 'run')} of {output.count(sum(each.samples for each in runs), 'sample')}"
+    else:
         doomed = sum(each.dead + each.pending * pending for each in _chosen(found, sink or ()))
         what = output.count(doomed, "undelivered payload" if pending else "dead letter")
-    elif kept := [each for each in found.runs if each.id == run]:
-        doomed, what = 1, f"this run's {output.count(sum(each.samples for each in kept), 'sample')}"
-    else:
-        raise SettingsError("the state folder has no run with this id; see `evalsinks outbox ls`")
     if doomed and not yes and not _agrees(f"Delete {what} for good? [y/N] "):
         raise SettingsError("nothing was dropped; answer y, or give --yes")
-    if run is None:
-        dropped = maintenance.drop(setup.state_folder, sink or (), pending_too=pending) if doomed else Changed(0, [])
+    if of_runs:
+        dropped = maintenance.drop_runs(setup.state_folder, run, ended=ended_runs)
     else:
-        dropped = maintenance.drop_run(setup.state_folder, run)
+        dropped = maintenance.drop(setup.state_folder, sink or (), pending_too=pending) if doomed else Changed(0, [])
     _name_owners(dropped)
+    for name in found.unreadable:
+        output.complain(f"{name} cannot be read, and is left as it is")
     if as_json:
         output.print_json({"dropped": dropped.total, "owners": dropped.owners})
     else:
-        hint = " To drop what is pending, add --pending." if not doomed and found.sinks and not pending else ""
-        output.say(f"Dropped {output.count(dropped.total, 'payload' if run is None else 'run')}.{hint}")
-    raise typer.Exit(output.NOT_DELIVERED if dropped.owners else 0)
+        hint = " To drop what is pending, add --pending." if found.sinks and not (doomed or pending or of_runs) else ""
+        output.say(f"Dropped {output.count(dropped.total, 'run' if of_runs else 'payload')}.{hint}")
+    raise typer.Exit(output.NOT_DELIVERED if dropped.owners or found.unreadable else 0)
 
 
 def _agrees(question: str) -> bool:
@@ -102,7 +109,7 @@ def _name_owners(changed: Changed) -> None:
 def _drain_and_exit(setup: Setup, wait: float | None, as_json: bool, extra: dict[str, int]) -> None:
     groups = [StoredSinks(group) for group in maintenance.groups_with_work(setup.state_folder)]
     for name in sorted({sink.name for sinks in groups for sink in sinks if isinstance(sink, OutOfReach)}):
-        output.complain(f"{name} cannot be made from a URL here; the program that has it will send its part")
+        output.complain(f"{name} cannot be made from a URL here; use the sender's OTEL_* settings, or rerun it")
     delivered = asyncio.run(_drain_all(setup, groups, wait))
     left = maintenance.survey(setup.state_folder)
     if not as_json:
@@ -112,8 +119,10 @@ def _drain_and_exit(setup: Setup, wait: float | None, as_json: bool, extra: dict
 
 
 async def _drain_all(setup: Setup, groups: Sequence[StoredSinks], wait: float | None) -> int:
+    turn = asyncio.Semaphore(_GROUPS_AT_ONCE)
+
     async def drain_one(sinks: StoredSinks) -> int:
-        async with delivering.sending(setup, sinks, wait) as router:
+        async with turn, delivering.sending(setup, sinks, wait) as router:
             pass
         return sum(stats.delivered for stats in router.stats().values())
 
@@ -147,7 +156,7 @@ def _print(found: Survey, as_json: bool, extra: dict[str, int] | None = None) ->
         ]
         output.print_table(["Run", "Status", "Samples", "Published", "In use by"], runs)
     for name in found.unreadable:
-        output.say(f"Cannot be read; `evalsinks outbox drain` salvages what it can: {name}")
+        output.say(f"Damaged or of a later release; `drain`, or a router with its sinks, salvages it: {name}")
     for name in found.damaged:
         output.say(f"Damaged, salvaged and set aside in the state folder: {name}")
 

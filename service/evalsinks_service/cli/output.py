@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -28,9 +28,22 @@ class Styled(NamedTuple):
 
 
 def prepare_streams() -> None:
+    if sys.stdout is sys.__stdout__ and sys.stdout and not sys.stdout.isatty():
+        pipe = io.BufferedWriter(_SurvivesClosedPipe(sys.stdout.fileno(), "w", closefd=False))
+        sys.stdout = io.TextIOWrapper(pipe, sys.stdout.encoding, line_buffering=True)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+
+
+class _SurvivesClosedPipe(io.FileIO):
+    """When the reader has gone, as in `| head`, the command still does its work and gives its own exit status."""
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
 
 
 def printable(text: str) -> str:
@@ -52,7 +65,7 @@ def explain(error: Exception) -> str:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(msgspec.to_builtins(value), indent=2))
+    print(msgspec.json.format(json.dumps(msgspec.to_builtins(value)), indent=2))  # json escapes all but ASCII.
 
 
 def console(*, stderr: bool = False) -> "Console":

@@ -3,14 +3,16 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import typer
 
-from evalsinks import Delivery, Router
+from evalsinks import Delivery, FileSink, ReportError, Router
 from evalsinks.delivery.threads import Threads
 from evalsinks.integrations.importers import Imported
 from evalsinks.integrations.importers.writing import write_imported
+from evalsinks.report import keys
 from evalsinks_service.cli import delivering, output
 from evalsinks_service.cli.inputs import INPUT_ERRORS, Importing, Input, Paths, Reader
 from evalsinks_service.cli.options import AsJson, Setup, To, Wait, grouped
@@ -25,6 +27,11 @@ class _Sent(NamedTuple):
     delivery: Delivery
 
 
+@dataclass
+class _Unread:
+    count: int
+
+
 @app.command()
 @grouped
 def send(
@@ -32,7 +39,12 @@ def send(
 ) -> None:
     """Redact results and send them to every sink."""
     reader = Reader(paths, setup, importing)
-    sent = asyncio.run(_send_all(reader, setup, to, wait))
+    unread = _Unread(len(reader.inputs))
+    try:
+        sent = asyncio.run(_send_all(reader, setup, to, wait, unread))
+    except KeyboardInterrupt:
+        output.complain(f"interrupted with {unread.count:,} of {output.count(len(reader.inputs), 'file')} not accepted")
+        raise
     receipts = [each.delivery.receipt for each in sent]
     delivered = all(receipt.ok for receipt in receipts)
     if as_json:
@@ -51,21 +63,37 @@ def send(
     raise typer.Exit(output.BAD_INPUT if reader.problems else 0 if delivered else output.NOT_DELIVERED)
 
 
-async def _send_all(reader: Reader, setup: Setup, to: Sequence[str] | None, wait: float | None) -> list[_Sent]:
+async def _send_all(
+    reader: Reader, setup: Setup, to: Sequence[str] | None, wait: float | None, unread: _Unread
+) -> list[_Sent]:
     sent: list[_Sent] = []
     files_by_id: dict[str, str] = {}
     thread = Threads(1)
     async with delivering.sending(setup, to, wait) as router:
-        for source in reader.inputs:
+        for done, source in enumerate(reader.inputs):
+            unread.count = len(reader.inputs) - done
             for result in await thread.run(reader.read, source):
                 try:
+                    await thread.run(_refuse_to_overwrite, router, source, result)
                     sent.append(await _send_one(router, source, result))
                 except INPUT_ERRORS as error:
                     reader.refuse(source.shown, error)
                     continue
                 if (earlier := files_by_id.setdefault(result.report.id, source.shown)) != source.shown:
                     output.complain(f"{source.shown} has the same id as {earlier}, and replaces it if they differ")
+        unread.count = 0
     return sent
+
+
+def _refuse_to_overwrite(router: Router, source: Input, result: Imported) -> None:
+    """The original would end up under `superseded/`, unredacted, in a folder that looks redacted."""
+    for sink in router.sinks:
+        destination = (sink.path / keys.report(result.report.id)).resolve() if isinstance(sink, FileSink) else None
+        if (
+            source.path.resolve() == destination
+            and router.redactor.seal(result.report).body != source.path.read_bytes()
+        ):
+            raise ReportError("sending would overwrite this file with its redacted form; send to another folder")
 
 
 async def _send_one(router: Router, source: Input, result: Imported) -> _Sent:

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from concurrent.futures import wait
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from datetime import datetime
 from types import TracebackType
@@ -19,7 +19,7 @@ from evalsinks.delivery.outcomes import Delivery, Receipt, SinkStats
 from evalsinks.delivery.run import Run
 from evalsinks.delivery.threads import Threads
 from evalsinks.report.model import Report, Sample
-from evalsinks.report.runs import RunManifest, RunStatus
+from evalsinks.report.runs import EndStatus, RunManifest, RunStatus
 
 T = TypeVar("T")
 
@@ -29,6 +29,9 @@ class _Portal:
 
     def __init__(self) -> None:
         self.pid = os.getpid()
+        self._submitting = threading.RLock()
+        self._calls: set[Future[Any]] = set()
+        self._stopped = False
         self._loop = asyncio.SelectorEventLoop()
         self._loop.set_default_executor(Threads(8))  # Name look-ups must still work while the interpreter exits.
         self._thread = threading.Thread(target=self._loop.run_forever, name="evalsinks router", daemon=True)
@@ -36,25 +39,40 @@ class _Portal:
 
     @property
     def is_alive(self) -> bool:
-        return self.pid == os.getpid() and not self._loop.is_closed()
+        return self.pid == os.getpid() and not self._stopped
 
-    def call(self, start: Callable[[], Awaitable[T]]) -> T:
+    def call(self, start: Callable[[], Awaitable[T]], once_closed: Callable[[], T] | None = None) -> T:
         async def awaited() -> T:
             return await start()
 
-        if not self.is_alive:
-            raise RuntimeError("the router is closed, or this object belongs to the process before a fork")
-        future = asyncio.run_coroutine_threadsafe(awaited(), self._loop)
+        future = None
+        if self.is_alive:  # In a forked child, the lock may have been copied while it was held.
+            with self._submitting:
+                if not self._stopped:
+                    future = asyncio.run_coroutine_threadsafe(awaited(), self._loop)
+                    self._calls.add(future)
         try:
-            return future.result()
+            if future:
+                return future.result()
+        except CancelledError:
+            pass
         finally:
-            future.cancel()  # After Ctrl-C, or a task's time limit.
+            if future:
+                future.cancel()  # After Ctrl-C, or a task's time limit.
+                self._calls.discard(future)
+        if once_closed is None:
+            raise RuntimeError("the router is closed, or this object belongs to the process before a fork")
+        return once_closed()
 
     def read(self, get: Callable[[], T]) -> T:
         """Read the loop's state on its own thread, for as long as there is one."""
-        return self.call(lambda: _call_soon(get)) if self.is_alive else get()
+        return self.call(lambda: _call_soon(get), get)
 
     def stop(self) -> None:
+        with self._submitting:
+            self._stopped = True
+        for unanswered in wait(self._calls.copy(), timeout=1).not_done:
+            unanswered.cancel()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join(timeout=1)
         if not self._thread.is_alive():
@@ -74,7 +92,7 @@ class BlockingDelivery:
         return self._portal.read(lambda: self._delivery.receipt)
 
     def wait(self, timeout: float | None = None) -> Receipt:
-        return self._portal.call(lambda: self._delivery.wait(timeout)) if self._portal.is_alive else self.receipt
+        return self._portal.call(lambda: self._delivery.wait(timeout), lambda: self._delivery.receipt)
 
 
 class BlockingFinished(NamedTuple):
@@ -166,9 +184,9 @@ class BlockingRouter:
         elif not was_closed:
             self._events.close().result()
 
-    def write_report(self, report: Report) -> BlockingDelivery:
+    def write_report(self, report: Report, *, status: EndStatus = "completed") -> BlockingDelivery:
         portal = self._started()
-        return BlockingDelivery(portal, portal.call(lambda: self._router.write_report(report)))
+        return BlockingDelivery(portal, portal.call(lambda: self._router.write_report(report, status=status)))
 
     def emit(self, event: Mapping[str, Any]) -> None:
         self._events.emit(event)

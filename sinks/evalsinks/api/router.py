@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from types import TracebackType
-from typing import Any, NamedTuple, Self, TypedDict, Unpack
+from typing import Any, NamedTuple, Self, TypedDict, Unpack, get_args
 
 import anyio
 
@@ -14,7 +14,7 @@ from evalsinks import logs
 from evalsinks.api import wiring
 from evalsinks.delivery.events.keeper import EventKeeper
 from evalsinks.delivery.events.stream import EventStream
-from evalsinks.delivery.finishing import Finished, finish_run
+from evalsinks.delivery.finishing import Finished, IncompleteRunError, finish_run
 from evalsinks.delivery.outbox import Outbox
 from evalsinks.delivery.outcomes import Delivery, SinkStats
 from evalsinks.delivery.policy import Policy
@@ -24,10 +24,9 @@ from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.events.sealing import seal_lines
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report import times
 from evalsinks.report.model import Report
-from evalsinks.report.runs import RunStatus
+from evalsinks.report.runs import EndStatus, RunStatus
 from evalsinks.state import StrPath, state_folder
 
 _TIDY_SECONDS = 1.0
@@ -92,6 +91,7 @@ class Router:
         self._runs = RunKeeper(self._outbox, self.redactor, durable_only=self._durable_only)
         self._event_keeper = EventKeeper(self._events, self._outbox, durable_only=self._durable_only)
         self._accepting = 0
+        self._finishing: set[asyncio.Task[Finished]] = set()
         self._stop_upkeep = asyncio.Event()
         self._upkeep = asyncio.create_task(self._keep_up(self._outbox))
         for lane in self._outbox.lanes:
@@ -125,7 +125,7 @@ class Router:
         self._stop_upkeep.set()
         await self._runs.end_all()
         await asyncio.wait([self._upkeep])
-        while self._accepting:
+        while self._accepting or self._finishing:
             await asyncio.sleep(0.005)
         await self._event_keeper.finish()
 
@@ -135,7 +135,10 @@ class Router:
 
     async def _close(self, outbox: Outbox) -> None:
         await asyncio.wait([self._draining])
+        for finishing in self._finishing:  # Only if closing was cut short. The batches are still in the store.
+            finishing.cancel()
         await self._finish_accepting()
+        await self._runs.settle()
         await outbox.close()
         await self._threads.run(outbox.say_what_is_left)
 
@@ -159,15 +162,23 @@ class Router:
             raise RuntimeError("the router is not open; use it inside `async with`")
         return self._outbox
 
-    async def write_report(self, report: Report) -> Delivery:
-        """Return once the redacted report is durable; delivery goes on behind. An invalid one raises `ReportError`."""
+    async def write_report(self, report: Report, *, status: EndStatus = "completed") -> Delivery:
+        """Return once the redacted report is durable; delivery goes on behind. An invalid one raises `ReportError`.
+
+        If its run ended early, say how in `status`, so that readers and the gate do not take it for complete.
+        """
+        if status not in get_args(EndStatus):
+            raise ValueError("status must be completed, failed, cancelled or interrupted")
         outbox = self._open_outbox()
         self._accepting += 1
         try:
             is_small = len(getattr(report, "samples", ())) <= _SAMPLES_SEALED_INLINE and not self.redactor.has_detectors
             payload = self.redactor.seal(report) if is_small else await self._threads.run(self.redactor.seal, report)
             delivery = outbox.new_delivery()
-            await outbox.accept(payload, delivery, durable_only=self._durable_only)
+            ticket = await outbox.accept(payload, delivery, durable_only=self._durable_only)
+            if status != "completed":
+                manifest = await self._threads.run(sealing.seal_status, payload, status)
+                await outbox.accept(manifest, delivery, after=[ticket], durable_only=self._durable_only)
         finally:
             self._accepting -= 1
         return delivery
@@ -229,7 +240,7 @@ class Router:
         self, id: str | None, suite: str, target: str, start: datetime | str | None, is_owner: bool, partial: bool
     ) -> Run:
         self._open_outbox()
-        started_at = times.from_nanos(next_stamp()) if start is None else times.as_text(start)
+        started_at = times.as_text(start or datetime.now(UTC))
         head = await self._threads.run(sealing.seal_head, self.redactor, id, suite, target, started_at)
         self._open_outbox()
         return await self._runs.open(head, is_owner=is_owner, publish_partial=partial)
@@ -242,13 +253,21 @@ class Router:
         The report and `run.json` go to this router's sinks. Raises `IncompleteRunError` while there are fewer than
         `expected` samples, and `SinkError` if the source cannot be read.
         """
-        outbox = self._open_outbox()
-        self._accepting += 1
-        try:
-            async with wiring.opened_store(source, self.sinks, outbox) as store:
-                return await finish_run(outbox, self.redactor, store, id, expected, durable_only=self._durable_only)
-        finally:
-            self._accepting -= 1
+        finishing = asyncio.create_task(self._finish_run(self._open_outbox(), id, source, expected))
+        self._finishing.add(finishing)
+        finishing.add_done_callback(self._finishing.discard)
+        return await finishing
+
+    async def _finish_run(
+        self, outbox: Outbox, id: str, source: wiring.SinkOrUrl | None, expected: int | None
+    ) -> Finished:
+        async with wiring.opened_store(source, self.sinks, outbox) as store:
+            names = [lane.name for lane in outbox.lanes if lane.outlet.sink is store]
+            for delivery in await self._runs.flush(id):
+                receipt = await delivery.wait(self._policy.attempt_timeout, sinks=names)
+                if any(receipt.outcomes[name].state == "pending" for name in names):
+                    raise IncompleteRunError("this router's own batches of the run have not reached the store yet")
+            return await finish_run(outbox, self.redactor, store, id, expected, durable_only=self._durable_only)
 
     async def retry_dead(self, sinks: Collection[str] | None = None) -> int:
         """Send the dead letters of the named sinks, or of all, again. Returns how many."""

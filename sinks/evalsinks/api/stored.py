@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from evalsinks.delivery.groups import Address, Group
+from evalsinks.delivery.groups import Address, Group, audience_of
 from evalsinks.delivery.sink import Sink, SinkError
 from evalsinks.destinations.urls import sink_from_url
 from evalsinks.redaction.payload import Payload
@@ -31,7 +31,7 @@ def _remade(address: Address) -> Sink:
     if address.url:
         with suppress(SettingsError):
             sink = sink_from_url(address.url)
-            # The environment can fill in an endpoint that the first process did not have.
-            if getattr(sink, "url", None) == address.url:
+            # The environment can fill in an endpoint or a project that the first process did not have.
+            if (getattr(sink, "url", None), audience_of(sink)) == (address.url, address.audience):
                 return sink
     return OutOfReach(address.name)

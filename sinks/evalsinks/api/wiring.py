@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from evalsinks.api.stored import OutOfReach, StoredSinks
-from evalsinks.delivery.groups import Address, Group
+from evalsinks.delivery.groups import Address, Group, audience_of
 from evalsinks.delivery.outbox import Outbox
 from evalsinks.delivery.outlet import Outlet
 from evalsinks.delivery.policy import Policy
@@ -53,13 +53,16 @@ def _url(sink: Sink) -> str | None:
 
 
 def _identity(sink: Sink) -> str:
-    return _url(sink) or sink.name
+    return f"{_url(sink) or sink.name} {audience_of(sink)}".rstrip()
 
 
 def addresses(sinks: Sequence[Sink], redactor: Redactor) -> list[Address]:
     """Names and URLs should hold no credential. One that does anyway is masked in the name, and the URL not kept."""
     scrub = redactor.scrubber.scrub_credentials
-    return [Address(scrub(sink.name), url if (url := _url(sink)) and scrub(url) == url else None) for sink in sinks]
+    return [
+        Address(scrub(sink.name), url if (url := _url(sink)) and scrub(url) == url else None, audience_of(sink))
+        for sink in sinks
+    ]
 
 
 def make_outlets(sinks: Sequence[Sink], redactor: Redactor, policy: Policy) -> list[Outlet]:

@@ -1,19 +1,19 @@
 """Taking over the outbox files that dead or closed processes left."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 from evalsinks import logs
-from evalsinks.delivery import outbox_file
 from evalsinks.delivery.backlog import Backlog
-from evalsinks.delivery.database import STORAGE_ERRORS, Database, NewerFormatError
+from evalsinks.delivery.database import STORAGE_ERRORS, NewerFormatError
 from evalsinks.delivery.groups import Group
 from evalsinks.delivery.lane import Lane
 from evalsinks.delivery.outbox_file import OutboxFile, Tally
 from evalsinks.delivery.threads import Threads
 
-_MAX_HELD = 64  # Each takes four descriptors, and recycled workers can leave thousands of files.
+_MAX_HELD = 16  # Each takes four descriptors, and recycled workers can leave thousands of files.
 
 _Version = tuple[int, int] | None
 
@@ -27,8 +27,9 @@ class Adoption:
         self._released: dict[Path, tuple[_Version, list[Tally]]] = {}
         self._refused: set[Path] = set()
         self._more_remain = False
+        self._sizes: dict[Path, int] = {}
         self._thread = Threads(1)
-        self._turn = asyncio.Lock()
+        self.turn = asyncio.Lock()
 
     @property
     def held(self) -> list[Backlog]:
@@ -37,23 +38,40 @@ class Adoption:
     def released_tallies(self) -> list[list[Tally]]:
         return [tallies for _, tallies in self._released.values()]
 
-    async def scan(self, *, hold_dead: bool = False) -> None:
-        async with self._turn:
+    def size_of_the_rest(self, in_use: Collection[Path | None]) -> int:
+        """Dead letters and other processes' backlogs, as of the last scan."""
+        return sum(size for path, size in self._sizes.items() if path not in in_use)
+
+    async def revive(self, sinks: Collection[int]) -> int:
+        """Revive the dead letters of the files that are not held, for the next scan to take up. Hold `turn`."""
+
+        def revive_in(path: Path) -> int:
+            with suppress(*STORAGE_ERRORS):
+                if file := OutboxFile.claim(path, len(self._lanes), create=False):
+                    with closing(file):
+                        return sum(count for _, count in file.revive(sinks))
+            return 0
+
+        self._released = {path: (None, tallies) for path, (_, tallies) in self._released.items()}
+        return await self._thread.run(lambda: sum(map(revive_in, self._group.outbox_files())))
+
+    async def scan(self) -> None:
+        async with self.turn:
             versions = await self._thread.run(lambda: {path: _version(path) for path in self._group.outbox_files()})
             for path in self._released.keys() - versions.keys():
                 self._stop_counting(path)
-            self._more_remain = False
+            self._more_remain, self._sizes = False, {path: version[1] for path, version in versions.items() if version}
             for path, version in versions.items():
                 known, tallies = self._released.get(path, ((), []))
-                nothing_new = known == version and not self._can_progress(tallies) and not hold_dead
+                nothing_new = known == version and not self._can_progress(tallies)
                 if nothing_new or path in self._held:
                     continue
-                if len(self._held) >= _MAX_HELD and not hold_dead:
+                if len(self._held) >= _MAX_HELD:
                     self._more_remain = True
                     break
-                await self._adopt(path, hold_dead=hold_dead)
+                await self._adopt(path)
 
-    async def _adopt(self, path: Path, *, hold_dead: bool) -> None:
+    async def _adopt(self, path: Path) -> None:
         self._stop_counting(path)
         try:
             claimed = await self._thread.run(self._claim, path)
@@ -69,18 +87,16 @@ class Adoption:
         for lane, tally in zip(self._lanes, backlog.tallies, strict=True):
             lane.accepted += tally.pending + tally.dead
             lane.follow(backlog)
-        if not backlog.pending and not hold_dead:
+        if not backlog.pending:
             await self._release(path)
 
     def _claim(self, path: Path) -> tuple[OutboxFile, list[Tally]] | None:
-        database = Database.claim(outbox_file.schema(len(self._lanes)), path, create=False)
-        if database is None:
-            return None
+        file = OutboxFile.claim(path, len(self._lanes), create=False)
         try:
-            file = OutboxFile(database, len(self._lanes))
-            return file, file.tallies()
+            return (file, file.tallies()) if file else None
         except BaseException:
-            database.close()
+            if file:
+                file.database.close()
             raise
 
     def _stop_counting(self, path: Path) -> None:
@@ -94,16 +110,18 @@ class Adoption:
         for lane in self._lanes:
             lane.forget(backlog)
         await backlog.close()
+        if not any(tally.pending or tally.dead for tally in backlog.tallies):
+            self._sizes.pop(path, None)
         self._released[path] = (await self._thread.run(_version, path), backlog.tallies)
 
     def _can_progress(self, tallies: Sequence[Tally]) -> bool:
-        return any(tally.pending and not lane.is_down for lane, tally in zip(self._lanes, tallies, strict=False))
+        return any(tally.pending and not lane.is_behind for lane, tally in zip(self._lanes, tallies, strict=False))
 
     async def rotate(self) -> None:
         """Let go of finished files, and take up any that did not fit before."""
         while True:
-            async with self._turn:
-                for path, backlog in list(self._held.items()):
+            async with self.turn:
+                for path, backlog in reversed(list(self._held.items())):  # A slow sink keeps the oldest.
                     if not backlog.pending or self._is_in_the_way(backlog):
                         await self._release(path)
             wanted = self._more_remain or any(map(self._can_progress, self.released_tallies()))
@@ -115,10 +133,9 @@ class Adoption:
                 return
 
     def _is_in_the_way(self, backlog: Backlog) -> bool:
-        """Files that wait only for a sink that is down must not keep the other sinks from the rest."""
+        """Files that wait only for a sink that is down or hung must not keep the other sinks from the rest."""
         crowded = self._more_remain and len(self._held) > _MAX_HELD // 2
-        in_use = any(lane.is_sending_from(backlog) for lane in self._lanes)
-        return crowded and not in_use and not self._can_progress(backlog.tallies)
+        return crowded and not self._can_progress(backlog.tallies)
 
 
 def _version(path: Path) -> _Version:

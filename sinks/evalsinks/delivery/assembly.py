@@ -109,6 +109,6 @@ class Assembly:
         return [(payload, len(lines))]
 
 
-def end_time(state: RunState, stamp: int) -> str:
+def end_time(state: RunState, nanos: int) -> str:
     """Never before the start, even if the clock has stepped back or the start came from another machine."""
-    return times.from_nanos(max(stamp, times.to_nanos(state.head.started_at) or 0))
+    return times.from_nanos(max(nanos, times.to_nanos(state.head.started_at) or 0))

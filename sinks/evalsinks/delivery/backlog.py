@@ -27,6 +27,7 @@ class Backlog:
         self.watchers: WeakValueDictionary[int, Delivery] = WeakValueDictionary()
         self.has_free_space = False
         self._thread = thread
+        self._told_dead: set[tuple[int, int]] = set()  # A receipt stays final, even if its dead letter is retried.
         self._outcomes: dict[tuple[int, int], Outcome | None] = {}
         self._unwritten: dict[tuple[int, int], Outcome | None] = {}  # The thread's alone.
         self._timer: asyncio.TimerHandle | None = None
@@ -61,8 +62,10 @@ class Backlog:
             self.has_free_space = True
         self._outcomes[entry.id, sink] = None if done else outcome
         self._timer = self._timer or asyncio.get_running_loop().call_later(_RECORD_DELAY, self.flush)
-        if watcher := self.watchers.get(entry.id):
+        if (watcher := self.watchers.get(entry.id)) and (entry.id, sink) not in self._told_dead:
             watcher._record(name, outcome)
+            if outcome.state == "dead":
+                self._told_dead.add((entry.id, sink))
 
     def flush(self) -> None:
         if self._timer:
@@ -91,4 +94,4 @@ class Backlog:
 
     async def close(self) -> None:
         self.flush()
-        await self._thread.run(self.file.close)
+        await self._thread.run(self.file.close, all_delivered=not any(t.pending or t.dead for t in self.tallies))

@@ -19,6 +19,8 @@ STORAGE_ERRORS = (OSError, sqlite3.Error)
 _PAGE_SIZE = 16384
 _ROWS_PER_STATEMENT = 128
 _MAX_RESERVE = 256 << 20
+# What is deleted was redacted, so overwriting it would only double the writes.
+_SETTINGS = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = OFF"
 
 _open: dict[sqlite3.Connection, Path | None] = {}
 _inherited: set[Path | None] = set()
@@ -65,8 +67,10 @@ class Database:
         lock = None if path in _inherited and path.exists() else Lock.take(lock_path(path))
         if lock is None:
             return None
+        is_new = False
         try:
-            if path.exists():
+            is_new = not path.exists()
+            if not is_new:
                 _salvage_if_damaged(schema, path)
             elif create:
                 _create_empty(path)
@@ -75,12 +79,16 @@ class Database:
                 return None
             return cls(schema, path, lock)
         except BaseException:
-            lock.release()
+            with suppress(OSError):
+                if is_new:
+                    _remove(path)
+            lock.release(remove=is_new)
             raise
 
     def _create(self, schema: Schema) -> None:
         with fork_gate:
             self._connection.executescript(f"""
+                PRAGMA journal_mode = MEMORY; -- A crash now must leave no journal, which only a writer could undo.
                 PRAGMA page_size = {_PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;
                 BEGIN;
                 CREATE TABLE meta (commits INTEGER NOT NULL); INSERT INTO meta VALUES (0);
@@ -103,7 +111,7 @@ class Database:
             self.query("VACUUM INTO ?", str(aside))
 
     def open_reader(self) -> None:
-        if self.path:
+        if self.path and self.query("PRAGMA locking_mode") != [("exclusive",)]:
             self._reader = _connect(self.path, read_only=True)
 
     def peek(self, sql: str, *parameters: object) -> list[Any]:
@@ -175,16 +183,28 @@ def peek_at(path: Path, sql: str) -> list[Any]:
 
 def _connect(path: Path | None, *, read_only: bool = False, spill: bool = False) -> sqlite3.Connection:
     address = f"{path.as_uri()}?mode={'ro' if read_only else 'rw'}" if path else "" if spill else ":memory:"
+    try:
+        return _connect_to(address, path, "")
+    except sqlite3.OperationalError as error:
+        if path is None or error.sqlite_errorname not in ("SQLITE_IOERR_SHMOPEN", "SQLITE_IOERR_SHMSIZE"):
+            raise
+    # With no room on the disk for the log's shared index, this keeps it in memory, so a backlog can still be sent.
+    return _connect_to(f"{path.as_uri()}?mode=rw", path, "PRAGMA locking_mode = EXCLUSIVE;")
+
+
+def _connect_to(address: str, path: Path | None, first: str) -> sqlite3.Connection:
     with fork_gate:
         connection = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
         _open[connection] = path
         try:
-            if not read_only:
-                # What is deleted was redacted, so overwriting it would only double the writes.
-                connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = OFF")
-        except BaseException:
-            _disconnect(connection)
-            raise
+            connection.executescript(first + _SETTINGS)
+        except sqlite3.Error as error:
+            # Damage shows again at the first query, and a salvage needs the connection.
+            if not salvage.is_damage(error):
+                _disconnect(connection)
+                raise
+        except UnicodeDecodeError:
+            pass
     return connection
 
 

@@ -1,8 +1,8 @@
 """Assembling a shared run from the batches that its workers left in a store."""
 
 import asyncio
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Sequence
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from evalsinks.delivery.journal import Journal, Row, RunState
 from evalsinks.delivery.outbox import Outbox
 from evalsinks.delivery.outcomes import Delivery
 from evalsinks.delivery.publisher import Publisher
-from evalsinks.delivery.sink import Store
+from evalsinks.delivery.sink import SinkError, Store, StoredObject
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction import stamps
@@ -21,6 +21,8 @@ from evalsinks.redaction.scrubbing import fingerprints
 from evalsinks.report import building, codec, keys, runs, times
 from evalsinks.report.errors import ReportError
 from evalsinks.report.runs import RunHead, RunManifest
+
+T = TypeVar("T")
 
 _READS_AT_ONCE = 16
 
@@ -37,17 +39,29 @@ class Finished(NamedTuple):
     delivery: Delivery
 
 
+async def _listing(store: Store, folder: str) -> list[StoredObject]:
+    return [item async for item in store.list(folder)]
+
+
+async def _within(seconds: float, reading: Awaitable[T]) -> T:
+    try:
+        return await asyncio.wait_for(reading, seconds)
+    except TimeoutError:
+        raise SinkError("timeout") from None
+
+
 async def finish_run(
     outbox: Outbox, redactor: Redactor, store: Store, id: str, expected: int | None, *, durable_only: bool
 ) -> Finished:
     folder, thread = keys.run_folder(id), Threads(1)
-    stored = [item async for item in store.list(folder)]
+    seconds = outbox.policy.time_limit(codec.MAX_BYTES)
+    stored = await _within(seconds, _listing(store, folder))
     batches = [item.key for item in stored if item.key.endswith(".jsonl") and "/" not in item.key[len(folder) :]]
     gathered = await thread.run(_Gathered, id)
     try:
         for start in range(0, len(batches), _READS_AT_ONCE):
             some = batches[start : start + _READS_AT_ONCE]
-            await thread.run(gathered.add, some, await asyncio.gather(*map(store.read, some)))
+            await thread.run(gathered.add, some, await _within(seconds, asyncio.gather(*map(store.read, some))))
         state = await thread.run(gathered.final_state, redactor, expected)
         publisher = Publisher(outbox, redactor, thread, durable_only=durable_only)
         assembly = await publisher.send_result(state, gathered.journal.rows_in_order())
@@ -101,8 +115,9 @@ class _Gathered:
         # What was read from a store is sealed again, like anything else from outside.
         head = self._state.head
         head = sealing.seal_head(redactor, head.id, head.suite, head.target, head.started_at)
-        # Above any worker's clock, so that a late recovery on its machine cannot replace this report.
-        stamp = max(stamps.next_stamp(), self._last_added + 2 * stamps.STEP)
+        # Above any worker's clock, so that a late recovery on its machine cannot replace this report, and higher
+        # for each sample more, so that finishing again does.
+        stamp = max(stamps.next_stamp(), self._last_added + (1 + self._last_id) * stamps.STEP)
         return replace(self._state, head=head, stamp=stamp, ended_at=end_time(self._state, self._last_added))
 
     def close(self) -> None:

@@ -23,6 +23,12 @@ class Address(msgspec.Struct, frozen=True):
 
     name: str
     url: str | None = None
+    audience: str = ""
+
+
+def audience_of(sink: object) -> str:
+    audience = getattr(sink, "audience", None)
+    return hashlib.sha256(str(audience).encode(errors="replace")).hexdigest()[:16] if audience else ""
 
 
 class Group:
@@ -42,7 +48,10 @@ class Group:
         )
 
     def create(self) -> None:
-        write_once(self.folder / "sinks.json", msgspec.json.encode(self.addresses))
+        described = self.folder / "sinks.json"
+        if _addresses_in(write_once(described, msgspec.json.encode(self.addresses))) is None:
+            described.unlink(missing_ok=True)
+            write_once(described, msgspec.json.encode(self.addresses))
         write_once(self._clock, b"")
 
     def outbox_files(self) -> list[Path]:
@@ -57,6 +66,16 @@ class Group:
     def journal(self, run_id: str, writer: str = "") -> Path:
         return self.runs / f"{hashlib.sha256(run_id.encode()).hexdigest()[:32]}{writer and '-'}{writer}.db"
 
+    def others_with_run(self, run_id: str) -> list["Group"]:
+        """The groups with other sinks in which a run with this id is unfinished."""
+        holding = {path.parents[1] for path in self.folder.parent.glob(f"*/runs/{self.journal(run_id).name}")}
+        holding.discard(self.folder)
+        return (
+            [group for folder, group in all_groups(self.folder.parents[1]) if group and folder in holding]
+            if holding
+            else []
+        )
+
     def recall_stamp(self) -> None:
         with suppress(OSError):
             stamps.observe(self._clock.stat().st_mtime_ns)
@@ -64,6 +83,7 @@ class Group:
     def remember_stamp(self, stamp: int) -> None:
         """So that the next process stays above it, even if the clock steps back."""
         with suppress(OSError):
+            stamp = min(stamp, stamps.next_stamp())  # Another machine's clock must not become ours.
             if stamp > self._clock.stat().st_mtime_ns:
                 os.utime(self._clock, ns=(stamp, stamp))
 
@@ -71,10 +91,16 @@ class Group:
 def all_groups(state_dir: Path) -> Iterator[tuple[Path, Group | None]]:
     """Each group's folder, with None if its `sinks.json` cannot be read."""
     for folder in sorted(state_dir.glob("outbox/*/")):
-        try:
-            yield folder, Group(folder, msgspec.json.decode((folder / "sinks.json").read_bytes(), type=list[Address]))
-        except (OSError, msgspec.DecodeError, UnicodeDecodeError):
-            yield folder, None
+        addresses = None
+        with suppress(OSError):
+            addresses = _addresses_in((folder / "sinks.json").read_bytes())
+        yield folder, Group(folder, addresses) if addresses else None
+
+
+def _addresses_in(described: bytes) -> list[Address] | None:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        return msgspec.json.decode(described, type=list[Address])
+    return None
 
 
 def _databases(folder: Path) -> list[Path]:

@@ -1,9 +1,7 @@
 """A live run's sealed samples, kept in the state folder until the run completes. Every call here blocks."""
 
-import os
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +9,6 @@ import msgspec
 
 from evalsinks import logs
 from evalsinks.delivery.database import Database, Schema, peek_at
-from evalsinks.redaction import stamps
 from evalsinks.report import times
 from evalsinks.report.runs import RunHead, RunStatus
 
@@ -27,7 +24,6 @@ _KEEP_EARLIER = (
     "ON CONFLICT (scenario, trial, checksum) DO UPDATE SET added = excluded.added WHERE excluded.added < added"
 )
 _PAGE = 512
-_COMPLETION_REMEMBERED_NANOS = 90 * 86400 * 10**9
 
 
 class RunState(msgspec.Struct, frozen=True, kw_only=True):
@@ -151,24 +147,6 @@ class Journal:
 
 def ended_mark(path: Path) -> Path:
     return path.with_suffix(".ended")
-
-
-def note_completion(path: Path, stamp: int) -> None:
-    """Leave an empty file with the report's stamp, so that a later run with this id knows what it must not replace."""
-    mark = path.parent / "completed" / path.stem
-    with suppress(OSError):
-        mark.parent.mkdir(mode=0o700, exist_ok=True)
-        mark.touch(mode=0o600)
-        os.utime(mark, ns=(stamp, stamp))
-        for other in mark.parent.iterdir() if stamp // stamps.STEP % 64 == 0 else ():  # Now and then.
-            if other.stat().st_mtime_ns < stamp - _COMPLETION_REMEMBERED_NANOS:
-                other.unlink()
-
-
-def completed_at(path: Path) -> int | None:
-    with suppress(OSError):
-        return (path.parent / "completed" / path.stem).stat().st_mtime_ns
-    return None
 
 
 def peek(path: Path) -> tuple[RunState | None, int]:

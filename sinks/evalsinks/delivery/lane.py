@@ -14,6 +14,7 @@ from evalsinks.delivery.outbox_file import Entry
 from evalsinks.delivery.outcomes import Failure, Outcome, State
 from evalsinks.delivery.outlet import Attempt, Outlet
 from evalsinks.delivery.policy import Policy, back_off
+from evalsinks.delivery.sink import on_progress as progress_callback
 from evalsinks.redaction.payload import Payload
 
 # Whatever does not fit these bounds stays on disk, and is read when its turn comes.
@@ -22,6 +23,7 @@ _MAX_WAITING = 256
 _READ_AHEAD = 256
 _MAX_READY_BYTES = 16 << 20
 _MAX_BYTES_IN_FLIGHT = 64 << 20
+_QUIET_SECONDS = 0.5
 
 _DAMAGED = Failure("damaged", "The stored copy is damaged, so it was not sent. Send the original again.")
 _UNREADABLE = Failure("unavailable", "The outbox could not be read. Check the state folder's disk.")
@@ -39,14 +41,14 @@ class _Job:
 class Lane:
     """While the sink fails, the lane probes it with one payload at a time; each success then allows one more."""
 
-    def __init__(self, index: int, outlet: Outlet, policy: Policy, on_settled: Callable[[], None]) -> None:
+    def __init__(self, index: int, outlet: Outlet, policy: Policy, on_progress: Callable[[], None]) -> None:
         self.index, self.name, self.outlet = index, outlet.name, outlet
         self.accepted = self.delivered = self.retried = 0
         self.error: Failure | None = None
         """The latest failure, until a write succeeds."""
         self.stalled = False
         """Whether a caller has already waited for this sink in vain."""
-        self._policy, self._on_settled = policy, on_settled
+        self._policy, self._on_progress = policy, on_progress
         self._loop = asyncio.get_running_loop()
         self._cursors: dict[Backlog, int] = {}
         self._rewinds: dict[Backlog, int] = {}
@@ -59,7 +61,7 @@ class Lane:
         self._ready_bytes = self._bytes_in_flight = self._failures = 0
         self._width = policy.concurrency
         self._last_failure: tuple[float, _Job | None] = (0.0, None)
-        self._paused_until = self._asked_to_wait_until = 0.0
+        self._paused_until = self._asked_to_wait_until = self._moved_at = 0.0
         self._longest_pause = float("inf")
         self.is_stopped = False
 
@@ -70,6 +72,11 @@ class Lane:
     @property
     def is_down(self) -> bool:
         return self.error is not None or self.stalled
+
+    @property
+    def is_behind(self) -> bool:
+        """Down, or possibly hung: that takes a whole time limit to show as a failure."""
+        return self.is_down or (bool(self._in_flight) and self._loop.time() - self._moved_at > _QUIET_SECONDS)
 
     def oldest_held(self, backlog: Backlog) -> int | None:
         return min((job.entry.stamp for job in self._jobs() if job.backlog is backlog), default=None)
@@ -83,15 +90,16 @@ class Lane:
             self._rewinds[backlog] = 0
         self.advance()
 
-    def is_sending_from(self, backlog: Backlog) -> bool:
-        return any(job.backlog is backlog for job in self._in_flight)
-
     def forget(self, backlog: Backlog) -> None:
-        """Only for an adopted backlog, from which nothing is being sent."""
+        """Only for an adopted backlog. What is under way from it stays pending on disk."""
+        for job in [job for job in self._in_flight if job.backlog is backlog]:
+            self._in_flight.pop(job).cancel()
+            self._bytes_in_flight -= job.entry.size
         self._ready = deque(job for job in self._ready if job.backlog is not backlog)
         self._waiting = sorted(item for item in self._waiting if item[2].backlog is not backlog)
         self._cursors.pop(backlog, None)
         self._rewinds.pop(backlog, None)
+        self.advance()
 
     def offer(self, backlog: Backlog, entry: Entry, payload: Payload) -> None:
         """Take a new payload straight from memory, if the lane has kept up. Call `advance` afterwards."""
@@ -108,6 +116,7 @@ class Lane:
         now = self._loop.time()
         resume_at = max(self._paused_until, self._asked_to_wait_until)
         while now >= resume_at and self._has_room() and (job := self._next_job(now)):
+            self._moved_at = self._moved_at if self._in_flight else now
             self._bytes_in_flight += job.entry.size
             self._in_flight[job] = self._loop.create_task(self._send(job))
         if len(self._ready) < _READ_AHEAD // 4 and self._reading is None and (backlog := self._unread()):
@@ -161,6 +170,7 @@ class Lane:
 
     async def _send(self, job: _Job) -> None:
         started = self._loop.time()
+        progress_callback.set(self._moved_along)
         try:
             attempt = await self._attempt(job)
         except STORAGE_ERRORS:
@@ -175,6 +185,11 @@ class Lane:
             job.attempts += 1
             self._conclude(job, attempt, started)
         self.advance()
+
+    def _moved_along(self) -> None:
+        if self.error is None:  # Or a link that breaks half-way each time would keep the router open for ever.
+            self._moved_at = self._loop.time()
+            self._on_progress()
 
     async def _attempt(self, job: _Job) -> Attempt | None:
         """None if the payload must wait for others."""
@@ -196,10 +211,10 @@ class Lane:
         if attempt.failure:
             logs.warn("a payload is kept as a dead letter; see `evalsinks outbox ls`", **self._described(attempt))
         self.delivered += state == "delivered"
-        self.error, self.stalled = None, False
+        self.error, self.stalled, self._moved_at = None, False, self._loop.time()
         self._failures, self._paused_until, self._last_failure = 0, 0.0, (0.0, None)
         self._width = min(self._width + 1, self._policy.concurrency)
-        self._on_settled()
+        self._on_progress()
 
     def _back_off(self, job: _Job, attempt: Attempt, started: float) -> None:
         now, (failed_at, failed_job) = self._loop.time(), self._last_failure

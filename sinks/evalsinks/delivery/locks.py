@@ -24,7 +24,7 @@ class _ForkGate(ContextDecorator):
     def __exit__(self, *exception: object) -> None:
         with self._changed:
             self._users -= 1
-            self._changed.notify()
+            self._changed.notify_all()
 
     def shut(self) -> None:
         self._changed.acquire()

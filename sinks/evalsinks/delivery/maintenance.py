@@ -1,14 +1,14 @@
 """Looking at and tending a state folder from outside a router. Every call here blocks."""
 
 from collections.abc import Callable, Collection
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from evalsinks.delivery import journal, outbox_file
-from evalsinks.delivery.database import STORAGE_ERRORS, Database, lock_path
+from evalsinks.delivery.database import STORAGE_ERRORS, NewerFormatError, lock_path
 from evalsinks.delivery.events import spool
 from evalsinks.delivery.groups import Address, Group, all_groups
 from evalsinks.delivery.journal import Journal, ended_mark
@@ -66,7 +66,10 @@ def survey(state_dir: Path) -> Survey:
     for folder, group in all_groups(state_dir):
         found.damaged += sorted(str(path.relative_to(state_dir)) for path in folder.glob("**/damaged/*.db"))
         if group is None:
-            found.unreadable += [str(path.relative_to(state_dir)) for path in folder.glob("*.db")]
+            found.unreadable += [
+                str(path.relative_to(state_dir))
+                for path in (*folder.glob("*.db"), *folder.glob("runs/*.db"), *folder.glob("events/*.db"))
+            ]
         else:
             unreadable = _survey_outbox(group, found) + _survey_runs(group, found)
             found.unreadable += [str(path.relative_to(state_dir)) for path in unreadable if path.exists()]
@@ -146,20 +149,22 @@ def _change(state_dir: Path, sinks: Collection[str], change: Callable[[OutboxFil
     for group in groups_with_work(state_dir):
         chosen = [index for index, address in enumerate(group.addresses) if is_chosen(address, sinks)]
         for path in group.outbox_files() if chosen else ():
-            if database := Database.claim(outbox_file.schema(len(group.addresses)), path, create=False):
-                with closing(OutboxFile(database, len(group.addresses))) as file:
-                    total += change(file, chosen)
-            elif owner := holder(lock_path(path)):
-                owners.add(owner)
+            with suppress(NewerFormatError):  # The survey names it.
+                if file := OutboxFile.claim(path, len(group.addresses), create=False):
+                    with closing(file):
+                        total += change(file, chosen)
+                elif owner := holder(lock_path(path)):
+                    owners.add(owner)
     return Changed(total, sorted(owners))
 
 
-def drop_run(state_dir: Path, run_id: str) -> Changed:
-    """Forget a run's samples, so that it can be neither resumed nor recovered."""
+def drop_runs(state_dir: Path, run_id: str | None, *, ended: bool) -> Changed:
+    """Forget the samples of one run, or of all that have `ended`, so that they can be neither resumed nor recovered."""
     total, owners = 0, set()
     for group in (group for _, group in all_groups(state_dir) if group):
         for path in group.journals():
-            if not path.name.startswith(group.journal(run_id).stem):
+            is_named = run_id is not None and path.name.startswith(group.journal(run_id).stem)
+            if not is_named and not (ended and ended_mark(path).exists()):
                 continue
             if claimed := Journal.claim(path, create=False):
                 claimed.close(remove=True)

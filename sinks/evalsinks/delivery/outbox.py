@@ -4,7 +4,8 @@ import asyncio
 import errno
 import secrets
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -118,8 +119,7 @@ class Outbox:
     async def _store(self, requests: list[_Request], *, durable: bool) -> list[Ticket]:
         backlog = await self._own_backlog(durable=durable)
         size = sum(len(request.payload.body) for request in requests)
-        on_disk = sum(held.size for held in self._held() if held is not self._memory)
-        if durable and on_disk + size > self.policy.max_outbox_bytes:
+        if durable and self.size_on_disk() + size > self.policy.max_outbox_bytes:
             raise OSError(errno.EFBIG, "the outbox has reached its size cap")
         items = [(request.payload, _ids_in(backlog, request.after)) for request in requests]
         entries = await self._thread.run(self._append, backlog.file, items)
@@ -135,6 +135,10 @@ class Outbox:
         for lane in self.lanes:
             lane.advance()
         return [Ticket(backlog, entry.id, durable) for entry in entries]
+
+    def size_on_disk(self) -> int:
+        sizes = {held.file.database.path: held.size for held in self._held() if held is not self._memory}
+        return sum(sizes.values()) + self._adoption.size_of_the_rest(sizes)
 
     def _append(self, file: OutboxFile, items: list[tuple[Payload, str | None]]) -> list[Entry]:
         entries = file.append(items)
@@ -152,12 +156,12 @@ class Outbox:
         return backlog
 
     def _create_file(self, *, durable: bool) -> OutboxFile:
-        schema = outbox_file.schema(len(self.lanes))
-        database = None if durable else Database(schema)
-        while database is None:  # Another router, clearing stray locks, may hold this one for a moment.
+        sinks = len(self.lanes)
+        file = None if durable else OutboxFile(Database(outbox_file.schema(sinks)), sinks)
+        while file is None:  # Another router, clearing stray locks, may hold this one for a moment.
             self.group.create()
-            database = Database.claim(schema, self.group.folder / f"{secrets.token_hex(6)}.db", create=True)
-        return OutboxFile(database, len(self.lanes))
+            file = OutboxFile.claim(self.group.folder / f"{secrets.token_hex(6)}.db", sinks, create=True)
+        return file
 
     def _note_durability(self, error: Exception | None) -> None:
         if error and self.is_durable:
@@ -182,15 +186,15 @@ class Outbox:
 
     async def revive(self, names: Collection[str]) -> int:
         """Make these sinks' dead letters pending again, and return how many."""
-        chosen, revived = [lane.index for lane in self.lanes if lane.name in names], 0
-        await self._adoption.scan(hold_dead=True)
-        for backlog in self._held():
-            for index, count in await backlog.run(backlog.file.revive, chosen):
-                tally = backlog.tallies[index]
-                tally.pending, tally.dead, revived = tally.pending + count, tally.dead - count, revived + count
-                tally.oldest_pending, tally.oldest_dead, tally.error = tally.oldest_dead, None, None
-                backlog.watchers.clear()  # Their receipts are final.
-                self.lanes[index].follow(backlog)
+        chosen = [lane.index for lane in self.lanes if lane.name in names]
+        async with self._adoption.turn:  # No file changes hands meanwhile.
+            revived = await self._adoption.revive(chosen)
+            for backlog in self._held():
+                for index, count in await backlog.run(backlog.file.revive, chosen):
+                    backlog.tallies[index].revive(count)
+                    self.lanes[index].follow(backlog)
+                    revived += count
+        await self._adoption.scan()
         return revived
 
     def stats(self) -> dict[str, SinkStats]:
@@ -218,15 +222,18 @@ class Outbox:
         working = [lane for lane in self.lanes if not lane.is_stopped]
         for lane in working:
             lane.hurry(max(patience / 5, 0.05))
+        deadline = time.monotonic() + patience
         while True:
             self._progress.clear()
             await self._adoption.rotate()
             if not any(held.tallies[lane.index].pending for held in self._held() for lane in working):
                 return
-            try:
-                async with asyncio.timeout(patience):
+            with suppress(TimeoutError):  # It wakes now and then, to rotate the adopted files.
+                async with asyncio.timeout(min(deadline - time.monotonic(), 0.25)):
                     await self._progress.wait()
-            except TimeoutError:
+            if self._progress.is_set():
+                deadline = time.monotonic() + patience
+            elif time.monotonic() >= deadline:
                 return
 
     async def close(self) -> None:
@@ -237,16 +244,17 @@ class Outbox:
             await backlog.close()
 
     def say_what_is_left(self) -> None:
-        on_disk = [held.tallies for held in self._held() if held is not self._memory]
-        on_disk += self._adoption.released_tallies()
-        pending = {lane.name: sum(tallies[lane.index].pending for tallies in on_disk) for lane in self.lanes}
-        if pending := {name: count for name, count in pending.items() if count}:
-            how = "the next router with these sinks sends them, or run `evalsinks outbox drain`"
+        fleeting = [*filter(None, [self._memory]), *self._removed]
+        kept = [held.tallies for held in self._held() if held not in fleeting] + self._adoption.released_tallies()
+        if pending := self._counts(kept, lambda tally: tally.pending):
+            how = "the next router with these sinks sends them, or run `evalsinks outbox drain` (or `drop --pending`)"
             logs.warn(f"payloads are still pending; {how}", pending=pending)
-        if self._memory:
-            tallies = zip(self.lanes, self._memory.tallies, strict=True)
-            if lost := {lane.name: count for lane, tally in tallies if (count := tally.pending + tally.dead)}:
-                logs.warn("payloads were neither durable nor delivered; send the originals again", undelivered=lost)
+        if lost := self._counts([held.tallies for held in fleeting], lambda tally: tally.pending + tally.dead):
+            logs.warn("payloads were neither durable nor delivered; send the originals again", undelivered=lost)
+
+    def _counts(self, files: Sequence[Sequence[Tally]], count: Callable[[Tally], int]) -> dict[str, int]:
+        totals = {lane.name: sum(count(tallies[lane.index]) for tallies in files) for lane in self.lanes}
+        return {name: total for name, total in totals.items() if total}
 
 
 def _ids_in(backlog: Backlog, tickets: Sequence[Ticket]) -> str | None:

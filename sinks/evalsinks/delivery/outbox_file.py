@@ -63,12 +63,26 @@ class Tally:
     oldest_dead: int | None = None
     error: Failure | None = None
 
+    def revive(self, count: int) -> None:
+        self.pending, self.dead = self.pending + count, self.dead - count
+        self.oldest_pending, self.oldest_dead, self.error = self.oldest_dead, None, None
+
 
 class OutboxFile:
     def __init__(self, database: Database, sinks: int) -> None:
         self.database = database
         self._sinks = sinks
         self.last_id: int = database.query("SELECT coalesce(max(id), 0) FROM payloads")[0][0]
+
+    @classmethod
+    def claim(cls, path: Path, sinks: int, *, create: bool) -> "OutboxFile | None":
+        database = Database.claim(schema(sinks), path, create=create)
+        try:
+            return cls(database, sinks) if database else None
+        except BaseException:
+            if database:
+                database.close()
+            raise
 
     def append(self, items: Sequence[tuple[Payload, str | None]]) -> list[Entry]:
         """Store payloads for every sink, durably, under consecutive ids."""
@@ -163,10 +177,10 @@ class OutboxFile:
     def tallies(self) -> list[Tally]:
         return _tallies(self.database.query(_FIGURES), self._sinks)
 
-    def close(self) -> None:
-        """Let go of the file, and remove it if it is empty."""
+    def close(self, *, all_delivered: bool = False) -> None:
+        """Let go of the file, and remove it if it is empty. On a full disk, only the caller may know that it is."""
         try:
-            empty = not self.database.query("SELECT 1 FROM payloads LIMIT 1")
+            empty = all_delivered or not self.database.query("SELECT 1 FROM payloads LIMIT 1")
         except sqlite3.Error:
             empty = False
         self.database.close(remove=empty)

@@ -100,6 +100,10 @@ class Delivery:
         outcomes = {name: progress.outcome() for name, progress in self._progress.items()}
         return Receipt(outcomes, self.durable, dict(self.redactions))
 
+    @property
+    def is_pending(self) -> bool:
+        return self._any_pending(self._progress)
+
     async def wait(self, timeout: float | None = None, *, sinks: Collection[str] | None = None) -> Receipt:
         """Wait until nothing is pending, the time is up or the router closes. It never raises for a sink's sake."""
         names = self._progress if sinks is None else sinks

@@ -1,8 +1,13 @@
 """A sink behind a guard: whatever it raises, and however long it hangs, comes back as data in bounded time."""
 
 import asyncio
+import dis
+import os
+import signal
+import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
+from functools import cache
 from typing import NamedTuple
 
 from evalsinks import logs
@@ -31,16 +36,41 @@ class Attempt(NamedTuple):
 def _failed(error: BaseException) -> Attempt:
     if not isinstance(error, SinkError) or not hasattr(error, "kind"):
         timed_out, unreachable = isinstance(error, TimeoutError), isinstance(error, OSError)
+        if not unreachable and isinstance(error, Exception):
+            frames = traceback.walk_tb(error.__traceback__)
+            places = tuple(f"{os.path.basename(frame.f_code.co_filename)}:{line}" for frame, line in frames)
+            _report_fault(type(error).__name__, places[-3:])  # Once for each place, and without the text.
         return Attempt(_TIMED_OUT if timed_out else _UNREACHABLE if unreachable else _INTERNAL)
     hint = str(error.hint.value) if isinstance(error.hint, Hint) else ""
     rejected = error.rejected if type(error.rejected) is int else 0
     return Attempt(Failure(error.kind, hint, rejected), (), requested_pause(error.retry_after))
 
 
+def _is_from_a_signal(error: BaseException) -> bool:
+    """A signal's handler runs inside whatever code is running, a sink's too, and its wish to stop is the program's."""
+    steps, step = [], error.__traceback__
+    while step:
+        steps.append(step)
+        step = step.tb_next
+    handlers = [getattr(handler, "func", handler) for handler in map(signal.getsignal, signal.valid_signals())]
+    if {getattr(handler, "__code__", None) for handler in handlers} & {step.tb_frame.f_code for step in steps}:
+        return True
+    # Python's own handler of Ctrl-C has no frame, and raises where there is no `raise`.
+    instruction = dis.opname[steps[-1].tb_frame.f_code.co_code[steps[-1].tb_lasti]]
+    return isinstance(error, KeyboardInterrupt) and instruction != "RAISE_VARARGS"
+
+
+@cache
+def _report_fault(error: str, frames: tuple[str, ...]) -> None:
+    logs.warn("a sink has a fault; its `write` must be async and raise only SinkError", error=error, at=frames)
+
+
 async def _guarded(call: Callable[[], Awaitable[object]]) -> Attempt:
     try:
         hints = await call()
     except BaseException as error:  # SystemExit would stop the loop. This task is ours, so its cancellation is too.
+        if isinstance(error, SystemExit | KeyboardInterrupt) and _is_from_a_signal(error):
+            raise
         return _failed(error)
     given = hints if isinstance(hints, list | tuple) else ()
     return Attempt(None, tuple(str(hint.value) for hint in given if isinstance(hint, Hint)))

@@ -4,9 +4,11 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 
 from evalsinks import logs
+from evalsinks.delivery import completions
 from evalsinks.delivery.assembly import Assembly
 from evalsinks.delivery.journal import Row, RunState
 from evalsinks.delivery.outbox import Outbox, Ticket
+from evalsinks.delivery.run_log import RunLog
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.payload import Payload
@@ -42,10 +44,18 @@ class Publisher:
     async def wait_once(self) -> None:
         await self._outbox.wait_once(self.delivery)
 
-    async def send_batches(self, head: RunHead, rows: Iterable[Row]) -> None:
-        batches = self._batches(head, rows)
+    async def send_batches(self, log: RunLog, rows: Iterable[Row], last_id: int) -> None:
+        """Send the rows up to `last_id`, and note in the journal that recovery need not."""
+        batches = self._batches(log.state.head, rows)
         while payload := await self._thread.run(next, batches, None):
             await self._accept(payload)
+        if self.is_safe:
+            await self._thread.run(log.update, batched=last_id)
+
+    async def catch_up(self, log: RunLog) -> None:
+        """Send the batches that an earlier process did not."""
+        if log.last_id > log.state.batched:
+            await self.send_batches(log, log.unbatched_rows(), log.last_id)
 
     def _batches(self, head: RunHead, rows: Iterable[Row]) -> Iterator[Payload]:
         batch: list[Row] = []
@@ -75,6 +85,10 @@ class Publisher:
             tickets.append(await self._accept(payload))
         manifest = assembly.manifest()
         await self._accept(sealing.seal_manifest(manifest, state.stamp), tickets)
+        if state.status == "completed":
+            await self._thread.run(completions.note, self._outbox.group, state.head.id, state.stamp)
+        elif manifest.report and not state.report_stamp:  # It has replaced any completed one.
+            await self._thread.run(completions.forget, self._outbox.group, state.head.id)
         self.conflicts = assembly.conflicts
         if manifest.conflicts:
             message = "some scenarios and trials had more than one result; the report keeps the earliest of each"

@@ -6,43 +6,69 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalsinks import logs
-from evalsinks.delivery.assembly import end_time
+from evalsinks.delivery import completions
 from evalsinks.delivery.database import STORAGE_ERRORS
-from evalsinks.delivery.journal import Journal, completed_at, ended_mark
+from evalsinks.delivery.journal import Journal, ended_mark
 from evalsinks.delivery.outbox import Outbox, OutboxFullError
 from evalsinks.delivery.publisher import Publisher
 from evalsinks.delivery.run_log import RunLog
 from evalsinks.delivery.threads import Threads
-from evalsinks.redaction import stamps
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import RedactionError
 from evalsinks.report.errors import ReportError
 
 
 class Recovery:
-    def __init__(self, outbox: Outbox, redactor: Redactor) -> None:
+    def __init__(self, outbox: Outbox, redactor: Redactor, *, durable_only: bool) -> None:
         self._outbox, self._group, self._redactor = outbox, outbox.group, redactor
+        self._durable_only = durable_only
         self._recovering: dict[Path, asyncio.Event] = {}
+        self._in_memory: dict[Path, tuple[Publisher, int]] = {}
         self._given_up: set[Path] = set()
+        self._warned: set[Path] = set()
         self._thread = Threads(1)
 
-    async def wait_for(self, path: Path) -> None:
+    async def hand_over(self, path: Path) -> None:
+        """The run is about to be resumed."""
         if path in self._recovering:
             await self._recovering[path].wait()
+        self._in_memory.pop(path, None)
+
+    def watch(self, path: Path, publisher: Publisher, stamp: int) -> None:
+        """A run was published from memory. Its journal stays until that has arrived, and is not sent again."""
+        self._in_memory[path] = (publisher, stamp)
+
+    async def settle(self) -> None:
+        for path, (publisher, stamp) in list(self._in_memory.items()):
+            if publisher.is_safe:
+                with suppress(*STORAGE_ERRORS):
+                    await self._thread.run(self._mark_published, path, stamp)
+                self._in_memory.pop(path, None)
+
+    def _mark_published(self, path: Path, stamp: int) -> None:
+        if journal := Journal.claim(path, create=False):
+            if journal.state and journal.last_activity() <= stamp:  # Nobody has resumed it since.
+                RunLog(self._redactor, journal.state, journal, durable_only=True).close(published=True)
+            else:
+                journal.close()
 
     async def run(self, skip: Container[Path]) -> None:
+        await self.settle()
         paths = await self._thread.run(lambda: [p for p in self._group.journals() if not ended_mark(p).exists()])
         for path in paths:
-            if path in skip or path in self._given_up:
+            if path in skip or path in self._given_up or path in self._in_memory:
                 continue
             self._recovering[path] = asyncio.Event()
             try:
                 await self._recover(path)
             except OutboxFullError:
                 return
-            except (*STORAGE_ERRORS, ReportError, RedactionError):
-                self._given_up.add(path)
-                logs.warn("a run could not be recovered, and is left as it is", file=path.name)
+            except (*STORAGE_ERRORS, ReportError, RedactionError) as error:
+                if not isinstance(error, STORAGE_ERRORS):  # Those may pass.
+                    self._given_up.add(path)
+                if path not in self._warned:
+                    self._warned.add(path)
+                    logs.warn("a run could not be recovered, and is left as it is", file=path.name)
             finally:
                 self._recovering.pop(path).set()
 
@@ -50,12 +76,14 @@ class Recovery:
         log = await self._thread.run(self._claim_abandoned, path)
         if log is None:
             return
-        publisher, published = Publisher(self._outbox, self._redactor, self._thread, durable_only=True), False
+        publisher = Publisher(self._outbox, self._redactor, self._thread, durable_only=self._durable_only)
+        published = False
         try:
-            await send_unbatched(log, publisher, self._thread)
+            await publisher.catch_up(log)
             if log.state.is_owner:
                 await publisher.send_result(log.state, log.rows_in_order())
-            published = True
+            if not (published := publisher.is_safe):
+                self.watch(path, publisher, log.state.stamp)
         finally:
             await self._thread.run(_finish_recovery, path, log, published)
 
@@ -69,27 +97,17 @@ class Recovery:
             if samples_without_a_run:
                 raise ReportError("the run's state is damaged")
             return None
-        log = RunLog(self._redactor, journal.state, journal, durable_only=True)
         try:
-            recovery_mark(path).touch(mode=0o600)
+            log = RunLog(self._redactor, journal.state, journal, durable_only=True)
+            with suppress(OSError):
+                recovery_mark(path).touch(mode=0o600)
             journal.discard_damaged()
             if log.state.status == "running":
-                # Stamped as of its last sign of life, so it cannot replace a run that was completed since.
-                stamp = journal.last_activity() + stamps.STEP
-                below_completed = (earlier := completed_at(path)) and earlier - stamps.STEP
-                ended_at = end_time(log.state, stamp)
-                log.update(status="interrupted", stamp=stamp, report_stamp=below_completed, ended_at=ended_at)
+                log.end("interrupted", report_stamp=completions.stamp_below(self._group, log.state.head.id))
         except BaseException:
-            _finish_recovery(path, log, False)
+            journal.close()
             raise
         return log
-
-
-async def send_unbatched(log: RunLog, publisher: Publisher, thread: Threads) -> None:
-    if log.last_id > log.state.batched:
-        await publisher.send_batches(log.state.head, log.unbatched_rows())
-        if publisher.is_safe:
-            await thread.run(log.update, batched=log.last_id)
 
 
 def _finish_recovery(path: Path, log: RunLog, published: bool) -> None:

@@ -1,10 +1,10 @@
 """A live run: samples go out in batches as they are added, and the report when it ends."""
 
 import asyncio
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from evalsinks.delivery.assembly import end_time
 from evalsinks.delivery.group_commit import GroupCommit
 from evalsinks.delivery.journal import Row
 from evalsinks.delivery.outbox import OutboxFullError
@@ -12,7 +12,6 @@ from evalsinks.delivery.outcomes import Delivery
 from evalsinks.delivery.publisher import BATCH_BYTES, Publisher
 from evalsinks.delivery.run_log import RunLog
 from evalsinks.delivery.threads import Threads
-from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report.model import Sample
 from evalsinks.report.runs import RunStatus
 
@@ -35,6 +34,7 @@ class Run:
         self._batching = asyncio.Lock()
         self._timer: asyncio.Task[None] | None = None
         self._ended = asyncio.Event()
+        self._left_in_memory = False
         self._ending: asyncio.Task[None] | None = None
 
     def __repr__(self) -> str:
@@ -98,13 +98,10 @@ class Run:
             if not rows:
                 return
             try:
-                await self._publisher.send_batches(self._log.state.head, rows)
+                await self._publisher.send_batches(self._log, rows, rows[-1].id)
             except OutboxFullError:
                 self._unbatched[:0] = rows
                 self._unbatched_bytes += size
-                return
-            if self._publisher.is_safe:
-                await self._thread.run(self._log.update, batched=rows[-1].id)
 
     def _end(self, status: RunStatus) -> asyncio.Task[None]:
         """The work is a task of its own, so that it finishes even if the caller is cancelled again."""
@@ -117,8 +114,7 @@ class Run:
         log, published = self._log, False
         try:
             await self._adds.idle()
-            stamp = next_stamp()
-            await self._thread.run(log.update, status=self.status, stamp=stamp, ended_at=end_time(log.state, stamp))
+            await self._thread.run(log.end, self.status, time.time_ns())
             self._ended.set()
             if self._timer:
                 await self._timer
@@ -126,5 +122,6 @@ class Run:
             if log.state.is_owner:
                 await self._publisher.send_result(log.state, log.rows_in_order())
             published = self._publisher.is_safe and not self._unbatched
+            self._left_in_memory = not published and not self._unbatched
         finally:
             await self._thread.run(log.close, published=published)

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,8 +13,9 @@ from evalsinks.delivery.database import STORAGE_ERRORS, lock_path
 from evalsinks.delivery.journal import Journal, RunState, ended_mark
 from evalsinks.delivery.locks import read_note
 from evalsinks.delivery.outbox import Outbox, OutboxFullError
+from evalsinks.delivery.outcomes import Delivery
 from evalsinks.delivery.publisher import Publisher
-from evalsinks.delivery.recovery import Recovery, recovery_mark, send_unbatched
+from evalsinks.delivery.recovery import Recovery, recovery_mark
 from evalsinks.delivery.run import Run
 from evalsinks.delivery.run_log import RunLog, warn_not_durable
 from evalsinks.delivery.threads import Threads
@@ -24,6 +26,8 @@ from evalsinks.report.errors import ReportError
 from evalsinks.report.runs import RunHead, RunStatus
 
 _OWNER_PATIENCE = 3.0
+_BYTES_CHECKED_A_SECOND = 50 << 20
+_ENDED_RUNS_FOLLOWED = 1000
 
 
 class RunInUseError(RuntimeError):
@@ -35,10 +39,21 @@ class RunKeeper:
         self._outbox, self._group, self._redactor = outbox, outbox.group, redactor
         self._durable_only = durable_only
         self._open: dict[Path, Run | None] = {}
-        self._recovery = Recovery(outbox, redactor)
+        self._recovery = Recovery(outbox, redactor, durable_only=durable_only)
+        self._sending: list[tuple[str, Delivery]] = []
 
     async def recover(self) -> None:
         await self._recovery.run(skip=self._open)
+
+    async def settle(self) -> None:
+        await self._recovery.settle()
+
+    async def flush(self, run_id: str) -> list[Delivery]:
+        """Hand over this router's batches of the run, and return the deliveries that follow them."""
+        still_open = [run for run in self._open.values() if run and run.id == run_id]
+        for run in still_open:
+            await (asyncio.wait([run._ending]) if run._ending else run._send_batch())
+        return [run.delivery for run in still_open] + [delivery for id, delivery in self._sending if id == run_id]
 
     async def open(self, head: RunHead, *, is_owner: bool, publish_partial: bool = True) -> Run:
         path = self._group.journal(head.id, "" if is_owner else secrets.token_hex(6))
@@ -64,9 +79,9 @@ class RunKeeper:
         thread, log = Threads(1), None
         publisher = Publisher(self._outbox, self._redactor, thread, durable_only=self._durable_only)
         try:
-            await self._recovery.wait_for(path)
+            await self._recovery.hand_over(path)
             log = await thread.run(self._open_log, path, state)
-            await send_unbatched(log, publisher, thread)
+            await publisher.catch_up(log)
             if state.is_owner:
                 await publisher.announce(log.state)
         except BaseException:
@@ -79,7 +94,12 @@ class RunKeeper:
 
     def end(self, run: Run, status: RunStatus) -> asyncio.Task[None]:
         def forget(task: asyncio.Task[None]) -> None:
-            del self._open[next(path for path, other in self._open.items() if other is run)]
+            path = next(path for path, other in self._open.items() if other is run)
+            del self._open[path]
+            recent = [*self._sending[-_ENDED_RUNS_FOLLOWED:], (run.id, run.delivery)]
+            self._sending = [(id, delivery) for id, delivery in recent if delivery.is_pending]
+            if run._left_in_memory:
+                self._recovery.watch(path, run._publisher, run._log.state.stamp)
             if not task.cancelled() and task.exception():
                 logs.warn("a run's report could not be made; its samples are kept in the state folder", run=run.id)
 
@@ -99,6 +119,8 @@ class RunKeeper:
             journal = self._claim_for_owner(path)
             if journal.state:
                 state = self._resumed(journal, journal.state, state)
+            elif state.is_owner:
+                self._warn_of_namesakes(state.head.id)
             ended_mark(path).unlink(missing_ok=True)
             state = replace(state, stamp=stamps.next_stamp())
             journal.save(state)
@@ -114,9 +136,16 @@ class RunKeeper:
             state = replace(state, stamp=stamps.next_stamp())
         return RunLog(self._redactor, state, journal, durable_only=self._durable_only)
 
+    def _warn_of_namesakes(self, run_id: str) -> None:
+        for other in self._group.others_with_run(run_id):
+            message = "this run starts afresh, but one with its id is unfinished under other sinks; use those to resume"
+            logs.warn(message, run=run_id, sinks=[address.name for address in other.addresses])
+
     def _claim_for_owner(self, path: Path) -> Journal:
         self._group.create()
         deadline = time.monotonic() + _OWNER_PATIENCE
+        with suppress(OSError):  # A router that is recovering it checks the whole file before it says so.
+            deadline += path.stat().st_size / _BYTES_CHECKED_A_SECOND
         while (journal := Journal.claim(path, create=True)) is None:
             if recovery_mark(path).exists():  # However long that takes, the other router then lets go.
                 deadline = time.monotonic() + _OWNER_PATIENCE

@@ -9,15 +9,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from evalsinks import logs
+from evalsinks.delivery.assembly import end_time
 from evalsinks.delivery.database import STORAGE_ERRORS
-from evalsinks.delivery.journal import Journal, Row, RunState, note_completion
+from evalsinks.delivery.journal import Journal, Row, RunState
 from evalsinks.delivery.outbox import OutboxFullError, why_not_durable
 from evalsinks.redaction.redactor import Redactor, SealedSamples
 from evalsinks.redaction.scrubbing import RedactionError, fingerprints
-from evalsinks.redaction.stamps import next_stamp
+from evalsinks.redaction.stamps import STEP, next_stamp, observe
 from evalsinks.report import building, codec
 from evalsinks.report.errors import ReportError, TooLargeError
 from evalsinks.report.model import Sample
+from evalsinks.report.runs import RunStatus
 
 _MAX_SAMPLE_BYTES = codec.MAX_BYTES // 2
 
@@ -37,26 +39,27 @@ class RunLog:
         self._redactor, self._disk, self._durable_only = redactor, disk, durable_only
         self._memory: Journal | None = None
         self.last_id = disk.last_id if disk else 0
+        self._last_added = disk.last_activity() if disk else 0
 
     def _journals(self) -> list[Journal]:
         return [journal for journal in (self._disk, self._memory) if journal]
 
     def write(self, calls: Sequence[Sequence[Sample]]) -> Written:
         """A call with an invalid sample adds nothing, and does not affect the other calls."""
-        errors: list[Exception | None] = [None] * len(calls)
-        try:
-            sealed = [self._seal([sample for call in calls for sample in call])]
-        except (ReportError, RedactionError) as error:
-            sealed = []
-            if len(calls) == 1:
-                errors[0] = error
-        for index, call in enumerate(calls if not sealed and len(calls) > 1 else ()):
-            try:
-                sealed.append(self._seal(call))
-            except (ReportError, RedactionError) as error:
-                errors[index] = error
+        results = [self._try_to_seal([sample for call in calls for sample in call])]  # Far quicker all together.
+        if isinstance(results[0], Exception) and len(calls) > 1:
+            results = list(map(self._try_to_seal, calls))
+        sealed = [result for result in results if not isinstance(result, Exception)]
+        errors = [result if isinstance(result, Exception) else None for result in results]
+        errors += [None] * (len(calls) - len(errors))
         rows, durable = self._store(self._rows(sealed))
         return Written(errors, rows, sum((Counter(each.redactions) for each in sealed), Counter()), durable)
+
+    def _try_to_seal(self, samples: Sequence[Sample]) -> SealedSamples | Exception:
+        try:
+            return self._seal(samples)
+        except (ReportError, RedactionError) as error:
+            return error
 
     def _seal(self, samples: Sequence[Sample]) -> SealedSamples:
         sealed = self._redactor.seal_samples(samples)
@@ -74,6 +77,7 @@ class RunLog:
 
     def _rows(self, sealed: Sequence[SealedSamples]) -> list[Row]:
         added, pairs = next_stamp(), [pair for each in sealed for pair in zip(each.samples, each.lines, strict=True)]
+        self._last_added = added if pairs else self._last_added
         first, self.last_id = self.last_id + 1, self.last_id + len(pairs)
         return [Row.of(id, s.scenario_id, s.trial_index, added, line) for id, (s, line) in enumerate(pairs, first)]
 
@@ -103,6 +107,13 @@ class RunLog:
         except STORAGE_ERRORS:
             pass
 
+    def end(self, status: RunStatus, ended_nanos: int | None = None, report_stamp: int | None = None) -> None:
+        """The result is stamped as of the last sample, so it cannot replace one that was assembled since."""
+        stamp = max(self._last_added, self.state.stamp) + STEP
+        observe(stamp)
+        ended_at = end_time(self.state, ended_nanos or stamp)
+        self.update(status=status, stamp=stamp, report_stamp=report_stamp, ended_at=ended_at)
+
     def has(self, scenario_id: str, trial_index: int) -> bool:
         """Unlike the other calls, this is quick and may be made from any thread."""
         [sealed] = self._redactor.seal_samples([Sample(scenario_id=scenario_id, trial_index=trial_index)]).samples
@@ -118,8 +129,6 @@ class RunLog:
     def close(self, *, published: bool) -> None:
         """Once published, only a run that may be resumed is kept. Anything else is left for recovery."""
         resumable = self.state.is_owner and self.state.status != "completed"
-        if published and self.state.is_owner and not resumable and self._disk and self._disk.database.path:
-            note_completion(self._disk.database.path, self.state.stamp)
         for journal in self._journals():
             journal.close(remove=published and not resumable, ended=published and resumable)
 

@@ -1,7 +1,8 @@
 """The seam between delivery and destinations."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
+from contextvars import ContextVar
 from datetime import datetime
 from enum import Enum
 from typing import Literal, NamedTuple, Protocol, get_args, runtime_checkable
@@ -60,6 +61,7 @@ class Sink(Protocol):
 
     - `__aenter__` and `__aexit__`. A sink whose opening failed is opened again, and so is one after a fork.
     - `url`: resolved and free of credentials, so that another process can finish this sink's backlog.
+    - `audience`: text that tells apart recipients behind one URL, such as projects. Only its digest is stored.
     - `async check()`: tries the destination, stores nothing, and returns or raises as `write` does.
     - `use_redactor(redactor)`: called before opening, for a sink that adds text of its own to what it sends.
     """
@@ -72,6 +74,15 @@ class Sink(Protocol):
 
         Several calls may be under way at once. Any hints returned become notes in the receipt.
         """
+
+
+on_progress: ContextVar[Callable[[], None] | None] = ContextVar("on_progress", default=None)
+
+
+def made_progress() -> None:
+    """For a long write to call as it moves along, so that a closing router keeps waiting for it."""
+    if callback := on_progress.get():
+        callback()
 
 
 def opened(sink: Sink) -> AbstractAsyncContextManager[object]:
@@ -97,4 +108,5 @@ class Store(Sink, Protocol):
 
 
 class StoreNote(Hint):
+    DISPLACED = "A file with no stamp of ours had this name. It is under superseded/, just as it was."
     SUPERSEDED = "The destination already had a newer report with this id, so this one is under superseded/."

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from aiofiles.base import wrap
 
-from evalsinks.delivery.sink import ErrorClass, Hint, SinkError, StoredObject, StoreNote
+from evalsinks.delivery.sink import ErrorClass, Hint, SinkError, StoredObject
 from evalsinks.delivery.threads import Threads
 from evalsinks.destinations import folder
 from evalsinks.destinations.urls import split_url
@@ -64,8 +64,7 @@ class FileSink:
         require_payload(payload)
         if payload.kind == "events" and self._gzip:
             payload = await self._threads.run(gzipped, payload)
-        holds_key = await self._call(folder.store, payload)
-        return None if holds_key or not payload.superseded_key(payload.digest) else [StoreNote.SUPERSEDED]
+        return await self._call(folder.store, payload) or None
 
     async def check(self) -> None:
         await self._call(folder.probe)

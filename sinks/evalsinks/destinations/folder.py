@@ -12,7 +12,8 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from evalsinks.delivery.sink import StoredObject
+from evalsinks.delivery.sink import StoredObject, StoreNote
+from evalsinks.redaction import stamps
 from evalsinks.redaction.payload import Payload, digest_of
 from evalsinks.state import make_private_folder
 
@@ -20,21 +21,23 @@ _TEMPORARY_PREFIX = ".evalsinks-"
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
-def store(root: Path, payload: Payload) -> bool:
-    """Put the payload at its key, unless something newer is there. Returns whether the key now holds its bytes."""
+def store(root: Path, payload: Payload) -> list[StoreNote]:
+    """Put the payload at its key, unless something newer is there."""
+    notes = []
     with _parent(root, payload.key, create=True) as (folder, name):
         with _temporary(folder, payload.body, payload.stamp) as temporary, _locked(folder):
-            old, old_stamp = _read(folder, name) or (payload.body, -1)
-            same = old == payload.body
-            wins = (payload.stamp, payload.body) > (old_stamp, old)
-            if not same:
-                loser, loser_stamp = (old, old_stamp) if wins else (payload.body, payload.stamp)
-                if key := payload.superseded_key(digest_of(loser)):
-                    _replace(root, key, loser, loser_stamp)
+            old, modified = _read(folder, name) or (payload.body, -1)
+            # Any other time was set by a copy, an editor or another program, and says nothing of order.
+            is_stamped = modified % stamps.STEP == 0
+            wins = not is_stamped or (payload.stamp, payload.body) > (modified, old)
+            loser, loser_time = (old, modified) if wins else (payload.body, payload.stamp)
+            if old != payload.body and (key := payload.superseded_key(digest_of(loser))):
+                _replace(root, key, loser, loser_time)
+                notes += [StoreNote.SUPERSEDED] if not wins else [] if is_stamped else [StoreNote.DISPLACED]
             if wins:
                 os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
         os.fsync(folder)
-    return wins or same
+    return notes
 
 
 def read(root: Path, key: str) -> bytes | None:

@@ -20,6 +20,7 @@ _BUILT_IN = {
     "s3": "evalsinks.destinations.s3:S3Sink",
     **dict.fromkeys(["otlp", "otlp+http", "otlp+https", "otlp+grpc", "otlp+grpcs"], _OTEL),
 }
+_MISTYPED_URL = re.compile(r"://|,(s3|otlp[a-z+]*):|^(-|[\w.\[\]:-]+:\d+/?)$|^(s3|otlp[a-z+]*|https?)//")
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+):", re.IGNORECASE | re.ASCII)
 
 
@@ -29,6 +30,9 @@ def sink_from_url(url: StrPath) -> Sink:
         return _factory(scheme[1].lower())(url.strip())
     if not os.fspath(url).strip():
         raise SettingsError("a sink's URL is empty; for the working folder, write .")
+    if isinstance(url, str) and _MISTYPED_URL.search(url) and not url.startswith("./"):
+        rule = "give one URL at a time, such as s3://bucket or otlp+http://host:4318"
+        raise SettingsError(f"a sink looks like a mistyped URL; {rule}, or start a folder with ./")
     sink: Sink = pkgutil.resolve_name(_FILE)(url)
     return sink
 

@@ -7,7 +7,7 @@ from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import building, codec, keys, runs
 from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Report, Sample
-from evalsinks.report.runs import RunHead, RunManifest
+from evalsinks.report.runs import RunHead, RunManifest, RunStatus
 
 
 def seal_head(redactor: Redactor, id: str | None, suite: str, target: str, started_at: str) -> RunHead:
@@ -32,6 +32,14 @@ def seal_streamed(redactor: Redactor, report: Report, stamp: int, *, is_part: bo
     body = codec.encode(clean)
     key = keys.part(clean.id, digest_of(body)) if is_part else keys.report(clean.id)
     return _mint("report", key, body, stamp, streamed=True, redactions=redactions)
+
+
+def seal_status(sealed_report: Payload, status: RunStatus) -> Payload:
+    """The `run.json` of a whole report that came from elsewhere, since report/v1 has no place for a status."""
+    report = codec.decode(sealed_report.body)
+    shared = {name: getattr(report, name) for name in ("id", "suite", "target", "started_at", "ended_at", "summary")}
+    manifest = RunManifest(version="run/v1", status=status, report=sealed_report.digest, **shared)
+    return seal_manifest(manifest, sealed_report.stamp)
 
 
 def seal_manifest(manifest: RunManifest, stamp: int) -> Payload:

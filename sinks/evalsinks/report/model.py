@@ -122,6 +122,8 @@ class Sample(Record, frozen=True, kw_only=True, init=False, omit_defaults=True, 
         target_error: TargetError | BaseException | None = None,
         observation: object = None,
     ) -> Self:
+        if isinstance(error, str) and not error:  # As runners' own records spell "no error".
+            error = None
         if isinstance(target_error, BaseException):
             error, target_error = target_error, None
         sample = assemble(
@@ -147,7 +149,8 @@ def classify(error: BaseException) -> TargetError:
             return "cancelled"
         if isinstance(cause, ReportError) or type(cause).__name__ == "ValidationError":
             return "invalid_observation"
-        if (cause := getattr(cause, "__cause__", None)) is None:
+        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else getattr(cause, "__cause__", None)
+        if cause is None:
             break
     return "failed"
 

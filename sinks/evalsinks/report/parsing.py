@@ -17,7 +17,7 @@ from evalsinks.report.errors import ReportError, UnknownVersionError
 
 T = TypeVar("T")
 
-_NEGATIVE_ZERO = re.compile(rb"-0[\s,}]")  # msgspec reads it as the integer 0.
+_NEGATIVE_ZERO = re.compile(rb"-0(?<=[:\s]-0)[\s,}]")  # msgspec reads it as the integer 0.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PLACE = re.compile(r" - at `\$((?:\.\w+|\[\d+\])*)`\Z", re.ASCII)
 
@@ -130,6 +130,8 @@ def _tidy(value: Any, kind: inspect.Type, path: str, *, fill: bool) -> object:
     """Refuse unknown fields and mend lone surrogates. With `fill`, a null or missing field reads as empty."""
     if value is None and fill:
         value = _zero(kind)
+        if value == "" and getattr(_bare(kind), "min_length", True):  # Stop now, rather than fill a million more.
+            raise _error(_expectation(_bare(kind)), path)
     kind = _bare(kind)
     if isinstance(kind, inspect.StructType) and isinstance(value, dict):
         names = [field.encode_name for field in kind.fields]

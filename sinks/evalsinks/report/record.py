@@ -54,7 +54,9 @@ class _RecordMeta(msgspec.StructMeta):
             return super().__signature__
         return inspect.signature(partial(cls._construct, cls))
 
-    def __call__(cls, /, **arguments: Any) -> Any:
+    def __call__(cls, /, *positional: object, **arguments: Any) -> Any:
+        if positional:
+            raise TypeError(f"{cls.__name__} takes keyword arguments only")
         return cls._construct(cls, **arguments)
 
 
@@ -76,4 +78,6 @@ def _unpickle(cls: type[R], fields: dict[str, Any]) -> R:
 
 
 def nanoseconds(duration: timedelta | None, otherwise: int) -> int:
+    if not isinstance(duration, timedelta | None):
+        raise TypeError("duration takes a timedelta; for a number, use duration_nanos")
     return otherwise if duration is None else duration // timedelta(microseconds=1) * 1000

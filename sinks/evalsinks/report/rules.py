@@ -177,8 +177,9 @@ def _canonicalize_summary(summary: Summary, samples: int, target_errors: int, as
     counts, given = _status_counts(assessments), [(entry.status, entry.count) for entry in summary.assessments]
     if given != counts:
         # They may be in another order, and a count of zero that was written out is kept.
+        in_order(summary.assessments, attrgetter("status"), "summary.assessments", "status")
         entries = {entry.status: entry for entry in summary.assessments}
         force_setattr(summary, "assessments", tuple(entries[status] for status in STATUSES if status in entries))
         given = [(entry.status, entry.count) for entry in summary.assessments if entry.count]
     if (summary.samples, summary.target_errors, given) != (samples, target_errors, counts):
-        raise ReportError("must equal a recount of the samples", "summary")
+        raise ReportError(f"must equal a recount: {samples=}, {target_errors=}, assessments={dict(counts)}", "summary")

@@ -11,7 +11,8 @@ from evalsinks.report.model import Sample, Summary
 from evalsinks.report.parsing import Parser
 from evalsinks.report.record import Count, Hash, Name, OptionalName, Record, ReportId, Revision, Time
 
-RunStatus = Literal["running", "completed", "cancelled", "failed", "interrupted"]
+EndStatus = Literal["completed", "cancelled", "failed", "interrupted"]
+RunStatus = Literal["running", EndStatus]
 
 
 class RunHead(Record, frozen=True, kw_only=True):

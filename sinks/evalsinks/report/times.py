@@ -43,8 +43,10 @@ def from_nanos(nanos: int) -> str:
 
 
 def as_text(moment: datetime | str | None) -> str:
-    if not isinstance(moment, datetime):
+    if isinstance(moment, str | None):
         return UNSET if moment is None else moment
+    if not isinstance(moment, datetime):
+        raise ReportError("a time must be a datetime or RFC 3339 text")
     offset = moment.utcoffset()
     if offset is None or offset % timedelta(minutes=1):  # RFC 3339 needs an offset, in whole minutes.
         moment = moment.astimezone(UTC)

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
+from evalsinks.delivery.sink import made_progress
 from evalsinks.destinations.otel.hints import OTelHint
 from evalsinks.destinations.otel.settings import Signal
 
@@ -24,6 +25,7 @@ class SignalProgress:
     has_arrived: bool = False
 
     def accept(self, items: range, dropped: int) -> None:
+        made_progress()
         self._pass(items)
         self.dropped_records += dropped
         self.has_arrived = True

@@ -106,6 +106,9 @@ class Settings:
         self.name = _spelled(base and base.masked(), masked, chosen)
         self.url = _spelled(base, own, chosen, compression) if self.name == _spelled(base, own, chosen) else None
         self.resource = _resource(resource)
+        # Credentials are left out, so that mending a wrong one does not strand the backlog.
+        routing = {pair for each in self.endpoints for pair in each.headers.items() if not _is_credential(*pair)}
+        self.audience = repr((self.resource["service.name"], sorted(routing)))
 
 
 def _pairs(text: str) -> list[tuple[str, str | None]]:
@@ -214,11 +217,15 @@ def _headers(signal: Signal, given: Mapping[str, str]) -> dict[str, str]:
         if not (_HEADER_NAME.fullmatch(name.lower()) and value.isascii() and value.isprintable()):
             rule = "a plain name and a value of printable ASCII"
             raise SettingsError(f"each OTLP header needs {rule}; {_PREFIX}HEADERS takes name=value,name=value")
-        if is_secret_name(name) or _CREDENTIAL_HEADER.search(name.lower()) or _OPAQUE_VALUE.fullmatch(value):
+        if _is_credential(name, value):
             remember_secret(value)
             remember_secret(value.rpartition(" ")[2])  # Without "Bearer" or "Basic".
         headers[name.lower()] = value
     return {name: value for name, value in headers.items() if name not in _OWN_HEADERS}
+
+
+def _is_credential(name: str, value: str) -> bool:
+    return bool(is_secret_name(name) or _CREDENTIAL_HEADER.search(name.lower()) or _OPAQUE_VALUE.fullmatch(value))
 
 
 def _is_gzip(compression: str) -> bool:

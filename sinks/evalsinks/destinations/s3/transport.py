@@ -1,6 +1,5 @@
 """aiobotocore's connection pool, with its errors translated, safe to close at any time and to inherit by a fork."""
 
-import ctypes
 import os
 import socket
 import ssl
@@ -15,7 +14,8 @@ from aiohttp.abc import AbstractStreamWriter
 from botocore import exceptions
 from botocore.awsrequest import AWSPreparedRequest
 
-from evalsinks.delivery.sink import ErrorClass, SinkError
+from evalsinks.delivery.locks import keep_for_ever
+from evalsinks.delivery.sink import ErrorClass, SinkError, made_progress
 from evalsinks.destinations.s3.hints import S3Hint
 from evalsinks.destinations.s3.lookups import Place
 from evalsinks.destinations.s3.replies import Reply
@@ -25,7 +25,7 @@ _CONNECT_SECONDS, _READ_SECONDS = 10, 60
 _STALLED_MILLISECONDS = 60_000
 _KEEP_ALIVE_SECONDS = 12  # AWS closes an idle connection after about 20.
 _LARGE_BYTES = 64 * 1024
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 256 * 1024
 
 # The first match counts, among an error and its causes.
 _FAILURES: list[tuple[type[BaseException], ErrorClass, S3Hint]] = [
@@ -115,6 +115,7 @@ class _SlicedBody(aiohttp.Payload):
         view = memoryview(self._value)
         for start in range(0, len(view), _CHUNK_BYTES):
             await writer.write(view[start : start + _CHUNK_BYTES])
+            made_progress()
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         return str(self._value, encoding, errors)
@@ -123,7 +124,7 @@ class _SlicedBody(aiohttp.Payload):
 def _abandon_inherited() -> None:
     """A child must never finalise its parent's pools, even at exit: that would edit the poll set that they share."""
     for transport in _open:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(transport))
+        keep_for_ever(transport)
     _open.clear()
 
 
