@@ -118,7 +118,7 @@ def test_broken_http_and_endless_headers_are_problems(connect):
 
 @pytest.mark.skipif("sys.platform != 'linux'", reason="only Linux limits a process's memory")
 def test_a_document_that_is_costly_to_refuse_is_cut_short(tight):
-    body = b'{"version":"report/v1","report":{"samples":[%b{}]}}' % (b"{}," * 2_700_000)
+    body = b'{"version":"report/v1","report":{"samples":[%b{}]}}' % ((b"[" * 50 + b"]" * 50 + b",") * 80_000)
     answer = tight.post("/v1/reports", body)
     assert answer.problem == (413, "too_large")
     assert "memory" in answer.json["detail"]

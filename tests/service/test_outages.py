@@ -48,6 +48,7 @@ def test_a_full_outbox_refuses_and_is_unready_until_it_drains(tmp_path):
         answers = [service.post("/v1/reports", report(f"r{index:02}")) for index in range(30)]
         accepted = sum(answer.status == 202 for answer in answers)
         assert (answers[-1].problem, answers[-1].headers["retry-after"]) == ((503, "queue_unavailable"), "2")
+        assert service.post("/v1/reports", b"not even decoded").status == 503
         assert service.get("/readyz").problem == (503, "queue_unavailable")
         assert (service.get("/healthz").status, service.metrics()["evalsinks_ready",]) == (200, 0)
 
@@ -55,3 +56,4 @@ def test_a_full_outbox_refuses_and_is_unready_until_it_drains(tmp_path):
         eventually(lambda: service.get("/readyz").status == 200)
         eventually(lambda: not service.sinks()[str(service.reports)]["pending"])
         assert len(list(service.reports.iterdir())) == accepted
+        eventually(lambda: service.post("/v1/reports", report()).status == 202)

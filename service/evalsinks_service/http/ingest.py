@@ -77,6 +77,7 @@ def _with_receipt(accepted: Accepted, receipt: Receipt) -> Accepted:
 
 async def _accept(call: Call, take: Callable[[bytes], Awaitable[str | Accepted]]) -> Response:
     wait = call.number("wait", MAX_WAIT)
+    await call.service.intake.admit()
     with Body(call.request, call.service.budget) as body:
         taken = await take(await body.read())
     call.service.metrics.answered(time.monotonic() - call.started)

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import secrets
+import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -22,9 +23,10 @@ from evalsinks.report import keys, times
 from evalsinks.report.runs import BatchHeader, RunManifest
 from evalsinks_service.intake.sealer import Sealer
 from evalsinks_service.metrics import Metrics
-from evalsinks_service.queues.base import Queue
+from evalsinks_service.queues.base import Queue, QueueError
 
 _JOINER = "~"
+_REFUSING_SECONDS = 0.1
 _OWN_TIME = re.compile(rb'"(?:time|@?timestamp|ts)"\s*:\s*(?:"\d{4}-|\d{10})')
 _SEARCHED_BYTES = 64 << 10
 _WORST_FIRST = ("dead", "pending", "delivered")
@@ -58,9 +60,25 @@ class Intake:
         self._queue, self._sealer, self._metrics = queue, sealer, metrics
         self._finishing = asyncio.Lock()  # A finish holds up to 64 MiB of samples, decoded.
         self._thread = Threads(1)
+        self._refusing: tuple[str, float] | None = None
+
+    async def admit(self) -> None:
+        """While the queue is full, refuse before decoding: that work would be taken from delivery, which makes room."""
+        if self._refusing is None:
+            return
+        why, until = self._refusing
+        if time.monotonic() < until:
+            raise QueueError(why)
+        self._refusing = why, time.monotonic() + _REFUSING_SECONDS
+        await self._queue.check()
+        self._refusing = None
 
     async def _submit(self, payload: Payload, after: Sequence[str] = ()) -> str:
-        id = await self._queue.submit(payload, after)
+        try:
+            id = await self._queue.submit(payload, after)
+        except QueueError as error:
+            self._refusing = self._refusing or (str(error), 0.0)
+            raise
         self._metrics.accepted(payload)
         return id
 

@@ -85,6 +85,7 @@ def test_nothing_that_got_a_202_is_lost_when_the_leader_a_worker_a_replica_and_s
         assert survivor.post("/v1/runs/live/finish?wait=60", {"expected": 2}).status == 200
         for _, id in list(load.accepted.values()):
             assert survivor.get(f"/v1/deliveries/{id}?wait=60").json["ok"]
+        eventually(lambda: not any(sink["pending"] + sink["dead"] for sink in survivor.sinks().values()))
         objects = s3.objects(bucket)
         for key, (body, _) in load.accepted.items():
             assert objects[key] == (folder / key).read_bytes() == body
