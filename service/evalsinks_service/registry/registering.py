@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from evalsinks.analytics import load_data
 from evalsinks.integrations.tables import as_text
+from evalsinks.redaction.payload import digest_of
 from evalsinks_service.registry import code, reports
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.registry.model import Actor, Content, File, NotFoundError, RegistryError, Version
@@ -48,6 +49,8 @@ def register(
     for entry in (content.declared, *content.data_schema, *content.parameter_schema):
         db.exact(entry, "the definition's metadata or a schema")  # Code can compute what its text does not show.
     example = example or (path.parent / definition.example_data if definition.example_data else None)
+    if example and old and old.example and old.example.digest == digest_of(_read(example)):
+        made_up |= old.made_up
     rows = _example(db, example, made_up=made_up) if example else None
     attached = {db.text(each.name): _attachment(db, each) for each in attachments}
     with db.change():

@@ -116,11 +116,11 @@ def run(db: Registry, queued: Queued) -> Job:
     except OSError as error:
         answer = Answer(f"The job cannot be run: {error.strerror}")
     finally:
-        _finish(db, job, answer, queued.expected)
+        finish(db, job, answer, queued.expected)
     return job
 
 
-def _finish(db: Registry, job: Job, answer: Answer, expected: Mapping[str, str]) -> None:
+def finish(db: Registry, job: Job, answer: Answer, expected: Mapping[str, str]) -> None:
     # The child was told none of this process's secrets, so it could not mask them.
     answer = msgspec.convert(scrubbed(db.redactor, msgspec.to_builtins(answer))[0], Answer)
     job.data, job.error, job.has_dashboard = answer.data, answer.error, answer.document is not None

@@ -1,0 +1,148 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from evalsinks_service.registry import approval, dashboards, expectations, reports
+from evalsinks_service.registry.database import Registry
+from evalsinks_service.registry.model import Actor, ConflictError, ForbiddenError, RegistryError
+from evalsinks_service.registry.reports import Edit
+from tests.registry.helpers import ANA, BO, CY, approve, record_simulation, register
+
+
+@pytest.fixture
+def asked(db, tmp_path):
+    register(db, tmp_path)
+    record_simulation(db)
+    return approval.request(db, ANA, "agreement").id
+
+
+def state(db):
+    return reports.find(db, "agreement").state
+
+
+def test_a_request_needs_a_passing_simulation_of_that_very_snapshot(db, tmp_path):
+    register(db, tmp_path)
+    for step in (
+        lambda: None,
+        lambda: record_simulation(db, value=0.5),
+        lambda: (record_simulation(db), reports.edit(db, ANA, "agreement", Edit(notes="Changed"))),
+    ):
+        step()
+        with pytest.raises(ConflictError, match="passing simulation"):
+            approval.request(db, ANA, "agreement")
+    assert record_simulation(db).id == approval.request(db, ANA, "agreement").evidence
+    with pytest.raises(ConflictError, match="already in review"):
+        approval.request(db, ANA, "agreement")
+
+
+def test_all_must_accept_and_questions_hold_it_open(db, asked):
+    approval.review(db, BO, asked, "accept")
+    approval.review(db, BO, asked, "accept")
+    approval.review(db, CY, asked, "ask-information", "Why 0.7?")
+    approval.review(db, ANA, asked, "comment", "It is policy.")
+    approval.review(db, BO, asked, "ask-changes", "On reflection, no.")
+    approval.review(db, CY, asked, "accept")
+    approval.review(db, CY, asked, "comment", "A comment is no verdict.")
+    assert state(db) == "in review"
+    with pytest.raises(RegistryError, match="not approved"):
+        dashboards.approved_plan(db, ["agreement"])
+    approval.review(db, BO, asked, "accept")
+    assert state(db) == "approved"
+    assert len(approval.details(db, asked).record) == 10
+
+
+def test_one_rejection_rejects(db, asked):
+    approval.review(db, BO, asked, "accept")
+    with pytest.raises(RegistryError, match="say why"):
+        approval.review(db, CY, asked, "reject")
+    approval.review(db, CY, asked, "reject", "Too few cases.")
+    with pytest.raises(ConflictError, match="already rejected"):
+        approval.review(db, CY, asked, "accept")
+    assert state(db) == "rejected"
+    assert reports.edit(db, ANA, "agreement", Edit(notes="More cases")).state == "draft"
+
+
+def test_an_edit_withdraws_the_request_and_its_acceptances(db, asked):
+    approval.review(db, BO, asked, "accept")
+    reports.edit(db, ANA, "agreement", Edit(notes="Slipped in"))
+    with pytest.raises(ConflictError, match="already withdrawn"):
+        approval.review(db, CY, asked, "accept")
+    record_simulation(db)
+    assert approval.review(db, CY, approval.request(db, ANA, "agreement").id, "accept").state == "open"
+
+
+def test_nobody_approves_their_own_request_and_outsiders_cannot_act(db, asked):
+    approval.save_workflow(db, ANA, "standard", {"MRM": ["ana", "eve"]})
+    for who in (ANA, Actor("eve", "http")):
+        with pytest.raises(ForbiddenError):
+            approval.review(db, who, asked, "accept")
+    with pytest.raises(ForbiddenError):
+        approval.withdraw(db, BO, asked)
+    approval.withdraw(db, ANA, asked)
+    again = approval.request(db, ANA, "agreement")
+    assert again.reviewers == {"eve"}
+    with pytest.raises(ForbiddenError, match="own request"):
+        approval.review(db, ANA, again.id, "accept")
+    approval.withdraw(db, ANA, again.id)
+    approval.save_workflow(db, ANA, "standard", {"MRM": ["ana"], "Legal": ["bo"]})
+    with pytest.raises(ForbiddenError, match="only reviewer for MRM"):
+        approval.request(db, ANA, "agreement")
+
+
+def test_a_review_shows_the_changes_since_the_last_approved_version(db, tmp_path):
+    register(db, tmp_path)
+    approve(db)
+    reports.clone(db, ANA, "agreement")
+    reports.edit(db, ANA, "agreement", Edit(notes="New"))
+    review = approval.details(db, approve(db).id)
+    assert (review.since, [(change.part, change.lines[1:]) for change in review.changes]) == (1, [("Notes", ["+New"])])
+
+
+@pytest.mark.parametrize("last", ["accept", "reject"])
+def test_reviewers_acting_at_once_leave_one_outcome(db, tmp_path, last):
+    names = [f"r{number}" for number in range(8)]
+    approval.save_workflow(db, ANA, "wide", {"MRM": names})
+    register(db, tmp_path, edit=Edit(workflow="wide", expected={"Agreement": "0.75"}))
+    record_simulation(db)
+    id, together = approval.request(db, ANA, "agreement").id, threading.Barrier(len(names))
+
+    def act(name):
+        with closing(Registry(db.state_dir, db.settings, db.redactor)) as own:
+            own.record()
+            together.wait()
+            try:
+                return approval.review(own, Actor(name, "http"), id, last if name == "r7" else "accept", "So").state
+            except ConflictError:
+                return "too late"
+
+    with ThreadPoolExecutor(len(names)) as threads:
+        seen = list(threads.map(act, names))
+    outcome, review = {"accept": "approved", "reject": "rejected"}[last], approval.details(db, id)
+    assert (seen.count(outcome), review.request.state, state(db)) == (1, outcome, outcome)
+    recorded = {event.actor for event in review.record} - {"ana"}
+    assert recorded == set(review.request.verdicts) == {n for n, s in zip(names, seen, strict=True) if s != "too late"}
+
+
+@pytest.mark.parametrize(
+    ("figure", "expected", "passes"),
+    [
+        ("Rate", "0.666667", True),
+        ("Rate", "0.67", False),
+        ("Rate", "0.67+-0.01", True),
+        ("Rate", "67% ± 1%", True),
+        ("Rate", "1", False),
+        ("Rate", "nan", False),
+        ("Rate.low", "0", False),
+        ("Rate.low", "not available", True),
+        ("topics.0.topic", "fees", True),
+        ("Rote", "0.666667", False),
+    ],
+)
+def test_expected_values(figure, expected, passes):
+    numbers = {
+        "metrics": {"Rate": {"value": 2 / 3, "low": None, "high": None}},
+        "tables": {"topics": [{"topic": "fees"}]},
+    }
+    assert [check.passed for check in expectations.check({figure: expected}, numbers)] == [passes]

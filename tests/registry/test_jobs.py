@@ -1,0 +1,152 @@
+"""Jobs in real child processes, through the command line."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from evalsinks_service.registry import jobs
+from tests.registry.helpers import SCORING, write_report
+from tests.support.reports import report_of, sample
+from tests.support.secrets import api_key
+from tests.support.service import eventually
+
+PROBE = """
+import os, time
+import pandas as pd
+from evalsinks.analytics import Parameter, ReportDefinition
+
+report = ReportDefinition(
+    name="Probe", object_type="Pipeline", parameter_schema=[Parameter("how")], safe_columns=["seen"],
+    example_data="answers.csv",
+)
+
+@report.computation
+def compute(data, job):
+    print("This is not the answer.")
+    how = job.parameters["how"]
+    if how == "grow":
+        return bytearray(2 << 30)
+    if how:
+        with open(how, "w") as file:
+            file.write(str(os.getpid()))
+        time.sleep(600)
+    return pd.DataFrame({"seen": list(os.environ)})
+"""
+RANDOM = """
+import random
+import numpy as np
+import pandas as pd
+from evalsinks.analytics import ReportDefinition
+
+report = ReportDefinition(name="Dice", object_type="Pipeline")
+
+@report.computation
+def compute(data, job):
+    import scoring
+    return pd.DataFrame({"n": [random.random(), np.random.rand(), hash("text") % 1000, scoring.MARK]})
+"""
+
+
+@pytest.fixture
+def probe(cli, tmp_path):
+    write_report(tmp_path, PROBE)
+    assert cli("report", "register", "agreement.py", "--name", "probe").status == 0
+    return ["report", "start", "probe", "--example"]
+
+
+def test_from_a_file_to_an_approved_dashboard_and_back(cli, tmp_path):
+    def run(*arguments, who=None, status=0):
+        result = cli("report", *arguments, *(["--as", who] if who else []))
+        assert result.status == status, result.err
+        return result
+
+    write_report(tmp_path)
+    run("workflow", "standard", "--reviewers", "MRM=bo", "--reviewers", "Fair Lending=cy")
+    run("register", "agreement.py", "--resource", "scoring.py", "--workflow", "standard", "--group", "Support")
+    assert "needs expected values" in run("simulate", "agreement", status=2).err
+    run("edit", "agreement", "--expect", "Agreement=0.75", "--expect", "topics.1.value=0.5")
+    assert "did not pass" in run("simulate", "agreement", "--param", "case=keep", status=1).out
+    assert "passed" in run("simulate", "agreement").out
+    assert "waits for bo, cy" in run("request", "agreement", who="ana").out
+    run("review", "1", "accept", who="bo")
+    assert "is approved" in run("review", "1", "accept", who="cy").out
+
+    (tmp_path / "dice.py").write_text(RANDOM)
+    (tmp_path / "scoring.py").write_text(f"{SCORING}MARK = 7\n".replace("==", "!="))
+    run("register", "dice.py", "--resource", "scoring.py")
+    assert "agreement@1, dice@1" in run("combine", "weekly", "agreement", "dice", "--param", "agreement.goal=0.9").out
+    (tmp_path / "march.csv").write_text("topic,reply,expected_answer\nfees,CANARY words,CANARY words\nfees,a,b\n")
+    start = ["start", "weekly", "--data", "march.csv", "--column", "output=reply", "--json", "--out", "page.html"]
+    first, second = run(*start).json, run(*start).json
+    assert (first["numbers"], first["job"]["data"]) == (second["numbers"], second["job"]["data"])
+    agreement, dice = first["numbers"]["reports"]
+    assert (agreement["metrics"]["Agreement"]["value"], dice["tables"]["result"][3]["n"]) == (0.5, 7)
+    assert list(first["job"]["history"]) == ["new", "queued", "running", "completed"]
+    assert [(use["snapshot"], use["parameters"].get("goal")) for use in first["job"]["uses"]] == [(2, 0.9), (3, None)]
+    for path in [tmp_path / "page.html", *Path(os.environ["EVALSINKS_STATE_DIR"]).glob("registry/*")]:
+        assert b"CANARY" not in path.read_bytes()
+
+    assert [job["id"] for job in run("lineage", "agreement@1", "--json").json["jobs"]["items"]] == [4, 3, 2, 1]
+    for arguments, said in [
+        (["search", "agreement"], "approved"),
+        (["info", "agreement"], "Group: Support"),
+        (["snapshot", "1"], "def compute"),
+        (["snapshot", "1", "--file", "answers.csv"], "fees,None"),
+        (["diff", "2", "--since", "1"], "+Agreement: 0.75"),
+        (["lineage", "agreement"], "In the dashboard weekly"),
+        (["jobs"], "did not pass"),
+        (["jobs", "3"], "agreement@1, snapshot 2 (approved)"),
+        (["dashboards"], "weekly"),
+        (["requests"], "approved"),
+        (["requests", "1"], "evidence is job 2"),
+        (["record", "agreement"], "requested approval"),
+        (["clone", "agreement"], "agreement@2 (draft)"),
+        (["restore", "1"], "snapshot 5"),
+    ]:
+        assert said in run(*arguments).out
+
+
+def test_a_job_reads_a_bucket_without_its_credentials(cli, probe, bucket, monkeypatch):
+    from evalsinks import BlockingRouter
+
+    monkeypatch.setenv("OPENAI_API_KEY", api_key())
+    with BlockingRouter([bucket.url()]) as router:
+        assert router.write_report(report_of(sample(), id="nightly")).wait(60).ok
+    result = cli("report", "start", "probe", "--data", bucket.url("nightly.json"), "--json").json
+    seen = [row["seen"] for row in result["numbers"]["reports"][0]["tables"]["result"]]
+    assert "PATH" in seen
+    assert [name for name in seen if name.startswith(("AWS_", "EVALSINKS_", "OPENAI_"))] == []
+    assert result["job"]["data"][0]["runs"] == ["nightly"]
+    assert len(cli("report", "jobs", "--run", "nightly", "--json").json["items"]) == 1
+
+
+def test_a_job_is_held_to_its_time(cli, probe, tmp_path):
+    (tmp_path / "limits.toml").write_text("service.registry.job_seconds = 0.5")
+    result = cli(*probe, "--param", f"how={tmp_path}/pid", "--config", "limits.toml")
+    assert (result.status, "failed" in result.out, "job_seconds" in result.err) == (2, True, True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_a_job_is_held_to_its_memory(cli, probe, tmp_path):
+    (tmp_path / "limits.toml").write_text(f"service.registry.job_memory_bytes = {1 << 30}")
+    result = cli(*probe, "--param", "how=grow", "--config", "limits.toml")
+    assert (result.status, "job_memory_bytes" in result.err) == (2, True)
+
+
+def test_a_killed_process_leaves_no_job_running(db, probe, tmp_path):
+    def is_alive(pid):
+        stat = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True, check=False).stdout
+        return stat.strip()[:1] not in ("", "Z")
+
+    pid = tmp_path / "pid"
+    with subprocess.Popen([sys.executable, "-m", "evalsinks_service", *probe, "--param", f"how={pid}"]) as process:
+        try:
+            eventually(lambda: pid.exists() and pid.read_text(), 150)
+            assert jobs.find(db, 1).state == "running"
+        finally:
+            process.kill()
+    assert (jobs.find(db, 1).state, list(db.folder.glob("*/"))) == ("failed", [])
+    eventually(lambda: not is_alive(pid.read_text()))

@@ -1,0 +1,148 @@
+import sqlite3
+from contextlib import closing
+
+import duckdb
+import pytest
+
+from evalsinks.analytics import AnalyticsError
+from evalsinks.analytics.catalog import LIBRARY
+from evalsinks_service.registry import dashboards, lineage, registering, reports
+from evalsinks_service.registry.database import Registry
+from evalsinks_service.registry.model import ConflictError, Dashboard, Pin, RegistryError
+from evalsinks_service.registry.reports import Edit
+from tests.registry.helpers import ANA, ANSWERS, BO, SOURCE, approve, register, write_report
+from tests.service.helpers import all_bytes
+from tests.support.secrets import api_key
+
+ADDRESS = "maria.lopez@northwind-mail.com"
+
+
+def test_every_save_is_a_snapshot_that_can_be_compared_and_restored(db, tmp_path):
+    first = register(db, tmp_path)
+    assert (first.reference, first.state, first.snapshot) == ("agreement@1", "draft", 1)
+    assert register(db, tmp_path) == first
+    reports.edit(db, BO, "agreement", Edit({"group": "Support"}, reason="Tidy"))
+    third = register(db, tmp_path, SOURCE.replace('"Accuracy"', '"Bias"'))
+    assert (third.content.metadata["group"], third.content.metadata["risk_type"]) == ("Support", "Bias")
+    changes = {change.part: change.lines for change in reports.changes(db, 3, 1)}
+    assert list(changes) == ["Metadata", "Source"]
+    assert {"+Group: Support", "-Risk type: Accuracy"} < set(changes["Metadata"])
+    assert reports.restore(db, ANA, 1).digest == first.digest
+    history = [(each.id, each.actor, each.reason) for each in reports.details(db, "agreement").snapshots.items]
+    assert history == [(4, "ana", "Back to snapshot 1."), (3, "ana", ""), (2, "bo", "Tidy"), (1, "ana", "")]
+    with pytest.raises(ConflictError, match="meanwhile"):
+        reports.edit(db, ANA, "agreement", Edit(notes="Late", base=2))
+
+
+def test_an_approved_version_never_changes_and_dashboards_stay_on_it(db, tmp_path):
+    register(db, tmp_path)
+    reports.edit(db, ANA, "agreement", Edit(notes="Second"))
+    with pytest.raises(ConflictError, match="one draft at a time"):
+        reports.clone(db, ANA, "agreement")
+    approve(db)
+    approved = reports.find(db, "agreement@1")
+    for change in (
+        lambda: reports.edit(db, ANA, "agreement", Edit(notes="No")),
+        lambda: reports.restore(db, ANA, 1),
+        lambda: register(db, tmp_path, f"{SOURCE}\n# More"),
+    ):
+        with pytest.raises(ConflictError, match="approved and cannot change"):
+            change()
+    dashboards.save(db, ANA, Dashboard("weekly", "", "", [Pin("agreement"), Pin("overview")]))
+    assert reports.clone(db, ANA, "agreement").reference == "agreement@2"
+    register(db, tmp_path, f"{SOURCE}\n# More")
+    assert dashboards.plan(db, "agreement").versions == [approved]
+    approve(db)
+    assert dashboards.plan(db, "agreement").versions[0].number == 2
+    assert dashboards.plan(db, "weekly").versions[0] == approved
+    pinned = [len(lineage.of_report(db, name).dashboards) for name in ("agreement", "agreement@1", "agreement@2")]
+    assert pinned == [1, 1, 0]
+    with pytest.raises(ConflictError, match="only the latest"):
+        reports.clone(db, ANA, "agreement@1")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["UPDATE record SET actor = 'x'", "DELETE FROM record", "UPDATE snapshots SET body = ''", "DELETE FROM versions"],
+)
+def test_the_database_itself_keeps_history(db, tmp_path, statement):
+    register(db, tmp_path)
+    with closing(sqlite3.connect(db.folder / "registry.db")) as raw, pytest.raises(sqlite3.IntegrityError):
+        raw.execute(statement)
+
+
+def test_a_later_releases_registry_is_left_alone(db):
+    db.rows("PRAGMA user_version = 2")
+    assert (db.folder / "registry.db").stat().st_mode & 0o777 == 0o600
+    with pytest.raises(RegistryError, match="later release"):
+        Registry(db.state_dir, db.settings, db.redactor).record()
+
+
+def test_a_credential_in_code_is_refused_by_its_line_before_anything_runs(db, tmp_path):
+    key = api_key()
+    with pytest.raises(RegistryError, match=r"agreement\.py: line 3 ") as raised:
+        register(db, tmp_path, f"raise SystemExit\n\nKEY = '{key}'\n{SOURCE}")
+    assert key not in str(raised.value)
+    (tmp_path / "scoring.py").write_text(f"\nKEY = '{key}'")
+    (tmp_path / "agreement.py").write_text(SOURCE)
+    with pytest.raises(RegistryError, match=r"scoring\.py: line 2 "):
+        registering.register(db, ANA, tmp_path / "agreement.py", resources=[tmp_path / "scoring.py"], edit=Edit())
+    assert key.encode() not in all_bytes(db.state_dir)
+
+
+def test_example_data_that_redaction_would_change_must_be_declared_made_up(db, tmp_path):
+    answers = f"{ANSWERS}cards,Write to {ADDRESS},No\n"
+    with pytest.raises(RegistryError, match=r"line 6 .*--made-up"):
+        register(db, tmp_path, answers=answers)
+    duckdb.read_csv(str(tmp_path / "answers.csv")).write_parquet(str(tmp_path / "answers.parquet"))
+    with pytest.raises(RegistryError, match="a cell has"):
+        register(db, tmp_path, example=tmp_path / "answers.parquet")
+    assert ADDRESS.encode() not in all_bytes(db.state_dir)
+    assert register(db, tmp_path, answers=answers, made_up=True).content.made_up
+    assert register(db, tmp_path, answers=answers).content.made_up
+    with pytest.raises(RegistryError, match="line 6 "):
+        register(db, tmp_path, answers=f"{answers}cards,Yes,No\n")
+
+
+def test_all_other_text_is_scrubbed(db, tmp_path):
+    text = f"Ask {ADDRESS} for {api_key()}"
+    (tmp_path / "memo.txt").write_text(text, encoding="utf-16")
+    edit = Edit({"description": text}, notes=text, reason=text)
+    version = register(db, tmp_path, edit=edit, attachments=[tmp_path / "memo.txt"])
+    assert reports.file(db, 1, "memo.txt").decode() == version.content.notes == db.redactor.scrub(text) != text
+    with pytest.raises(RegistryError, match="a parameter looks like"):
+        dashboards.save(db, ANA, Dashboard("weekly", "", "", [Pin("agreement", parameters={"label": ADDRESS})]))
+    stored = all_bytes(db.state_dir)
+    assert ADDRESS.encode() not in stored
+    assert api_key().encode() not in stored
+    (tmp_path / "scan.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0")
+    with pytest.raises(RegistryError, match="cannot be redacted"):
+        register(db, tmp_path, attachments=[tmp_path / "scan.png"])
+
+
+def test_a_module_must_be_registered_as_a_resource_and_is_then_traced(db, tmp_path):
+    with pytest.raises(AnalyticsError, match="No module named 'scoring'"):
+        registering.register(db, ANA, write_report(tmp_path), edit=Edit())
+    register(db, tmp_path)
+    register(db, tmp_path, name="other")
+    assert [each.shared_with for each in lineage.of_report(db, "agreement").resources] == [["other@1"]]
+
+
+@pytest.mark.parametrize("path", sorted(LIBRARY.glob("*.py")), ids=lambda path: path.stem)
+def test_a_copy_of_a_built_in_report_can_be_registered(db, path):
+    assert registering.register(db, ANA, path, name="mine", edit=Edit()).state == "draft"
+
+
+def test_names_are_not_shared(db, tmp_path):
+    register(db, tmp_path)
+    with pytest.raises(ConflictError, match="has this name"):
+        register(db, tmp_path, name="overview")
+    with pytest.raises(ConflictError, match="has this name"):
+        dashboards.save(db, ANA, Dashboard("agreement", "", "", [Pin("overview")]))
+
+
+def test_search(db, tmp_path):
+    register(db, tmp_path, edit=Edit({"group": "Support"}))
+    assert [each.name for each in reports.search(db, "AGREEMENT topic").items] == ["agreement"]
+    assert [each.name for each in reports.search(db, filters={"group": "support"}).items] == ["agreement"]
+    assert "agreement" not in [each.name for each in reports.search(db, filters={"state": "built in"}).items]

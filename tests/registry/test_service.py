@@ -1,0 +1,178 @@
+"""The API and the pages, of a real service, without a browser."""
+
+import base64
+import re
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from evalsinks import Redactor, encode
+from evalsinks_service.http.registry import ROUTES
+from evalsinks_service.registry import reports
+from evalsinks_service.registry.database import Registry
+from evalsinks_service.settings import Settings
+from evalsinks_service.web.pages import PAGES
+from tests.registry.helpers import ANA, ANSWERS, ROLES, Site, record_simulation, register
+from tests.service.helpers import all_bytes, samples
+from tests.support.reports import report_of, sample
+from tests.support.service import eventually
+
+MARKUP = '</textarea></title>"><script>alert(1)</script>'
+READERS, RUNNERS = {"ana", "bo", "cy", "dee", "ops"}, {"ana", "bo", "cy", "ops"}
+
+
+def allowed(method, path):
+    """Who may use a route, stated apart from the tables that the service reads."""
+    if path == "/sinks/retry" or (method == "PUT" and "/workflows/" in path):
+        return {"ops"}
+    if re.search(r"/start/|/choose$|/review$", path) or (method, path) in (
+        ("POST", "/v1/registry/jobs"),
+        ("POST", "/reviews/{id}"),
+    ):
+        return RUNNERS
+    return READERS if method == "GET" and not path.endswith("/edit") else {"ana", "ops"}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with Site(tmp_path_factory.mktemp("site"), registry="scan_seconds = 0.3") as process:
+        yield process
+        assert [line for line in process.log if line["level"] == "error" or "upkeep" in line["event"]] == []
+
+
+@pytest.fixture
+def db(site):
+    with closing(Registry(site.state, Settings(), Redactor(state_dir=site.state))) as registry:
+        yield registry
+
+
+def test_every_route_and_page_enforces_its_roles(site):
+    for route in ROUTES:
+        path = route.path.replace("{id}", "walked")
+        assert site.call(route.method, path, token="").status == 401
+        statuses = {who: site.call(route.method, path, token=token).status for who, token in site.tokens.items()}
+        assert {who for who, status in statuses.items() if status != 403} == allowed(route.method, route.path), path
+        assert max(statuses.values()) < 500
+    assert {page.path for page in PAGES if isinstance(page.needs, str)} == {"/site.css", "/sign-in", "/sign-out"}
+    visitors = {who: site.signed_in(who) for who in ROLES}
+    for page in (page for page in PAGES if not isinstance(page.needs, str)):
+        path = page.path.replace("{id}", "walked")
+        assert site.call(page.method, path).headers["location"].startswith("/sign-in?")
+        statuses = {who: getattr(each, page.method.lower())(path).status for who, each in visitors.items()}
+        assert {who for who, status in statuses.items() if status != 403} == allowed(page.method, page.path), path
+        assert max(statuses.values()) < 500
+
+
+def test_forms_from_elsewhere_are_refused(site):
+    ops, other = site.signed_in("ops"), site.signed_in("ops")
+    for page in (page for page in PAGES if page.method == "POST"):
+        path = page.path.replace("{id}", "walked")
+        for headers in ({"Sec-Fetch-Site": "same-site"}, {"Origin": "http://127.0.0.1:1"}, {"Origin": "null"}):
+            assert ops.post(path, {"token": site.token}, headers).status == 403
+        if page.needs != "public":
+            assert [ops.post(path, {"proof": proof}).status for proof in ("", other.proof, "é")] == [403] * 3
+    assert site.get("/v1/registry/jobs", headers=ops.headers, token="").status == 401
+
+
+def test_signing_in_and_out(site):
+    assert site.post("/sign-in", "token=wrong", token="").status == 401
+    for wanted, given in {"/jobs?page=2": "/jobs?page=2", "//elsewhere.invalid": "/", "/%5Celsewhere": "/"}.items():
+        answer = site.post("/sign-in", f"token={site.tokens['dee']}&next={wanted}", token="")
+        assert answer.headers["location"] == given
+    assert {"HttpOnly", "SameSite=lax"} < set(answer.headers["set-cookie"].split("; "))
+    assert site.tokens["dee"] not in answer.headers["set-cookie"]
+    dee = site.signed_in("dee")
+    assert (dee.get("/").status, dee.post("/sign-out").status, dee.get("/").status) == (200, 303, 303)
+
+
+def test_the_api_governs_what_the_command_line_registered(site, db, tmp_path):
+    register(db, tmp_path, name="governed")
+    for body in ({"source": "CANARY"}, {"metadata": {"source": "CANARY"}}):
+        answer = site.api("ana", "PATCH", "/reports/governed", body)
+        assert (answer.problem, b"CANARY" in answer.body) == ((400, "invalid"), False)
+    assert site.api("ana", "PATCH", "/reports/governed", {"metadata": {"name": "Renamed"}}).status == 200
+    assert site.api("ana", "POST", "/reports/governed/request").problem == (409, "conflict")
+    assert site.ended(site.api("ana", "POST", "/reports/governed/simulate").json["id"])["passed"]
+    review = f"/requests/{site.api('ana', 'POST', '/reports/governed/request').json['id']}/review"
+    assert site.api("ops", "POST", review, {"verdict": "accept"}).problem == (403, "forbidden")
+    states = [site.api(who, "POST", review, {"verdict": "accept"}).json["state"] for who in ("bo", "cy")]
+    assert states == ["open", "approved"]
+    board = site.api("ana", "PUT", "/dashboards/board", {"reports": [{"use": "governed"}]}).json
+    assert board["reports"][0]["use"] == "governed@1"
+
+    table = {"name": "../march.csv", "content": base64.b64encode(f"{ANSWERS}fees,CANARY a,b\n".encode()).decode()}
+    order = {"use": "board", "table": table}
+    assert "at most 1" in site.api("bo", "POST", "/jobs", order | {"parameters": {"goal": 2}}).json["detail"]
+    job = site.ended(site.api("bo", "POST", "/jobs", order).json["id"])
+    report = site.api("dee", "GET", f"/jobs/{job['id']}/numbers").json["reports"][0]
+    assert (report["title"], report["metrics"]["Agreement"]["value"]) == ("Renamed", 0.6)
+    assert b"CANARY" not in all_bytes(site.state)
+    policy = site.api("dee", "GET", f"/jobs/{job['id']}/dashboard").headers["content-security-policy"]
+    assert policy.startswith("sandbox ")
+    assert "allow-same-origin" not in policy
+    record = site.api("dee", "GET", "/record?report=governed").json["items"]
+    assert [(each["actor"], each["via"]) for each in (record[1], record[-1])] == [
+        ("cy", "http"),
+        ("ana", "command line"),
+    ]
+
+
+def test_users_text_stays_text_and_attachments_are_downloads(site, db, tmp_path):
+    (tmp_path / "memo <b>.html").write_text(MARKUP)
+    register(db, tmp_path, name="marked", attachments=[tmp_path / "memo <b>.html"])
+    edit = reports.Edit({"name": MARKUP, "description": MARKUP, "group": MARKUP}, notes=MARKUP, reason=MARKUP)
+    snapshot = reports.edit(db, ANA, "marked", edit).snapshot
+    job, ana = record_simulation(db, "marked").id, site.signed_in("ana")
+    review = ana.post("/reports/marked/request", {"note": MARKUP}).headers["location"]
+    paths = ["/reports", "/reports/marked", "/reports/marked/edit", "/reports/marked/history", "/start/marked", review]
+    for path in [*paths, f"/snapshots/{snapshot}?since={snapshot - 1}", "/jobs", f"/jobs/{job}/lineage", "/record"]:
+        text = ana.text(path)
+        assert ("&lt;script&gt;" in text, "<script" in text) == (True, False), path
+    download = ana.get(re.search(r'href="([^"]*memo[^"]*)"', ana.text("/reports/marked"))[1])
+    assert download.headers["content-disposition"] == "attachment; filename*=UTF-8''memo%20%3Cb%3E.html"
+    assert (download.headers["content-type"], download.body) == ("application/octet-stream", MARKUP.encode())
+    refused = ana.post("/reports/marked/edit", {"metadata:name": "", "notes": "Typed with care"})
+    assert (refused.status, b"Typed with care" in refused.body) == (400, True)
+
+
+def test_runs_are_paged_whoever_stored_them(site):
+    def listed(query=""):
+        return site.api("dee", "GET", f"/runs?{query}").json
+
+    site.reports.mkdir(exist_ok=True)
+    for number in range(30):
+        (site.reports / f"old-{number}.json").write_bytes(encode(report_of(sample(), id=f"old-{number}")))
+    site.post("/v1/runs/live/samples?wait=60", samples("a", "b"))
+    assert listed("id=live")["items"][0]["run"]["status"] == "running"
+    site.post("/v1/runs/live/finish?wait=60")
+    (live,) = listed("id=live")["items"]
+    assert (live["run"]["status"], live["run"]["passed"]) == ("completed", 2)
+    assert live["outcomes"][str(site.reports)]["state"] == "delivered"
+    eventually(lambda: len(listed("page=2")["items"]) == 6)
+    assert (listed()["more"], listed("page=2")["more"], len(listed("target=agent")["items"])) == (True, False, 1)
+    assert 'href="?suite=suite&amp;page=2"' in site.signed_in("dee").text("/?suite=suite")
+
+
+def test_a_draft_or_a_file_is_never_an_automatic_dashboard(tmp_path):
+    for name, said in (("agreement", "agreement@1, which is not approved"), (tmp_path / "agreement.py", "must name")):
+        site = Site(tmp_path, settings=f'dashboard = "{name}"')
+        with closing(Registry(site.state, Settings(), Redactor(state_dir=site.state))) as db:
+            register(db, tmp_path)
+        command = [*site.command, "--port", "0"]
+        result = subprocess.run(command, env=site.env, capture_output=True, text=True, check=False, timeout=120)
+        assert (result.returncode, said in result.stderr) == (2, True)
+
+
+def test_an_automatic_dashboard_outlasts_an_outage_and_a_restart(tmp_path):
+    with Site(tmp_path, settings='dashboard = "overview"') as site:
+        site.reports.write_text("a file where the folder should be")
+        site.post("/v1/reports", encode(report_of(sample(), id="nightly")))
+        (standing,) = site.api("dee", "GET", "/runs").json["items"]
+        assert (standing["run"]["status"], standing["outcomes"][str(site.reports)]["state"]) == ("completed", "pending")
+        site.kill()
+        site.reports.unlink()
+        site.start()
+        eventually((site.reports / "dashboards" / "nightly.html").exists, 150)
+        (job,) = site.api("dee", "GET", "/jobs?run=nightly").json["items"]
+        assert (job["kind"], job["state"], job["uses"][0]["state"]) == ("automatic", "completed", "built in")
