@@ -4,7 +4,7 @@ import duckdb
 import pytest
 
 from evalsinks import Assessment, BlockingRouter, Measurement, Redactor, Report, Sample, encode
-from evalsinks.analytics import AnalyticsError, Column, Dataset, load_data
+from evalsinks.analytics import AnalyticsError, Column, Dataset, load_data, page
 from evalsinks.report import codec
 from evalsinks.report.scores import without_verdict
 from tests.analytics.helpers import build, numbers, run_of, write_csv
@@ -15,6 +15,7 @@ ROWS = [("007", True, 0.5, "naïve, yes"), ("8", False, 1250.25, None), ("9", No
 CLEAN = 'id,passed,score,note\n007,true,0.5,"naïve, yes"\n8,false,1250.25,\n9,,,x\n'
 SAVED = {
     "clean.csv": CLEAN.encode(),
+    "summed.csv": f'{CLEAN}Total,,"1,250.75",\nAverage,0.5,625.4,\n'.encode(),
     "windows.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "unicode.txt": "ID\tPassed\tScore\tNote\n007\tPASS\t50%\tnaïve, yes\n8\tno\t1,250.25\t\n9\terror\tN/A\tx\n".encode(
         "utf-16"
@@ -59,6 +60,13 @@ def test_a_bad_table_gets_a_message_without_its_content(tmp_path, name, content,
     with pytest.raises(AnalyticsError, match=expected) as caught:
         load_data(tmp_path / name).bind(SCHEMA)
     assert "secret" not in f"{caught.value} {caught.value.__context__}"
+
+
+def test_nested_and_masked_values_of_a_parquet_file_reach_the_grid(tmp_path):
+    sql = "SELECT 'a' AS scenario_id, true AS passed, [1.5, NULL] AS list, {'words': 'private'} AS nested, 2 ** 60 AS n"
+    duckdb.connect().sql(sql).to_parquet(str(tmp_path / "t.parquet"))
+    grid = page.read(build("overview", tmp_path / "t.parquet").html())["rows"]
+    assert (grid["rows"], grid["withheld"]) == ([["a", True, "1.5; None", 2**60]], ["nested"])
 
 
 def test_a_run_has_a_row_for_each_assessment_and_each_target_error():

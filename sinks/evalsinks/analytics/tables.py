@@ -2,7 +2,7 @@
 
 import glob
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,11 +13,13 @@ from evalsinks.analytics.cells import Spelling
 from evalsinks.analytics.dataset import Dataset, connect
 from evalsinks.analytics.errors import AnalyticsError
 from evalsinks.integrations.importers import ImportOptions
-from evalsinks.integrations.tables import as_text, open_table
+from evalsinks.integrations.importers.score_table import TOTALS
+from evalsinks.integrations.tables import Row, as_text, column_key, open_table, readings
 
 
 def read_table(path: Path, options: ImportOptions, expect: Collection[str]) -> Dataset:
     """Parquet, JSON Lines or CSV, told apart by content. `expect` helps to find a header below a title."""
+    notices: list[str] = []
     with path.open("rb") as stream:
         start = stream.read(64)
         if start.startswith(b"PAR1"):
@@ -27,11 +29,11 @@ def read_table(path: Path, options: ImportOptions, expect: Collection[str]) -> D
         if start.decode(json.detect_encoding(start), "ignore").lstrip("\ufeff \t\r\n").startswith("{"):
             frame, spelling = _json_lines(stream, options)
         else:
-            frame, spelling = _csv(stream, options, expect)
+            frame, spelling = _csv(stream, options, expect, notices)
     if frame.empty:
         raise AnalyticsError("the table has no rows")
     dataset = Dataset.from_frame(frame, path.stem)
-    dataset.spelling = spelling
+    dataset.spelling, dataset.notices = spelling, notices
     return dataset
 
 
@@ -46,9 +48,13 @@ def _parquet(path: Path) -> Dataset:
     raise AnalyticsError("the Parquet file is damaged or cut short")
 
 
-def _csv(stream: BinaryIO, options: ImportOptions, expect: Collection[str]) -> tuple[pd.DataFrame, Spelling]:
+def _csv(
+    stream: BinaryIO, options: ImportOptions, expect: Collection[str], notices: list[str]
+) -> tuple[pd.DataFrame, Spelling]:
     with open_table(stream, encoding=options.encoding, expect=expect) as table:
         rows = list(table.rows)
+    while len(rows) > 1 and _ends_in_totals(rows):
+        notices.append(f"line {rows.pop().line:,} is left out, as a row of totals")
     named = [name.casefold() for name in table.header if name]
     if len(set(named)) < len(named):
         raise AnalyticsError("two columns have the same name; rename one")
@@ -58,6 +64,13 @@ def _csv(stream: BinaryIO, options: ImportOptions, expect: Collection[str]) -> t
         if any(cells := [row.cells[place] or None for row in rows]) or name
     }
     return pd.DataFrame(columns), Spelling(options.decimal, table.delimiter, [row.line for row in rows])
+
+
+def _ends_in_totals(rows: Sequence[Row]) -> bool:
+    word, *figures = filter(None, rows[-1].cells)
+    place = rows[-1].cells.index(word)
+    is_marked = column_key(word) in TOTALS and all(row.cells[place] != word for row in rows[:-1])
+    return is_marked and all(map(readings, figures))
 
 
 def _json_lines(stream: BinaryIO, options: ImportOptions) -> tuple[pd.DataFrame, Spelling]:

@@ -23,7 +23,7 @@ _ERRORS = ("error", "target_error", "exception")
 _TOKENS = {"inputtokens": "input_tokens", "prompttokens": "input_tokens"}
 _TOKENS |= {"outputtokens": "output_tokens", "completiontokens": "output_tokens"}
 _NO_ERROR = {"", "false", "no", "0", "none", "null", "nan", "n/a", "-"}
-_TOTALS = {"total", "totals", "grandtotal", "sum", "average", "avg", "mean", "overall"}
+TOTALS = {"total", "totals", "grandtotal", "sum", "average", "avg", "mean", "overall"}
 _LONGEST_CELL = 300
 _KEY_LIKE = re.compile(r"[A-Za-z0-9]{20}|\d.*\d.*\d.*\d")
 _PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z_ .-]{0,30}\d{0,2}")
@@ -148,7 +148,7 @@ def _drafts(sheet: _Sheet, job: Job) -> list[Draft]:
 
 def _drop_totals(sheet: _Sheet, columns: Sequence[Column], job: Job) -> None:
     ids = columns[0].cells
-    while len(ids) > 1 and column_key(ids[-1]) in _TOTALS and not _has_verdict(columns):
+    while len(ids) > 1 and column_key(ids[-1]) in TOTALS and not _has_verdict(columns):
         job.warn(f"line {sheet.lines.pop():,} is left out, as a row of totals")
         for column in columns:
             column.cells.pop()
