@@ -136,6 +136,7 @@ def severity_chart(raw_output: Frames, job: Job) -> object:
     counts = raw_output["findings"].groupby("severity", sort=False)["findings"].sum()
     colours = [SEVERITIES[severity] for severity in counts.index]
     bars = go.Bar(x=counts, orientation="h", marker_color=colours, texttemplate="%{x:,}", hoverinfo="skip")
+    bars.update(textposition="outside", cliponaxis=False)
     figure = go.Figure(bars, rows_layout(list(counts.index)) | {"bargap": 0.4})
     return figure.update_xaxes(title="Findings") if len(counts) else None
 
