@@ -12,7 +12,6 @@ from evalsinks.analytics import (
     load_definition,
     make_dashboard,
 )
-from evalsinks.analytics.page import read
 
 IMPORTS = "import pandas as pd, plotly.express as px; from evalsinks.analytics import *\n"
 
@@ -63,6 +62,11 @@ def numbers(*arguments, **options):
     assert dashboard.errors == []
     first = json.loads(json.dumps(dashboard.numbers(), allow_nan=False))["reports"][0]
     return {title: tuple(tile.values()) for title, tile in first["metrics"].items()}, first["tables"]
+
+
+def read(page):
+    """The data that a page holds."""
+    return json.loads(page.partition(b'id="document">')[2].partition(b"</script>")[0])
 
 
 def blocks(dashboard):

@@ -4,11 +4,11 @@ import threading
 import pytest
 
 from evalsinks import Router, SettingsError
-from evalsinks.analytics import automatic, page
+from evalsinks.analytics import automatic
 from evalsinks.api import dashboards
 from evalsinks.report import codec
 from evalsinks.testing import MemorySink
-from tests.analytics.helpers import run_of
+from tests.analytics.helpers import read, run_of
 
 SAMPLES = run_of({f"case-{index}": ["pass"] for index in range(60)}).samples
 
@@ -28,7 +28,7 @@ async def test_completed_runs_and_finished_reports_get_a_dashboard(overview, mon
         with pytest.raises(KeyError):
             async with router.run("failed", suite="s", target="t"):
                 raise KeyError
-    made = {key: page.read(payload.body) for key, payload in sink.objects.items() if payload.kind == "dashboard"}
+    made = {key: read(payload.body) for key, payload in sink.objects.items() if payload.kind == "dashboard"}
     assert {key: document["rows"]["total"] for key, document in made.items()} == {
         "dashboards/whole.html": 1,
         "dashboards/in-parts.html": 60,

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from evalsinks import encode
-from evalsinks.analytics import outputs, page
-from tests.analytics.helpers import run_of
+from evalsinks.analytics import outputs
+from tests.analytics.helpers import read, run_of
 from tests.cli.conftest import cli  # noqa: F401
 
 # ruff: noqa: F811
@@ -24,7 +24,7 @@ def test_a_run_and_a_table_each_give_a_page(cli):
     assert cli("report", "run", "overview", "--data", EXAMPLES / "support-agent.json").status == 0
     result = cli("report", "run", "accuracy", "--data", ANSWERS, "--param", "threshold=0.7", "--out", "new/a.html")
     assert (result.status, result.out.splitlines()[-1]) == (0, "Wrote new/a.html")
-    titles = [page.read(Path(name).read_bytes())["title"] for name in ("overview.html", "new/a.html")]
+    titles = [read(Path(name).read_bytes())["title"] for name in ("overview.html", "new/a.html")]
     assert titles == ["Overview", "Response accuracy"]
 
 
@@ -55,7 +55,7 @@ def test_a_challenger_brings_the_comparison_and_the_page_goes_to_the_sinks(cli, 
 def test_export_has_the_rows_that_the_page_cuts(cli, runs, monkeypatch):
     monkeypatch.setattr(outputs, "GRID_ROWS", 2)
     assert cli("report", "run", "overview", "--data", "old.json", "--export", "all", "--out", "a.html").status == 0
-    grid = page.read(Path("a.html").read_bytes())["rows"]
+    grid = read(Path("a.html").read_bytes())["rows"]
     assert (len(grid["rows"]), grid["total"], len(Path("all/assessments.csv").read_text().splitlines())) == (2, 5, 6)
 
 

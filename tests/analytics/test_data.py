@@ -4,10 +4,10 @@ import duckdb
 import pytest
 
 from evalsinks import Assessment, BlockingRouter, Measurement, Redactor, Report, Sample, encode
-from evalsinks.analytics import AnalyticsError, Column, Dataset, load_data, page
+from evalsinks.analytics import AnalyticsError, Column, Dataset, load_data
 from evalsinks.report import codec
 from evalsinks.report.scores import without_verdict
-from tests.analytics.helpers import build, numbers, run_of, write_csv
+from tests.analytics.helpers import build, numbers, read, run_of, write_csv
 from tests.support.s3 import S3Server
 
 SCHEMA = [Column("id", kind="label"), Column("passed", kind="boolean"), Column("score"), Column("note")]
@@ -65,7 +65,7 @@ def test_a_bad_table_gets_a_message_without_its_content(tmp_path, name, content,
 def test_nested_and_masked_values_of_a_parquet_file_reach_the_grid(tmp_path):
     sql = "SELECT 'a' AS scenario_id, true AS passed, [1.5, NULL] AS list, {'words': 'private'} AS nested, 2 ** 60 AS n"
     duckdb.connect().sql(sql).to_parquet(str(tmp_path / "t.parquet"))
-    grid = page.read(build("overview", tmp_path / "t.parquet").html())["rows"]
+    grid = read(build("overview", tmp_path / "t.parquet").html())["rows"]
     assert (grid["rows"], grid["withheld"]) == ([["a", True, "1.5; None", 2**60]], ["nested"])
 
 

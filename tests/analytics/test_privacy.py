@@ -4,7 +4,6 @@ import pytest
 
 from evalsinks import Redactor, ReportError
 from evalsinks.analytics import AnalyticsError
-from evalsinks.analytics.dashboard import reseal
 from tests.analytics.helpers import blocks, build, define, numbers, write_csv
 from tests.support.secrets import api_key, card_number
 
@@ -106,10 +105,8 @@ def test_without_content_any_text_passes_scrubbed(tmp_path):
     assert [row["Any words at all"][:7] for row in rows] == ["any tex", "[email."]
 
 
-def test_a_page_from_elsewhere_is_made_afresh(table):
-    page = build(define(LEAKY), table).html()
-    assert reseal("id", page, Redactor()).body == page
-    forged = page.replace(b"billing", KEY.encode()).replace(b"<main>", b"<main><script>planted()</script>")
-    assert found_in(reseal("id", forged, Redactor()).body.decode(), KEY, "planted") == []
-    with pytest.raises(ReportError, match="not a dashboard"):
-        reseal("id", b"<html>", Redactor())
+def test_the_routers_own_rules_apply_too(table):
+    sealed = build(define(LEAKY), table).seal("id", Redactor(literals=["needs work"]))
+    assert (sealed.kind, sealed.key, b"needs work" in sealed.body) == ("dashboard", "dashboards/id.html", False)
+    with pytest.raises(ReportError, match="would be masked"):
+        build(define(LEAKY), table).seal(EMAIL, Redactor())

@@ -150,11 +150,6 @@ def make_dashboard(
     return Dashboard(results, show_content, document, frame, redactor)
 
 
-def reseal(id: str, html: bytes, redactor: Redactor) -> Payload:
-    """A page from elsewhere, made afresh from the data in it. Raises `ReportError` if it is no dashboard."""
-    return seal_dashboard(redactor, id, page.read(html), page.render)
-
-
 def _fit(entry: Entry, datasets: Sequence[Dataset], names: Sequence[str], redactor: Redactor) -> list[Bound] | str:
     bound = []
     for dataset, name in zip(datasets, names, strict=True):

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -14,7 +13,6 @@ from markupsafe import Markup
 
 from evalsinks.analytics.charts import PALETTE
 from evalsinks.analytics.document import Chart, Document, Tile
-from evalsinks.report.errors import ReportError
 
 _ASSETS = files(__package__) / "assets"
 _STYLES = {"color", "background-color", "border", "border-left", "border-radius", "padding", "margin"}
@@ -49,15 +47,6 @@ def _template() -> jinja2.Template:
         tile_text=tile_text, sanitised=_sanitised, json=_json, kind=lambda block: type(block).__name__
     )
     return environment.from_string((_ASSETS / "page.html").read_text(encoding="utf-8"))
-
-
-def read(page: bytes) -> Any:
-    """The document that a page was made from."""
-    embedded = page.partition(b'<script type="application/json" id="document">')[2].partition(b"</script>")[0]
-    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        if (document := msgspec.json.decode(embedded, type=Document)).sections:
-            return msgspec.to_builtins(document)
-    raise ReportError("the page is not a dashboard that evalsinks made")
 
 
 def tile_text(tile: Tile) -> tuple[str, str]:
