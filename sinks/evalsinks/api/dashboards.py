@@ -3,11 +3,10 @@
 import asyncio
 import pkgutil
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
 from evalsinks import logs
-from evalsinks.delivery.outbox import Outbox
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
@@ -45,10 +44,10 @@ def maker_of(given: Dashboards) -> Maker | None:
 
 
 class Completions:
-    """Watches what an outbox accepts, and sends a dashboard after each finished report and each completed run."""
+    """Told of each payload that is accepted, it sends a dashboard after each finished report and completed run."""
 
-    def __init__(self, make: Maker, outbox: Outbox, redactor: Redactor) -> None:
-        self._make, self._outbox, self._redactor = make, outbox, redactor
+    def __init__(self, make: Maker, redactor: Redactor, send: Callable[[Payload], Awaitable[object]]) -> None:
+        self._make, self._redactor, self._send = make, redactor, send
         self._unclaimed: dict[str, bytes] = {}
         self._waiting: deque[list[bytes]] = deque()
         self._waiting_bytes = 0
@@ -85,7 +84,7 @@ class Completions:
             try:
                 # A thread of its own, so that one that hangs holds up no other.
                 payload = await asyncio.wait_for(Threads(1).run(self._sealed, bodies), TIME_LIMIT)
-                await self._outbox.accept(payload, self._outbox.new_delivery(), durable_only=True)
+                await self._send(payload)
             except Exception as error:
                 logs.warn(
                     "a run's dashboard could not be made; `evalsinks report run` says why", error=type(error).__name__

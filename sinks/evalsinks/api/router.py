@@ -96,8 +96,11 @@ class Router:
         self._outbox = wiring.make_outbox(self.sinks, group, self.redactor, self._policy)
         self._runs = RunKeeper(self._outbox, self.redactor, durable_only=self._durable_only)
         if self._make_dashboard:
-            self._completions = Completions(self._make_dashboard, self._outbox, self.redactor)
-            self._outbox.on_accepted = self._completions.notice
+            outbox = self._outbox
+            self._completions = Completions(
+                self._make_dashboard, self.redactor, lambda page: outbox.accept(page, outbox.new_delivery())
+            )
+            outbox.on_accepted = self._completions.notice
 
         self._event_keeper = EventKeeper(self._events, self._outbox, durable_only=self._durable_only)
         self._accepting = 0
