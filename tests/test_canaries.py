@@ -162,6 +162,29 @@ def use_the_command_line(urls, inputs):
         command("send", files[0], "--to", url, status=2)
 
 
+def make_dashboards(urls, inputs):
+    """The pages hold the charts' data and hover text."""
+    table, mine = inputs / f"{SECRET}.csv", inputs / "mine.py"
+    header = f"segment,output,expected_answer,expected_intent,predicted_intent,passed,{BOTH}"
+    table.write_text(f"{header}\n{SECRET},{BOTH},{PRIVATE},{SECRET},{PRIVATE},true,{BOTH}\n")
+    mine.write_text(f"""
+import plotly.express as px
+from evalsinks.analytics import ReportDefinition
+report = ReportDefinition(name={SECRET!r}, object_type="Pipeline")
+report.computation(lambda data, job: data)
+report.output("Chart")(lambda rows, job: px.bar(rows, x="output", hover_data=list(rows), title={SECRET!r}))
+report.output("Error")(lambda rows, job: int(rows["output"][0] + {SECRET!r}))
+""")
+    sinks, run = [f"--to={url}" for url in urls[:2]], inputs / f"{SECRET}.json"
+    on_run = ["overview", "trend", "stability", "latency", "--data", run, "--challenger", run]
+    for name, what, status in (
+        ("run", on_run, 0),
+        ("table", ["accuracy", "intents", "segments", mine, "--data", table], 2),
+    ):
+        local = ["--out", f"out/{name}.html", "--export", f"out/{name}"]
+        command("report", "run", *what, *sinks, *local, "--json", status=status)
+
+
 def main(inputs, is_broken, *urls):
     logging.basicConfig(level=logging.DEBUG)
     if is_broken == "True":
@@ -169,6 +192,7 @@ def main(inputs, is_broken, *urls):
     asyncio.run(use_the_library(urls))
     if is_broken != "True":
         use_the_command_line(urls, Path(inputs))
+        make_dashboards(urls, Path(inputs))
 
 
 @contextlib.contextmanager
@@ -249,6 +273,7 @@ def test_no_canary_leaves(tmp_path, bucket, receiver):
     assert [place for place, data in left.items() if b"[openai_key." not in data.replace(b"%5B", b"[")] == []
     for place in ("files", "objects", "logs", "the state folder while open"):
         assert all(word in left[place] for word in (b"emitted", b"logged", b"structured", b"posted"))
+    assert all(b"hovertemplate" in left[place] and b"[withheld]" in left[place] for place in ("files", "objects"))
 
 
 def test_without_the_scrubber_the_search_finds_a_canary_in_every_place(tmp_path, bucket, receiver):

@@ -43,7 +43,7 @@ def maker_of(given: Dashboards) -> Maker | None:
     return made
 
 
-class Completions:
+class DashboardQueue:
     """Told of each payload that is accepted, it sends a dashboard after each finished report and completed run."""
 
     def __init__(self, make: Maker, redactor: Redactor, send: Callable[[Payload], Awaitable[object]]) -> None:

@@ -12,7 +12,7 @@ import anyio
 
 from evalsinks import logs
 from evalsinks.api import wiring
-from evalsinks.api.dashboards import Completions, Dashboards, Sealable, maker_of
+from evalsinks.api.dashboards import DashboardQueue, Dashboards, Sealable, maker_of
 from evalsinks.delivery.events.keeper import EventKeeper
 from evalsinks.delivery.events.stream import EventStream
 from evalsinks.delivery.finishing import Finished, finish_run
@@ -82,7 +82,7 @@ class Router:
         self._policy = Policy(**limits)
         self._durable_only = durable_only
         self._make_dashboard = maker_of(dashboard)
-        self._completions: Completions | None = None
+        self._dashboards: DashboardQueue | None = None
         self._threads = Threads(1)
         self._outbox: Outbox | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -97,10 +97,10 @@ class Router:
         self._runs = RunKeeper(self._outbox, self.redactor, durable_only=self._durable_only)
         if self._make_dashboard:
             outbox = self._outbox
-            self._completions = Completions(
+            self._dashboards = DashboardQueue(
                 self._make_dashboard, self.redactor, lambda page: outbox.accept(page, outbox.new_delivery())
             )
-            outbox.on_accepted = self._completions.notice
+            outbox.on_accepted = self._dashboards.notice
 
         self._event_keeper = EventKeeper(self._events, self._outbox, durable_only=self._durable_only)
         self._accepting = 0
@@ -143,15 +143,15 @@ class Router:
 
     async def _drain(self, outbox: Outbox) -> None:
         await self._finish_accepting()
-        if self._completions:
-            await self._completions.finish()
+        if self._dashboards:
+            await self._dashboards.finish()
         await outbox.drain(self._policy.drain_timeout)
 
     async def _close(self, outbox: Outbox) -> None:
         await asyncio.wait([self._draining])
         await self._finish_accepting()
-        if self._completions:
-            self._completions.abandon()
+        if self._dashboards:
+            self._dashboards.abandon()
         await outbox.close()
         await self._threads.run(outbox.say_what_is_left)
 
