@@ -12,7 +12,7 @@ import anyio
 
 from evalsinks import logs
 from evalsinks.api import wiring
-from evalsinks.api.dashboards import Completions, Dashboards, Sealable, maker_of
+from evalsinks.api.dashboards import DashboardQueue, Dashboards, Sealable, maker_of
 from evalsinks.delivery.events.keeper import EventKeeper
 from evalsinks.delivery.events.stream import EventStream
 from evalsinks.delivery.finishing import Finished, IncompleteRunError, finish_run
@@ -81,7 +81,7 @@ class Router:
         self._policy = Policy(**limits)
         self._durable_only = durable_only
         self._make_dashboard = maker_of(dashboard)
-        self._completions: Completions | None = None
+        self._dashboards: DashboardQueue | None = None
         self._threads = Threads(1)
         self._outbox: Outbox | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -95,8 +95,11 @@ class Router:
         self._outbox = wiring.make_outbox(self.sinks, group, self.redactor, self._policy)
         self._runs = RunKeeper(self._outbox, self.redactor, durable_only=self._durable_only)
         if self._make_dashboard:
-            self._completions = Completions(self._make_dashboard, self._outbox, self.redactor)
-            self._outbox.on_accepted = self._completions.notice
+            outbox = self._outbox
+            self._dashboards = DashboardQueue(
+                self._make_dashboard, self.redactor, lambda page: outbox.accept(page, outbox.new_delivery())
+            )
+            outbox.on_accepted = self._dashboards.notice
 
         self._event_keeper = EventKeeper(self._events, self._outbox, durable_only=self._durable_only)
         self._accepting = 0
@@ -140,8 +143,8 @@ class Router:
 
     async def _drain(self, outbox: Outbox) -> None:
         await self._finish_accepting()
-        if self._completions:
-            await self._completions.finish()
+        if self._dashboards:
+            await self._dashboards.finish()
         await outbox.drain(self._policy.drain_timeout)
 
     async def _close(self, outbox: Outbox) -> None:
@@ -149,9 +152,9 @@ class Router:
         for finishing in self._finishing:  # Only if closing was cut short. The batches are still in the store.
             finishing.cancel()
         await self._finish_accepting()
-        if self._completions:
-            self._completions.abandon()
         await self._runs.settle()
+        if self._dashboards:
+            self._dashboards.abandon()
         await outbox.close()
         await self._threads.run(outbox.say_what_is_left)
 
