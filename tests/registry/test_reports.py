@@ -29,7 +29,12 @@ def test_every_save_is_a_snapshot_that_can_be_compared_and_restored(db, tmp_path
     assert {"+Group: Support", "-Risk type: Accuracy"} < set(changes["Metadata"])
     assert reports.restore(db, ANA, 1).digest == first.digest
     history = [(each.id, each.actor, each.reason) for each in reports.details(db, "agreement").snapshots.items]
-    assert history == [(4, "ana", "Back to snapshot 1."), (3, "ana", ""), (2, "bo", "Tidy"), (1, "ana", "")]
+    assert history == [
+        (4, "ana", "Back to snapshot 1."),
+        (3, "ana", "Registered."),
+        (2, "bo", "Tidy"),
+        (1, "ana", "Registered."),
+    ]
     with pytest.raises(ConflictError, match="meanwhile"):
         reports.edit(db, ANA, "agreement", Edit(notes="Late", base=2))
 
@@ -125,6 +130,9 @@ def test_a_module_must_be_registered_as_a_resource_and_is_then_traced(db, tmp_pa
         registering.register(db, ANA, write_report(tmp_path), edit=Edit())
     register(db, tmp_path)
     register(db, tmp_path, name="other")
+    (tmp_path / "scoring.py").write_text("agrees = None")
+    with pytest.raises(RegistryError, match="differs from the registered"):
+        registering.register(db, ANA, tmp_path / "agreement.py", edit=Edit())
     assert [each.shared_with for each in lineage.of_report(db, "agreement").resources] == [["other@1"]]
 
 

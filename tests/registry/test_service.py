@@ -15,6 +15,7 @@ from evalsinks_service.settings import Settings
 from evalsinks_service.web.pages import PAGES
 from tests.registry.helpers import ANA, ANSWERS, ROLES, Site, record_simulation, register
 from tests.service.helpers import all_bytes, samples
+from tests.support.otlp import Answer
 from tests.support.reports import report_of, sample
 from tests.support.service import eventually
 
@@ -151,7 +152,20 @@ def test_runs_are_paged_whoever_stored_them(site):
     assert live["outcomes"][str(site.reports)]["state"] == "delivered"
     eventually(lambda: len(listed("page=2")["items"]) == 6)
     assert (listed()["more"], listed("page=2")["more"], len(listed("target=agent")["items"])) == (True, False, 1)
+    choices = site.signed_in("ana").text("/runs/live/choose")
+    assert ("/start/overview?run=live" in choices, "/start/intents" in choices) == (True, False)
     assert 'href="?suite=suite&amp;page=2"' in site.signed_in("dee").text("/?suite=suite")
+
+
+def test_a_batch_that_a_sink_rejected_shows_in_its_runs_outcome(tmp_path, receiver):
+    with Site(tmp_path, "--to", receiver.url) as site:
+        for number in range(5):
+            receiver.always(Answer(status=400 if number == 2 else 200))
+            site.post("/v1/runs/live/samples?wait=60", samples(f"case-{number}"))
+        assert site.post("/v1/runs/live/finish?wait=60").json["ok"]
+        (standing,) = site.api("dee", "GET", "/runs").json["items"]
+        assert standing["run"]["status"] == "completed"
+        assert [outcome["state"] for outcome in standing["outcomes"].values()] == ["dead"]
 
 
 def test_a_draft_or_a_file_is_never_an_automatic_dashboard(tmp_path):

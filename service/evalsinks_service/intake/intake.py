@@ -25,7 +25,7 @@ from evalsinks_service.intake.sealer import Sealer
 from evalsinks_service.metrics import Metrics
 from evalsinks_service.queues.base import Queue, QueueError
 
-_JOINER = "~"
+JOINER = "~"
 _REFUSING_SECONDS = 0.1
 _OWN_TIME = re.compile(rb'"(?:time|@?timestamp|ts)"\s*:\s*(?:"\d{4}-|\d{10})')
 _SEARCHED_BYTES = 64 << 10
@@ -82,7 +82,7 @@ class Intake:
             raise
         self._metrics.accepted(payload)
         if self.on_accepted:
-            self.on_accepted(payload, _JOINER.join([*after, id]))
+            self.on_accepted(payload, JOINER.join([*after, id]))
         return id
 
     async def report(self, body: bytes, stamp: int, streamed: Literal["report", "part"] | None = None) -> str:
@@ -173,13 +173,13 @@ class Intake:
             ids.append(await self._submit(payload))
         manifest = assembly.manifest()
         last = await self._submit(sealing.seal_manifest(manifest, state.stamp), ids)
-        return FinishedRun(_JOINER.join([*ids, last]), manifest, assembly.conflicts)
+        return FinishedRun(JOINER.join([*ids, last]), manifest, assembly.conflicts)
 
     async def receipt(self, id: str, wait: float) -> Receipt | None:
         """For the several payloads of a finish, each sink's outcome is the worst of them."""
         clock, receipts = asyncio.get_running_loop().time, []
         deadline = clock() + wait
-        for part in dict.fromkeys(id.split(_JOINER)):
+        for part in dict.fromkeys(id.split(JOINER)):
             if (receipt := await self._queue.receipt(part, max(0.0, deadline - clock()))) is None:
                 return None
             receipts.append(receipt)

@@ -58,12 +58,17 @@ def save(db: Registry, actor: Actor, dashboard: Dashboard) -> Dashboard:
 
 
 def listed(db: Registry, page: int = 1) -> Page[Dashboard]:
+    return paged(_every(db), page)
+
+
+def _every(db: Registry) -> list[Dashboard]:
     ours = map(code.built_in_dashboard, code.built_in_names(".toml"))
-    return paged([*db.all(Dashboard, "SELECT body FROM dashboards ORDER BY name"), *ours], page)
+    return [*db.all(Dashboard, "SELECT body FROM dashboards ORDER BY name"), *ours]
 
 
 def plan(db: Registry, name: str) -> Plan:
     """A dashboard's name, or a report's, which without `@VERSION` means its latest approved one if it has any."""
+    code.require_analytics()
     found = db.all(Dashboard, "SELECT body FROM dashboards WHERE name = ?", name)
     if name in code.built_in_names(".toml"):
         found = [code.built_in_dashboard(name)]
@@ -78,6 +83,20 @@ def plan(db: Registry, name: str) -> Plan:
 def plan_of(version: Version) -> Plan:
     about = version.content.metadata
     return Plan(Dashboard(version.report, about["name"], about["description"], [Pin(version.reference)]), [version])
+
+
+def fitting_runs(db: Registry, page: int = 1) -> Page[Dashboard]:
+    """The reports and dashboards that can be run on a stored run as they are."""
+    code.require_analytics()
+    from evalsinks.analytics.runs import RUN_COLUMNS
+
+    def fits(pin: Pin, version: Version) -> bool:
+        needed = (column["columnName"] for column in version.content.data_schema if column["mandatory"])
+        return all(pin.columns.get(name, name) in RUN_COLUMNS for name in needed)
+
+    names = [each.name for each in reports.every(db)] + [each.name for each in _every(db)]
+    plans = (plan(db, name) for name in names)
+    return paged([each.dashboard for each in plans if all(fits(*part) for part in each.parts)], page)
 
 
 def approved_plan(db: Registry, names: Sequence[str]) -> Plan:

@@ -1,6 +1,7 @@
 """The registry inside a running service: its threads, its index of runs, and the automatic dashboards."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Concatenate, ParamSpec, TypeVar
@@ -8,7 +9,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from evalsinks import Outcome, Payload, SinkError
+from evalsinks import Outcome, Payload, ReportError, SinkError
 from evalsinks.api import wiring
 from evalsinks.delivery.sink import Store
 from evalsinks.delivery.threads import Threads
@@ -18,7 +19,7 @@ from evalsinks.redaction.dashboards import seal_dashboard
 from evalsinks.report import keys, times
 from evalsinks.report.model import Summary
 from evalsinks.report.runs import BatchHeader, decode_manifest
-from evalsinks_service.intake.intake import Intake
+from evalsinks_service.intake.intake import JOINER, Intake
 from evalsinks_service.logs import describe, log
 from evalsinks_service.queues.base import Queue, QueueError
 from evalsinks_service.registry import dashboards, jobs, running, runs
@@ -33,6 +34,7 @@ T = TypeVar("T")
 _SERVICE = Actor("evalsinks", "service")
 _MAX_WAITING = 100
 _MAX_WAITING_BYTES = 256 << 20
+_FOLLOWED = 32
 _MAX_UNINDEXED = 100_000
 
 
@@ -174,8 +176,24 @@ class Desk:
     async def _index(self) -> None:
         async with self._indexing:
             if arrived := self._arrived[:]:
-                await self.do(runs.index, arrived)
+                indexed = await self.do(runs.index, arrived)
                 del self._arrived[: len(arrived)]
+                with suppress(QueueError):
+                    for run in indexed:
+                        if run.delivery.count(JOINER) > (_FOLLOWED if run.status == "running" else 1):
+                            await self._thin(run)
+
+    async def _thin(self, run: Run) -> None:
+        """A live run's outcome is the worst of its batches', so a few of those that a sink still lacks are enough."""
+        *earlier, last = run.delivery.split(JOINER)
+        lacking: dict[tuple[str, str], list[str]] = {}
+        for id in earlier:
+            receipt = await self._intake.receipt(id, 0)
+            for sink, outcome in receipt.outcomes.items() if receipt else ():
+                if outcome.state != "delivered":
+                    lacking.setdefault((sink, outcome.state), []).append(id)
+        kept = dict.fromkeys(id for ids in lacking.values() for id in (*ids[:2], *ids[-2:]))
+        await self.do(runs.follow, run, [*kept, last])
 
     async def _scan(self) -> None:
         """Find the runs that reached the store some other way: through another replica, or with no service."""
@@ -183,6 +201,7 @@ class Desk:
         if not self._store:
             return
         await self._index()
+        began = time.monotonic()
         seen, since = await self.do(runs.seen), await self.do(runs.watched_since)
         async with open_results(self._store) as results:
             async for entries in results.changed(seen):
@@ -192,6 +211,7 @@ class Desk:
                     run = Run.of(each.id, each.status, each.suite, each.target, each.summary, each.ended, when)
                     found.append(replace(run, seen=when, due=self._is_due(run) if when >= since else 0))
                 await self.do(runs.index_found, found)
+        await asyncio.sleep(min(9 * (time.monotonic() - began), 600))  # A large store is scanned less often.
 
     async def _make_due_dashboards(self) -> None:
         """What is due is in the database, so neither an outage of the store nor a restart loses a dashboard."""
@@ -203,7 +223,8 @@ class Desk:
             queued = await self.do(running.start, _SERVICE, plan, [[self._stored(run.id)]], kind="automatic")
             job = await self._workers.run(running.run, self.db, queued)
             if job.has_dashboard:
-                await self._queue.submit(await self.do(_sealed, job, run))
+                with suppress(ReportError):  # An id can be too long for the page's file, which the job still has.
+                    await self._queue.submit(await self.do(_sealed, job, run))
             if job.error:
                 log.warning("an automatic dashboard failed, and its job says why", job=job.id)
             await self.do(runs.settle, run)

@@ -42,7 +42,11 @@ def register(
         before = None
     old = before.content if before else None
     sources = {file.name: db.read(file).decode() for file in (old.resources if old else ())}
-    sources |= {_module_name(db, each): _source(db, each) for each in resources}
+    given = {_module_name(db, each): _source(db, each) for each in resources}
+    for kept in sources.keys() - given.keys() - set(edit.remove):
+        if (beside := path.with_name(kept)).is_file() and _source(db, beside) != sources[kept]:
+            raise RegistryError(f"{beside} differs from the registered resource; name the one you mean with --resource")
+    sources = sources | given
     definition = code.load(name, _source(db, path), sources)
     content = code.content_of(definition)
     content = _carried_over(content, old) if old else content

@@ -161,7 +161,15 @@ def save(db: Registry, actor: Actor, name: str, content: Content, reason: str, a
 
 def _add(db: Registry, actor: Actor, name: str, number: int, content: Content, reason: str, action: str) -> Version:
     body = as_body(content)
-    values = name, number, digest_of(body.encode()), db.person(actor.name), now(), db.text(reason), body
+    values = (
+        name,
+        number,
+        digest_of(body.encode()),
+        db.person(actor.name),
+        now(),
+        db.text(reason) or f"{action.title()}.",
+        body,
+    )
     id = db.value("INSERT INTO snapshots VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) RETURNING id", *values)
     upsert = "INSERT INTO versions VALUES (?, ?, 'draft', ?) ON CONFLICT DO UPDATE SET state = 'draft', snapshot = ?"
     db.rows(upsert, name, number, id, id)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from evalsinks.report.model import Summary
+from evalsinks_service.intake.intake import JOINER
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.registry.model import Page
 
@@ -15,7 +16,7 @@ FILTERS = ("id", "status", "suite", "target")
 
 
 class Run(Struct, frozen=True):
-    """`delivery` is empty unless this service took the run. `seen` is the store's time for it at the last scan."""
+    """`delivery` covers what this service took of the run. `seen` is the store's time for it at the last scan."""
 
     id: str
     status: str
@@ -41,12 +42,20 @@ class Run(Struct, frozen=True):
         return astuple(self)[:8]
 
 
-def index(db: Registry, arrived: Iterable[Run]) -> None:
+def index(db: Registry, arrived: Iterable[Run]) -> list[Run]:
     """Take in what was accepted, or found in the store. Of two accounts of a run, the later stands."""
+    merged: dict[str, Run] = {}
     with db.change():
         for run in arrived:
-            old = next(iter(db.all(Run, "SELECT * FROM runs WHERE id = ?", run.id)), None)
-            db.rows(f"REPLACE INTO runs VALUES (?{', ?' * 11})", *astuple(_merged(old, run) if old else run))
+            old = merged.get(run.id) or next(iter(db.all(Run, "SELECT * FROM runs WHERE id = ?", run.id)), None)
+            merged[run.id] = _merged(old, run) if old else run
+        for run in merged.values():
+            db.rows(f"REPLACE INTO runs VALUES (?{', ?' * 11})", *astuple(run))
+    return list(merged.values())
+
+
+def follow(db: Registry, run: Run, deliveries: Iterable[str]) -> None:
+    db.rows("UPDATE runs SET delivery = ? WHERE id = ? AND delivery = ?", JOINER.join(deliveries), run.id, run.delivery)
 
 
 def index_found(db: Registry, found: list[Run]) -> None:
@@ -66,21 +75,20 @@ def watched_since(db: Registry) -> float:
 
 
 def _merged(old: Run, new: Run) -> Run:
-    seen = new.seen or old.seen
-    if new.status == "running" and not new.seen and not new.ended:  # A batch says nothing of a known run's status.
-        return replace(old, delivery=new.delivery, updated=new.updated) if old.status == "running" else old
-    on_its_way = new.status == "running" and old.status != "running" and old.delivery
-    if new.updated < old.updated or (new.seen and (new.facts == old.facts or on_its_way)):
+    seen, is_live = new.seen or old.seen, old.status == "running"
+    both = JOINER.join(filter(None, [old.delivery, new.delivery]))
+    if not new.ended:  # A batch, which says nothing of a known run's status.
+        return replace(old, delivery=both)
+    on_its_way = new.status == "running" and not is_live and old.delivery
+    if new.seen and (new.updated < old.updated or new.facts == old.facts or on_its_way):
         return replace(old, seen=seen)
-    return replace(new, seen=seen, delivery=new.delivery or (old.delivery if new.status == "running" else ""))
+    if new.updated < old.updated and (not is_live or new.status == "running"):
+        return replace(old, delivery=both)
+    return replace(new, seen=seen, delivery=both if is_live else new.delivery)
 
 
 def seen(db: Registry) -> dict[str, float]:
     return dict(db.rows("SELECT id, seen FROM runs"))
-
-
-def find(db: Registry, id: str) -> Run:
-    return db.one(Run, "run", "SELECT * FROM runs WHERE id = ?", id)
 
 
 def listed(db: Registry, filters: Mapping[str, str] = {}, page: int = 1) -> Page[Run]:

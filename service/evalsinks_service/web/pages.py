@@ -170,20 +170,23 @@ async def form_page(visit: Visit) -> View:
 
 
 async def choose(visit: Visit) -> View:
-    """What to run on one run."""
-    every, named = await desk(visit).do(reports.search, page=page(visit)), await desk(visit).do(dashboards.listed)
-    return View("choose", {"reports": every, "dashboards": named.items})
+    return View("choose", {"fitting": await desk(visit).do(dashboards.fitting_runs, page(visit))})
 
 
 async def start(visit: Visit) -> str:
-    source, challengers = visit.given("source"), list[str | Table]()
-    challengers += filter(None, [visit.given("challenger"), visit.files.get("challenger_table")])
+    source = visit.given("source")
+    ids = filter(None, map(str.strip, [visit.given("run"), *visit.given("more").splitlines()]))
+    challengers: dict[str, str | Table | None] = {
+        "run": visit.given("challenger"),
+        "table": visit.files.get("challenger_table"),
+    }
+    challenger = challengers.get(source)
     order = Order(
         use=visit.id,
-        runs=[visit.given("run")] if source == "run" and visit.given("run") else [],
+        runs=list(dict.fromkeys(ids)) if source == "run" else [],
         table=visit.files.get("table") if source == "table" else None,
         example=source == "example",
-        challengers=challengers,
+        challengers=[challenger] if challenger else [],
         parameters=dict(visit.group("parameter")),
         columns={name: column for name, column in visit.group("column").items() if column},
     )

@@ -1,0 +1,60 @@
+"""Each page of a service with 10,000 runs, each with a job, against one with 100."""
+
+import statistics
+import tempfile
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from evalsinks import Redactor, encode
+from evalsinks_service.registry import dashboards, running, runs
+from evalsinks_service.registry.child import Answer
+from evalsinks_service.registry.database import PAGE_SIZE, Registry
+from evalsinks_service.registry.model import Data
+from evalsinks_service.settings import Settings
+from tests.benchmarks import Figure
+from tests.registry.helpers import ANA, Site, approve, register
+from tests.support.reports import report_of, sample
+from tests.support.service import eventually
+
+SIZES, ROUNDS = (100, 10_000), 41
+PAGES = ["/", "/?page={last}", "/?suite=suite&status=completed", "/runs/run-50", "/sinks", "/reports"]
+PAGES += ["/reports/agreement", "/start/agreement", "/jobs", "/jobs?page={last}", "/reviews/1"]
+
+
+def fill(site, count):
+    """The runs go through the service. The jobs are recorded without being run."""
+    for number in range(count):
+        assert site.post("/v1/reports", encode(report_of(sample(), id=f"run-{number}"))).status == 202
+    eventually(lambda: not any(sink["pending"] for sink in site.sinks().values()), 600)
+    with closing(Registry(site.state, Settings(), Redactor(state_dir=site.state))) as db:
+        eventually(lambda: len(runs.seen(db)) == count)
+        register(db, site.folder)
+        approve(db)
+        plan = dashboards.plan(db, "agreement")
+        with db.change():
+            for number in range(count):
+                job = running.start(db, ANA, plan, [["unread"]]).job
+                running.finish(db, job, Answer(data=[Data("target", "", [f"run-{number}"])]), {})
+
+
+def seconds(visitor, path):
+    start = time.perf_counter()
+    assert visitor.get(path).status == 200
+    return time.perf_counter() - start
+
+
+def run():
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        sites = {count: stack.enter_context(Site(Path(folder, str(count)))) for count in SIZES}
+        for count, site in sites.items():
+            fill(site, count)
+        visitors = {count: site.signed_in("ops") for count, site in sites.items()}
+        for page in PAGES:
+            rounds = [
+                [seconds(visitors[count], page.format(last=count // PAGE_SIZE)) for count in SIZES]
+                for _ in range(ROUNDS)
+            ]
+            few, many = map(statistics.median, zip(*rounds, strict=True))
+            detail = f"{many * 1000:.1f} ms against {few * 1000:.1f} ms"
+            yield Figure(f"page {page} with 10,000 runs", many / few, "x 100 runs", at_most=2, detail=detail)
