@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import pytest
 
@@ -8,28 +6,52 @@ from evalsinks import Router, decode
 from evalsinks.integrations.importers.writing import write_imported
 from evalsinks.report import codec
 from evalsinks.report.runs import decode_manifest
+from tests.cli.conftest import cli
 from tests.integrations.importers.helpers import cases, read
 from tests.integrations.importers.test_lm_eval import row, write_run
 
-
-def send(*arguments):
-    command = [sys.executable, "-m", "evalsinks_service", "send", "--json", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+__all__ = ["cli"]
 
 
-def test_a_folder_gives_each_run_once_and_may_hold_other_files(tmp_path, monkeypatch):
+def test_a_folder_gives_each_run_once_and_may_hold_other_files(cli, tmp_path, monkeypatch):
     (folder := tmp_path / "results").mkdir()
     (folder / "package.json").write_text('{"private": true}')
-    assert send(folder, "--to", tmp_path / "sink").returncode == 2
+    assert cli("send", "--json", folder, "--to", tmp_path / "sink").status == 2
     write_run(folder, 1, first=[row(0, f1=0.75)], second=[row(0, f1=0.25)])
     monkeypatch.setenv("EVALSINKS_PASS_IF", "f1>=0.5")
-    done = send(folder, "--to", tmp_path / "sink")
-    (sent,) = json.loads(done.stdout)["reports"]
-    assert (done.returncode, "package.json: passed over" in done.stderr) == (0, True)
+    done = cli("send", "--json", folder, "--to", tmp_path / "sink")
+    (sent,) = done.json["reports"]
+    assert (done.status, "package.json: passed over" in done.err) == (0, True)
     report = decode((tmp_path / "sink" / f"{sent['id']}.json").read_bytes())
     assert [case["f1,none"][0] for case in cases(report).values()] == ["pass", "fail"]
     (folder / "broken.json").write_text("not JSON")
-    assert send(folder, "--to", tmp_path / "sink").returncode == 2
+    assert cli("send", "--json", folder, "--to", tmp_path / "sink").status == 2
+
+
+def inspect_log(path, status):
+    samples = [{"id": "a", "epoch": 1, "scores": {"match": {"value": "C"}}}]
+    spec = {"eval_id": "log", "task": "t", "model": "m", "created": "2026-01-01T00:00:00Z"}
+    path.write_text(json.dumps({"status": status, "eval": spec, "samples": samples}))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("own", "status"), [("cancelled", "cancelled"), ("error", "failed"), ("started", "interrupted")]
+)
+def test_a_log_that_did_not_complete_never_reads_as_complete(cli, tmp_path, own, status):
+    whole = inspect_log(tmp_path / "whole.json", "success")
+    assert cli("send", inspect_log(tmp_path / "partial.json", own), "--to", "first").status == 0
+    assert cli("send", "first", "--to", "copy").status == 0
+    for store in ("first", "copy"):
+        assert f" {status} " in cli("ls", store).out
+        assert cli("show", f"{store}/log").out.startswith(f"log: {status}")
+        gate = ("compare", whole, f"{store}/log", "--fail-on", "regression")
+        assert [reason["code"] for reason in cli(*gate, "--json").json["gate"]["reasons"]] == ["uncompleted"]
+        assert (cli(*gate).status, cli(*gate, "--allow-partial").status) == (1, 0)
+    assert cli("send", whole, "--target", "other", "--to", "first").status == 0
+    assert read(tmp_path / "first/log.json")[0].status == "completed"
+    (tmp_path / "first/runs/log/run.json").write_text("{")
+    assert "run.json that says how its run ended" in cli("send", "first/log.json", "--to", "copy").err
 
 
 @pytest.mark.parametrize("status", ["completed", "failed"])

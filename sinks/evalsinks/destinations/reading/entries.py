@@ -15,7 +15,7 @@ class NoSuchResultError(ReportError):
 
 
 class Entry(NamedTuple):
-    """One stored result, without its samples. A report that was written whole is `completed`.
+    """One stored result, without its samples. A report that was written with no status is `completed`.
 
     `updated` is when its last object was stored. `source` is `batches` for a run under way, and for one that ended
     early with its report withheld.

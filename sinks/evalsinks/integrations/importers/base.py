@@ -14,7 +14,7 @@ from evalsinks.report.building import build, checked_samples
 from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Report, Sample
 from evalsinks.report.rules import sample_key
-from evalsinks.report.runs import RunStatus
+from evalsinks.report.runs import EndStatus
 
 _LM_EVAL_SAMPLES = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl", re.IGNORECASE)
 
@@ -44,10 +44,10 @@ class ImportOptions:
 
 
 class Imported(NamedTuple):
-    """A report, and how its run ended. report/v1 has no place for the status, so a file of it is `completed`."""
+    """A report, and how its run ended. A report/v1 file is `completed` unless a `run.json` beside it says otherwise."""
 
     report: Report
-    status: RunStatus = "completed"
+    status: EndStatus = "completed"
 
 
 class Draft(NamedTuple):
@@ -60,7 +60,7 @@ class Draft(NamedTuple):
     samples: Sequence[Sample]
     started: datetime | None = None
     ended: datetime | None = None
-    status: RunStatus = "completed"
+    status: EndStatus = "completed"
 
 
 class Job(NamedTuple):

@@ -15,7 +15,7 @@ from evalsinks.integrations.mapping.verdicts import PassRules, Score, read_score
 from evalsinks.integrations.tables import as_text
 from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Assessment, Sample
-from evalsinks.report.runs import RunStatus
+from evalsinks.report.runs import EndStatus
 
 Rows = Iterable[tuple[int, Any]]
 
@@ -139,7 +139,7 @@ def _aggregates(task: str, values: Mapping[str, Any], rules: PassRules) -> Sampl
     return samples.assessed(task, 0, assessments)
 
 
-def _status(found: Mapping[str, list[Sample]], results: Mapping[str, Any], job: Job) -> RunStatus:
+def _status(found: Mapping[str, list[Sample]], results: Mapping[str, Any], job: Job) -> EndStatus:
     counts = results.get("n-samples") or {}
     expected = {task: (counts.get(task) or {}).get("effective", len(made)) for task, made in found.items()}
     if all(len(made) == expected[task] for task, made in found.items()):
@@ -154,7 +154,7 @@ def _top_level(results: Mapping[str, Any]) -> list[str]:
     return sorted(results["results"].keys() - members)
 
 
-def _draft(results: Mapping[str, Any], tasks: list[str], made: list[Sample], status: RunStatus) -> Draft:
+def _draft(results: Mapping[str, Any], tasks: list[str], made: list[Sample], status: EndStatus) -> Draft:
     if not made:
         raise ReportError("the lm-evaluation-harness samples files are empty")
     versions = results.get("versions") or {}

@@ -20,9 +20,11 @@ from evalsinks.integrations.importers.base import (
     lm_eval_results_file,
 )
 from evalsinks.integrations.mapping.verdicts import PassRules
+from evalsinks.redaction.payload import digest_of
 from evalsinks.report import codec
 from evalsinks.report.errors import ReportError, TooLargeError
 from evalsinks.report.model import Report
+from evalsinks.report.runs import EndStatus, decode_manifest
 
 Source = str | os.PathLike[str] | BinaryIO
 
@@ -65,11 +67,25 @@ def read_results(
             problem = "the file looks like a runner's results, but a field is missing or has the wrong type"
         else:
             if isinstance(found, Report):
-                return [Imported(found)]
+                return [Imported(found, _stored_status(found, path))]
             for position in job.rules.unused():
                 warn(f"pass rule {position} names no evaluator or score in the file")
             return finish(found, options)
     raise ReportError(problem)
+
+
+def _stored_status(report: Report, path: Path | None) -> EndStatus:
+    """Copying a store's report elsewhere must not make a run that ended early into a complete one."""
+    if path is None or not (beside := path.parent / "runs" / path.stem / "run.json").is_file():
+        return "completed"
+    try:
+        manifest = decode_manifest(beside.read_bytes())
+    except ReportError as error:
+        error.rule += " (in the run.json that says how its run ended)"
+        raise
+    if manifest.status == "running":  # A run's report arrives before its last `run.json`.
+        return "interrupted" if manifest.started_at == report.started_at else "completed"
+    return manifest.status if manifest.report == digest_of(codec.encode(report)) else "completed"
 
 
 def without_companions(paths: Iterable[Path]) -> list[Path]:

@@ -19,9 +19,7 @@ async def write_imported(router: Router, imported: Imported) -> Delivery:
     """`write_report`, but a report past 64 MiB goes in parts, as a run that ends now, `completed` or `failed`."""
     report = imported.report
     with suppress(TooLargeError):
-        return await router.write_report(
-            report, status="interrupted" if imported.status == "running" else imported.status
-        )
+        return await router.write_report(report, status=imported.status)
     with suppress(_DidNotComplete):
         target = report.target or UNKNOWN
         async with router.run(report.id, suite=report.suite, target=target, started_at=report.started) as run:

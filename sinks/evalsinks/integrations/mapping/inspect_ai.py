@@ -7,9 +7,9 @@ from evalsinks.integrations.mapping import names, samples
 from evalsinks.integrations.mapping.verdicts import PassRules, read_scores
 from evalsinks.report.model import Finding, Sample
 from evalsinks.report.record import TargetError
-from evalsinks.report.runs import RunStatus
+from evalsinks.report.runs import EndStatus
 
-STATUSES: Mapping[str, RunStatus] = {"success": "completed", "cancelled": "cancelled", "error": "failed"}
+STATUSES: Mapping[str, EndStatus] = {"success": "completed", "cancelled": "cancelled", "error": "failed"}
 SPEC_FIELDS = ("eval_id", "task_id", "run_id", "task", "task_version", "model", "scorers")
 TOKEN_FIELDS = {
     "input_tokens": "input_tokens",
