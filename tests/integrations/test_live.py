@@ -1,7 +1,11 @@
 import asyncio
+import socket
+
+import pytest
 
 from evalsinks import Assessment, Sample, SinkError, decode
-from evalsinks.integrations import live
+from evalsinks.integrations import early_check, live
+from evalsinks.integrations.inspect_hook import Stream
 from evalsinks.report.runs import decode_manifest
 
 CANARY = "canary-of-private-text"
@@ -62,3 +66,43 @@ async def test_a_bad_sample_costs_only_itself_and_a_run_left_open_is_cancelled(t
     assert decode_manifest((tmp_path / "runs/run/run.json").read_bytes()).status == "cancelled"
     assert caplog.text.count("a sample could not be recorded") == 2
     assert CANARY not in caplog.text
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not await asyncio.to_thread(condition):
+            await asyncio.sleep(0.02)
+
+
+async def test_a_sample_goes_out_without_waiting_for_a_timer_or_for_more(tmp_path, monkeypatch):
+    monkeypatch.setattr(live, "_COMMIT_GAP", 3600)
+    monkeypatch.setattr(live, "_WATCH_SECONDS", 3600)
+    recorder = live.Recorder(tmp_path)
+    recorder.start("run", suite="s", target="t")
+    await until((tmp_path / "runs/run/run.json").exists)
+    recorder.add("run", lambda: [sample("a")])
+    await until(lambda: any(tmp_path.glob("runs/run/*.jsonl")))
+    await recorder.close()
+
+
+@pytest.mark.parametrize("problem", ["unavailable", "timeout"])
+async def test_a_collector_that_is_down_is_reported_before_any_sample(monkeypatch, caplog, problem):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        if problem == "timeout":
+            unheard.listen()
+            monkeypatch.setattr(early_check, "_PATIENCE", 0.1)
+        recorder = live.Recorder(f"otlp+http://127.0.0.1:{unheard.getsockname()[1]}")
+        await until(lambda: "a sink is failing" in caplog.text)
+        await recorder.close()
+    assert problem in caplog.text
+
+
+@pytest.mark.parametrize("content", [None, "[redaction]\npattern = {}", "[redaction]\npatterns = { ticket = '(' }"])
+def test_the_inspect_hook_sends_nothing_if_it_cannot_use_the_settings_file(tmp_path, monkeypatch, caplog, content):
+    if content:
+        (tmp_path / "evalsinks.toml").write_text(content)
+    monkeypatch.setenv("EVALSINKS_TO", str(tmp_path / "sink"))
+    monkeypatch.setenv("EVALSINKS_CONFIG", str(tmp_path / "evalsinks.toml"))
+    assert Stream.open() is None
+    assert "results will not be sent: " in caplog.text

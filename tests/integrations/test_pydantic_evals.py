@@ -143,3 +143,13 @@ def test_a_blocking_run_works_too(tmp_path):
 def test_a_bad_setting_raises_before_the_evaluation():
     with pytest.raises(SettingsError):
         record(dataset_of("right"), to="nowhere://")
+
+
+def test_the_settings_file_gives_sinks_rules_and_patterns(tmp_path, monkeypatch):
+    settings = f"to = ['{tmp_path}']\npass_if = ['f1>=0.9']\n[redaction]\npatterns = {{ ticket = 'TCK-\\d+' }}"
+    (tmp_path / "evalsinks.toml").write_text(settings)
+    monkeypatch.setenv("EVALSINKS_CONFIG", str(tmp_path / "evalsinks.toml"))
+    dataset = dataset_of("TCK-17")
+    asyncio.run(dataset.evaluate(agent, lifecycle=record(dataset, id="run"), progress=False))
+    (((scenario, _), case),) = cases(stored(tmp_path, "run")[1]).items()
+    assert (scenario.startswith("[ticket."), case["f1"]) == (True, ("fail", 0.75))

@@ -1,14 +1,14 @@
 """Streams an Inspect AI run as it happens. `evalsinks_inspect` is the hook that calls this."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from evalsinks.integrations import hook_settings
 from evalsinks.integrations.live import Recorder, contained
 from evalsinks.integrations.mapping import samples
 from evalsinks.integrations.mapping.inspect_ai import SPEC_FIELDS, STATUSES, Outcome, Task, needs_events, scorers_begun
-from evalsinks.integrations.mapping.verdicts import PASS_IF_VARIABLE, PassRules
+from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report.model import Sample
 
 if TYPE_CHECKING:
@@ -24,11 +24,12 @@ class Stream:
     """The tasks of one call to `eval`. Each becomes a live run, whose id is that of its log."""
 
     def __init__(self) -> None:
-        self._recorder = Recorder()
+        settings = hook_settings.load()
+        self._recorder = Recorder(**settings.router_options())
         self._running: dict[str, _Running] = {}
-        self._pass_if = ""
-        with contained(f"{PASS_IF_VARIABLE} is ignored, so numbers will be unverified"):
-            PassRules(pass_if := os.environ.get(PASS_IF_VARIABLE, ""))
+        self._pass_if: list[str] = []
+        with contained("the pass rules are ignored, so numbers will be unverified"):
+            PassRules(pass_if := hook_settings.pass_if(settings))
             self._pass_if = pass_if
 
     @classmethod

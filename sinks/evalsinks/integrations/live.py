@@ -6,26 +6,27 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import anyio.to_thread
 
 from evalsinks import logs
 from evalsinks.api import wiring
 from evalsinks.api.blocking import BlockingRouter, BlockingRun
+from evalsinks.api.router import RouterOptions
 from evalsinks.delivery.outcomes import SinkStats
 from evalsinks.delivery.run_keeper import RunInUseError
-from evalsinks.redaction.redactor import Redactor
+from evalsinks.integrations.early_check import checking_collectors
 from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Sample
 from evalsinks.report.runs import RunStatus
 from evalsinks.state import SettingsError
 
-# Each batch costs several milliseconds, so the faster samples come, the longer they are gathered.
-_SHORTEST_PAUSE, _PAUSE_PER_SAMPLE, _LONGEST_PAUSE = 0.25, 0.04, 3.0
+_COMMIT_GAP = 0.25  # A commit costs a millisecond or two, so samples that follow one closely share the next.
+_WATCH_SECONDS = 1.0
 _HURRIED_SECONDS = 2.0
 # How long a sink may go without progress before the end of an eval stops waiting for it.
 _PATIENCE_IF_SILENT, _PATIENCE_IF_REFUSING = 5.0, 1.0
@@ -84,13 +85,15 @@ class _Recording(NamedTuple):
 
 
 class Recorder:
-    """Live runs, fed from a queue by a thread of its own. A sample is durable within 0.25 to 3 seconds of `add`.
+    """Live runs, fed from a queue by a thread of its own.
 
+    A sample is committed at once, or a quarter of a second after the last commit if that is later.
     Bad settings raise here. Later trouble becomes a warning. A run that is never ended is `cancelled`.
     """
 
-    def __init__(self, sinks: wiring.Sinks = None, *, redactor: Redactor | None = None) -> None:
-        self._router = BlockingRouter(sinks, redactor=redactor, drain_timeout=0)  # `_Watch` does the waiting.
+    def __init__(self, sinks: wiring.Sinks = None, **options: Unpack[RouterOptions]) -> None:
+        options["drain_timeout"] = 0  # `_Watch` does the waiting.
+        self._router = BlockingRouter(sinks, **options)
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._recordings: dict[str, _Recording] = {}
         self._closing, self._deadline = threading.Event(), math.inf
@@ -126,31 +129,39 @@ class Recorder:
         if hurried:
             self._deadline = time.monotonic() + _HURRIED_SECONDS
         self._closing.set()
+        self._commands.put(lambda: None)  # Wakes the thread.
 
     def _close_and_wait(self) -> None:
-        self._closing.set()
+        self._begin_closing(hurried=False)
         self._thread.join()
         atexit.unregister(self._close_and_wait)
 
     def _serve(self) -> None:
-        watch = _Watch()
-        with contained("results could not be sent"), self._router:
+        watch, watch_at = _Watch(), 0.0
+        with contained("results could not be sent"), self._router, checking_collectors(self._router):
             while not self._closing.is_set():
-                watch.any_busy(self._router.stats())
-                self._closing.wait(min(_SHORTEST_PAUSE + self._work() * _PAUSE_PER_SAMPLE, _LONGEST_PAUSE))
+                with suppress(queue.Empty):
+                    self._commands.get(timeout=_WATCH_SECONDS)()
+                has_committed = self._work()
+                if time.monotonic() >= watch_at:
+                    watch.any_busy(self._router.stats())
+                    watch_at = time.monotonic() + _WATCH_SECONDS
+                if has_committed:
+                    self._closing.wait(_COMMIT_GAP)
             self._work()
             for id in list(self._recordings):
                 self._end(id, "cancelled")
             while watch.any_busy(self._router.stats()) and time.monotonic() < self._deadline:
                 time.sleep(0.005)
 
-    def _work(self) -> int:
-        """Carry out the commands that are waiting, and return how many there were."""
-        for _ in range(count := self._commands.qsize()):
+    def _work(self) -> bool:
+        """Carry out the commands that are waiting, and say whether that left samples to commit."""
+        for _ in range(self._commands.qsize()):
             self._commands.get()()
-        for recording in self._recordings.values():
+        waiting = [recording for recording in self._recordings.values() if recording.unsent]
+        for recording in waiting:
             self._send(recording)
-        return count
+        return bool(waiting)
 
     def _add(self, id: str, make: Callable[[], Iterable[Sample]]) -> None:
         if recording := self._recordings.get(id):

@@ -1,6 +1,5 @@
 """Streams a pydantic-evals evaluation as it happens: `dataset.evaluate(task, lifecycle=record(dataset))`."""
 
-import os
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
@@ -15,10 +14,11 @@ from pydantic_evals.reporting import ReportCase, ReportCaseFailure
 from evalsinks.api import wiring
 from evalsinks.api.blocking import BlockingRun
 from evalsinks.delivery.run import Run
+from evalsinks.integrations import hook_settings
 from evalsinks.integrations.live import Recorder, contained
 from evalsinks.integrations.mapping import names
 from evalsinks.integrations.mapping.pydantic_evals import RESULT_GROUPS, outcome_of, repeats_of, sample
-from evalsinks.integrations.mapping.verdicts import PASS_IF_VARIABLE, PassRules
+from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import keys
 from evalsinks.report.building import new_id
@@ -45,9 +45,13 @@ def record(
     """A lifecycle that records an evaluation of the dataset as one live run, which ends with its last case.
 
     `to` defaults to `EVALSINKS_TO`, `pass_if` to `EVALSINKS_PASS_IF`, and `suite` to the dataset's name. `wrap` is
-    your own lifecycle. Bad settings raise now; nothing raises into the evaluation.
+    your own lifecycle. What is not given comes from the file that `EVALSINKS_CONFIG` names, if any. Bad settings raise
+    now; nothing raises into the evaluation.
     """
-    start = partial(Recorder, wiring.resolve_sinks(to), redactor=redactor)
+    settings = hook_settings.load()
+    options = settings.router_options()
+    options["redactor"] = redactor or options["redactor"]
+    start = partial(Recorder, wiring.resolve_sinks(settings.sinks() if to is None else to), **options)
     suite = suite or names.name(dataset.name or "pydantic-evals")
     return Recording(dataset, start, id and keys.checked_id(id), suite, target, _rules(pass_if), wrap)
 
@@ -61,7 +65,7 @@ def record_in(
 
 
 def _rules(pass_if: Sequence[str] | None) -> PassRules:
-    return PassRules(os.environ.get(PASS_IF_VARIABLE, "") if pass_if is None else pass_if)
+    return PassRules(hook_settings.pass_if(hook_settings.load()) if pass_if is None else pass_if)
 
 
 def _sample(result: Result, rules: PassRules) -> Sample:
