@@ -112,6 +112,7 @@ def test_no_part_of_a_secret_survives_in_a_long_id():
         (f"id,f1\na,1\nb,{CANARY}\n", {}, "line 3, column 2: a score must be a number"),
         (f'id,f1\na,"{CANARY}\nb,1\n', {}, "line 2: a quoted cell is not closed"),
         ("id,f1\na,1\n,0\n", {}, "line 3, column 1: the row has a score but no id"),
+        ("id,f1,error\na,1,\n,,Timeout\n", {}, "line 3, column 1: the row has an error but no id"),
         ("id,trial,f1\na,0,1\na,0,0\n", {}, "line 3, column 2: repeats the id and trial of line 2"),
         ("id,F1,f1\na,1,0\n", {}, "two columns of the table have the same name"),
         ("id,metric,value\na,f1,1\na,em,0\n", {}, "the table has a row for each score"),
@@ -126,3 +127,28 @@ def test_what_is_ambiguous_or_broken_is_refused_with_its_cause(table, options, e
 def test_a_table_without_ids_or_scores_is_not_a_results_file():
     assert "--id-column" in refusal(f"{CANARY},1\nb,0\n", NotResultsError)
     assert "--score-column" in refusal(f"id,question\na,{CANARY}\n", NotResultsError)
+
+
+def test_an_error_beside_other_numbers_is_not_lost():
+    report = report_of(f"id,passed,f1,seconds,error\na,,,30,TimeoutError {CANARY}\nb,false,,2,{CANARY}\nc,true,1,1,\n")
+    assert cases(report)["a", 0] == {"f1": ("error",), "passed": ("error",), "seconds": ("unverified", 30)}
+    assert cases(report)["b", 0] == {"passed": ("fail", 0), "seconds": ("unverified", 2)}
+    codes = [finding.code for sample in report.samples for each in sample.assessments for finding in each.findings]
+    assert codes == ["scores.error.timeout", "scores.error.failed"]
+
+
+def test_an_error_may_be_an_object_and_a_fractional_one_is_a_score():
+    rows = [{"id": "a", "passed": True, "error": {}}, {"id": "b", "error": {"type": "Timeout", "message": CANARY}}]
+    assert cases(report_of(json_lines(rows))) == {("a", 0): {"passed": ("pass", 1)}, ("b", 0): "timeout"}
+    assert cases(report_of("id,error\na,0.25\n")) == {("a", 0): {"error": ("unverified", 0.25)}}
+
+
+def test_nested_scores_are_read_and_the_numbers_of_an_input_are_not():
+    row = {"id": "a", "scores": {"judge": {"value": 0.5}}, "input": {"amount": 12}, "metadata": {"user": {"debt": 9}}}
+    assert cases(report_of(json_lines([row]))) == {("a", 0): {"scores.judge.value": ("unverified", 0.5)}}
+
+
+def test_a_column_that_may_hide_scores_is_named():
+    rows = [{"id": cell, "f1": 1, "judge": cell, "metrics": [0.5], "tags": [CANARY]} for cell in ("pass", "x", "y")]
+    read(json_lines(rows), warnings := [])
+    assert warnings == ["not read as scores, because most of their values are text or lists: judge, metrics"]

@@ -13,6 +13,8 @@ from evalsinks.report.record import Status
 
 Cell = Score | Status
 
+NESTED = "[...]"  # Stands in for a list, or an object that is nested too deeply.
+
 _LARGEST_UNASKED = 1e6  # Phone, card and account numbers are not scores, and numbers are not scrubbed.
 _GRADES = {"C", "I", "P", "N"}
 _PASS, _FAIL, _UNREADABLE = Score(SOLE_SCORE, 1, True), Score(SOLE_SCORE, 0, False), Score(SOLE_SCORE, math.nan)
@@ -31,8 +33,11 @@ _NOT_A_SCORE = re.compile(
     r"(^|_)(input|output|prompt|question|query|answer|response|completion|expected|actual|reference|target|gold|truth"
     r"|prediction|predicted|pred|label|ideal|solution|choice|text|context|content|message|reason|explanation|note"
     r"|comment|id|idx|index|number|no|seed|row|version|temperature|date|time|timestamp|at|year|age|phone|zip|code"
-    r"|pin|ssn|account|card|password|secret|key|token|salary|unnamed)s?(_?\d+)?$|^(y_true|)$"
+    r"|pin|ssn|account|card|password|secret|key|token|salary|unnamed|metadata|config|setting|param)s?(_?\d+)?$"
+    r"|^(y_true|vars|)$"
 )
+_NESTING = re.compile(r"(?<=\w)\.(?=[^\W\d])")
+_NAMED_AS_SCORES = re.compile(r"score|metric|grade|verdict|assert", re.IGNORECASE)
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W_]+")
 
 
@@ -43,7 +48,8 @@ class Column(NamedTuple):
 
 
 def describes_the_case(name: str) -> bool:
-    return _NOT_A_SCORE.search(_WORD_START.sub("_", name).strip("_").lower()) is not None
+    """What is nested in such a field, as `input.amount` is, describes the case too."""
+    return any(_NOT_A_SCORE.search(_WORD_START.sub("_", part).strip("_").lower()) for part in _NESTING.split(name))
 
 
 def looks_like_scores(cells: Sequence[str]) -> bool:
@@ -53,6 +59,19 @@ def looks_like_scores(cells: Sequence[str]) -> bool:
         return True
     scores = sum(count for cell, count in counts.items() if cell.casefold() in _WORDS or _is_modest(cell))
     return scores > 0 and scores * 2 >= counts.total()
+
+
+def may_hide_scores(column: Column) -> bool:
+    """Of a column that does not look like scores: whether leaving it out without a word could lose some."""
+    cells = set(column.cells)
+    if NESTED in cells and _NAMED_AS_SCORES.search(column.name):
+        return True
+    has_some = any(_WORDS.get(cell.casefold()) in (_PASS, _FAIL) or _is_modest(cell) for cell in cells)
+    return has_some and not describes_the_case(column.name)
+
+
+def has_fractions(column: Column) -> bool:
+    return any(not value.is_integer() for cell in set(column.cells) for value in tables.readings(cell))
 
 
 def _is_modest(cell: str) -> bool:

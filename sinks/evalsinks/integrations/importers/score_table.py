@@ -13,7 +13,8 @@ from evalsinks.integrations.importers.score_columns import Cell, Column
 from evalsinks.integrations.mapping import names, samples
 from evalsinks.integrations.tables import column_key
 from evalsinks.report.errors import ReportError
-from evalsinks.report.model import Assessment, Sample
+from evalsinks.report.model import Assessment, Finding, Sample
+from evalsinks.report.record import Status
 
 _IDS = ("scenario_id", "sample_id", "case_id", "test_id", "id", "example_id", "question_id", "task_id", "item_id")
 _IDS_BY_NAME = (*_IDS, "scenario", "sample", "case", "test_case", "test", "name")
@@ -25,6 +26,7 @@ _TOKENS |= {"outputtokens": "output_tokens", "completiontokens": "output_tokens"
 _NO_ERROR = {"", "false", "no", "0", "none", "null", "nan", "n/a", "-"}
 _TOTALS = {"total", "totals", "grandtotal", "sum", "average", "avg", "mean", "overall"}
 _LONGEST_CELL = 300
+_DEEPEST = 3
 _KEY_LIKE = re.compile(r"[A-Za-z0-9]{20}|\d.*\d.*\d.*\d")
 _PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z_ .-]{0,30}\d{0,2}")
 
@@ -65,13 +67,18 @@ def _require_id(header: Iterable[str], options: ImportOptions, otherwise: str) -
         raise NotResultsError(f"{otherwise}; if it is a table of scores, name its id column with --id-column")
 
 
-def _cells(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def _cells(row: Mapping[str, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, str]]:
     """An object as a CSV row would have it. An object inside gives columns such as `scores.f1`."""
     for name, value in row.items():
-        if isinstance(value, dict) and not prefix:
-            yield from _cells(value, f"{name}.")
-        elif not isinstance(value, dict | list):
+        if not isinstance(value, dict | list):
             yield prefix + name, "" if value is None else names.of_id(value).strip()
+        elif value and not prefix and name.casefold() in _ERRORS:
+            kind = isinstance(value, dict) and (value.get("type") or value.get("name"))
+            yield name, str(kind or "error")
+        elif isinstance(value, dict) and depth < _DEEPEST:
+            yield from _cells(value, f"{prefix}{name}.", depth + 1)
+        elif value:
+            yield prefix + name, score_columns.NESTED
 
 
 def _sheet(rows: Iterable[tuple[int, Iterable[tuple[str, str]]]], delimiter: str, header: Sequence[str]) -> _Sheet:
@@ -119,7 +126,8 @@ def _drafts(sheet: _Sheet, job: Job) -> list[Draft]:
     _drop_totals(sheet, [ids, *filter(None, chosen), *sheet.columns.values()], job)
     trials = sheet.take(options.trial_column, _TRIALS, "--trial-column")
     targets = sheet.take(options.target_column, _TARGETS, "--target-column")
-    errors = sheet.take(None, _ERRORS, "")
+    measured = sheet.columns.get("error")  # An error of 0.25 is a score, and no crash.
+    errors = sheet.take(None, _ERRORS[1:] if measured and score_columns.has_fractions(measured) else _ERRORS, "")
     tokens = {
         ours: _numbers(column, sheet, job) for key, ours in _TOKENS.items() if (column := sheet.take(None, [key], ""))
     }
@@ -129,21 +137,34 @@ def _drafts(sheet: _Sheet, job: Job) -> list[Draft]:
     for index, (id, cells) in enumerate(zip(ids.cells, zip(*scored, strict=True), strict=True)):
         judged = [assessment for assessment in cells if assessment.status != "skipped"]
         has_score = any(assessment.measurements or assessment.evidence for assessment in judged)
+        error = errors.cells[index] if errors and errors.cells[index].casefold() not in _NO_ERROR else None
         if not id:
-            if has_score:
-                raise ReportError("the row has a score but no id", ids.place(index))
+            if has_score or error:
+                raise ReportError(f"the row has {'a score' if has_score else 'an error'} but no id", ids.place(index))
             continue
         target = targets.cells[index] if targets else ""
         trial = numbering.next(target, id, index)
-        if errors and errors.cells[index].casefold() not in _NO_ERROR and not has_score:
-            by_target[target].append(samples.failed(id, trial, samples.error_class(errors.cells[index])))
+        if error and not has_score:
+            by_target[target].append(samples.failed(id, trial, samples.error_class(error)))
         else:
             usage = samples.usage(names.model_name(target), **{name: column[index] for name, column in tokens.items()})
-            by_target[target].append(samples.assessed(id, trial, judged or cells, usage))
+            assessments, findings = _in_spite_of(error, cells) if error else (judged or cells, [])
+            by_target[target].append(samples.assessed(id, trial, assessments, usage, findings))
     numbering.report()
     return [
         Draft("scores", None, "scores", names.model_name(target), made) for target, made in sorted(by_target.items())
     ]
+
+
+def _in_spite_of(error: str, cells: Sequence[Assessment]) -> tuple[list[Assessment], list[Finding]]:
+    """A row with an error keeps the scores that it has, such as its latency, and those that it lacks are errors.
+
+    Beside a failure, though, the text may only be that failure's reason.
+    """
+    lacking: Status = "skipped" if any(cell.status == "fail" for cell in cells) else "error"
+    kept = [samples.without_scores(cell.evaluator, lacking) if cell.status == "skipped" else cell for cell in cells]
+    finding = Finding(code=f"scores.error.{samples.error_class(error)}", severity="low")
+    return [cell for cell in kept if cell.status != "skipped"], [finding]
 
 
 def _drop_totals(sheet: _Sheet, columns: Sequence[Column], job: Job) -> None:
@@ -169,6 +190,9 @@ def _detect_scores(sheet: _Sheet, job: Job) -> list[Column]:
         raise NotResultsError("the table has no column of scores to import; name one with --score-column")
     if left := sorted(_mention(column.name) for column in alike if column not in found):
         job.warn(f"not read as scores, because of their names: {', '.join(left)}; choose with --score-column")
+    others = (column for column in sheet.columns.values() if column not in alike)
+    if mixed := sorted(_mention(column.name) for column in others if score_columns.may_hide_scores(column)):
+        job.warn(f"not read as scores, because most of their values are text or lists: {', '.join(mixed)}")
     return found
 
 
