@@ -142,3 +142,16 @@ def test_a_threshold_also_bounds_a_score_that_has_a_verdict():
 def test_a_wrong_gate_is_refused(options):
     with pytest.raises(ReportError):
         Gate(**options)
+
+
+def test_a_threshold_on_one_score_does_not_excuse_the_evaluators_others():
+    def quality(recall):
+        values = {"precision": 0.9, "recall": recall}
+        kept = [scores.as_evidence(Measurement(name=name, value=value, unit="ratio")) for name, value in values.items()]
+        return report(
+            Sample(scenario_id="a", assessments=[Assessment(evaluator="q", status="unverified", evidence=kept)])
+        )
+
+    assert codes(quality(0.9), quality(0.1), max_drop={"precision": 0}) == ["no_verdict"]
+    assert codes(quality(0.9), quality(0.1), max_drop={"precision": 0, "recall": 1}) == []
+    assert codes(quality(0.9), quality(0.1), max_drop={"q": 0}) == ["threshold"]

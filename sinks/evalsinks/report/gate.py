@@ -61,7 +61,7 @@ class Gate:
 
     def judge(self, comparison: Comparison) -> Verdict:
         limits = list(self._limits(comparison.totals))
-        covered = {limit.evaluator for limit in limits}
+        covered = {limit.evaluator for limit in limits} - _partly_unbounded(comparison.totals, limits)
         if "" in self.max_drop or "" in self.max_rise:  # A new evaluator has no mean that could have moved.
             known = {evaluator.name for evaluator in comparison.baseline.report.provenance.evaluators}
             covered |= {evaluator.name for evaluator in comparison.candidate.report.provenance.evaluators} - known
@@ -168,6 +168,12 @@ class _Limit(NamedTuple):
 def score_name(evaluator: str, score: str) -> str:
     """The shortest name by which a threshold reaches this score."""
     return evaluator if score in ("score", evaluator) else f"{evaluator}.{score}"
+
+
+def _partly_unbounded(totals: Iterable[EvaluatorTotal], limits: Iterable[_Limit]) -> set[str]:
+    """A threshold on one of an evaluator's scores says nothing of its others."""
+    bounded = {(limit.evaluator, limit.score.name) for limit in limits}
+    return {t.evaluator for t in totals for score in t.scores if (t.evaluator, score.name) not in bounded}
 
 
 def _can_tell(total: EvaluatorTotal) -> bool:
