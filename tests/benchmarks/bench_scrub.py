@@ -1,6 +1,6 @@
 """Scrubbing, beside Logfire's scrubber, and what it adds to sealing a report.
 
-Needs `pip install logfire`. Only its scrubber is used: nothing is configured or sent. Within a workload no string
+Needs the `bench` extra. Only Logfire's scrubber is used: nothing is configured or sent. Within a workload no string
 repeats, and the scrubber keeps no results, so every call scans everything.
 """
 

@@ -71,6 +71,15 @@ def test_surroundings_are_read_through_escapes(scrubber, wrapper):
         assert [part for part in re.findall(r"[A-Za-z0-9]{5,}", planted.value) if part in result] == [], planted.name
 
 
+@pytest.mark.parametrize("wrapper", ["plain", "json", "percent"])
+@pytest.mark.parametrize("value", ["4111 1111 1111 1111", "+44 20 7946 0958", "536-22-1234", "(415) 555-2671"])
+def test_typographic_spaces_and_hyphens_hide_nothing(scrubber, wrapper, value):
+    wrap = WRAPPERS[wrapper]
+    for space, hyphen in ("\u00a0\u2011", "\u202f\u2013"):
+        typeset = value.replace(" ", space).replace("-", hyphen)
+        assert shape(scrubber.scrub(wrap(f"got {typeset} ok"))) == wrap("got MASKED ok")
+
+
 def test_any_quoted_password_is_masked_whole(scrubber):
     rng = random.Random(1)
     alphabet = string.ascii_letters + string.digits + string.punctuation + "é密"

@@ -18,6 +18,10 @@ ORDINARY = r"""
     TOKENIZERS_PARALLELISM=false
     20270102-073512-9f3ab2c1
     nightly-42
+    INFO app.api: 123e4567-e89b-12d3-a456-426614174000 started
+    INFO uvicorn.access: 4bf92f3577b34da6a3ce929d0e0e4736 GET /v1/runs
+    wandb: 123e4567-e89b-12d3-a456-426614174000 finished
+    r1bq1rk1/pp2bppp/2n1pn2/3p4/2PP4/2N2N2/PP2BPPP/R2QKB1R w
     support-agent@v1
     rubric@v1.beta
     judge@v2.dev

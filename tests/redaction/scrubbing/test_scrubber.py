@@ -200,6 +200,31 @@ def test_a_child_forked_while_a_thread_scrubs_can_scrub():
     """)
 
 
+@pytest.mark.parametrize("module", ["phonenumbers.phonemetadata", "phonenumbers.data.region_GB"])
+def test_a_child_forked_while_a_thread_loads_the_phone_library_can_scrub(module):
+    run_python(f"""if True:
+        import os, signal, sys, threading
+        from evalsinks.redaction.scrubbing import Scrubber
+
+        scrub, number = Scrubber(b"key").scrub, "+44 20 7946 0000"
+        loading, forking = threading.Event(), threading.Event()
+
+        def pause(event, arguments):
+            if event == "import" and arguments[0] == "{module}":
+                loading.set()
+                forking.wait()
+
+        sys.addaudithook(pause)
+        os.register_at_fork(before=forking.set)
+        threading.Thread(target=scrub, args=[number]).start()
+        loading.wait()
+        if (child := os.fork()) == 0:
+            signal.alarm(20)
+            os._exit(scrub(number) == number)
+        assert os.waitpid(child, 0)[1] == 0
+    """)
+
+
 def test_the_phone_library_loads_only_for_a_candidate():
     run_python("""if True:
         import sys

@@ -20,6 +20,7 @@ from evalsinks.delivery.locks import fork_gate
 from evalsinks.redaction.events.drafts import Draft, Drafter
 from evalsinks.redaction.events.sealing import seal_or_withhold
 from evalsinks.redaction.redactor import Redactor
+from evalsinks.redaction.scrubbing import phones
 
 T = TypeVar("T")
 
@@ -138,7 +139,7 @@ class EventStream:
             for _ in range(len(self._buffer)):
                 drafts.append(self._buffer.popleft())
         if drafts:
-            with fork_gate:  # The scrubber imports modules and holds RE2's locks, which a child would find held.
+            with fork_gate:  # A user's detector may import modules or hold locks, which a child would find held.
                 lines = seal_or_withhold(self._redactor, drafts)
             self.writer.store(lines)
             if len(self.writer.in_memory) > _MAX_BATCHES_IN_MEMORY:
@@ -174,3 +175,4 @@ def _forget_parents() -> None:
 
 
 os.register_at_fork(after_in_child=_forget_parents)
+phones.guard = fork_gate  # One gate for both: with two, a fork could hold one while it waits for the other.

@@ -29,6 +29,14 @@ _TOKEN = r"[\w+/~-][\w.+/~-]{14,}[\w+/~-]=*"
 _MENTION = f"(?:{_SECRET}|(?i:password|key))"
 _SPACE = r"[^\w\xfe\xff.+/~-]+"
 _GAP = r"[^A-Za-z0-9\xfe\xff]"
+_NEXT_LINE = r"[ \t]*\r?\n[ \t]*"
+# Services whose keys have no prefix. Not hosts of code or makers of models, after whose names ids are common.
+_VENDORS = """
+    airbrake algolia amplitude assemblyai bugsnag cloudflare cloudsmith codecov coveralls datadog deepgram
+    deepl fastly heroku honeycomb infura ipinfo mailgun mixpanel opsgenie pagerduty postmark rapidapi rollbar
+    serpapi serper snyk sonar twilio wandb zendesk
+""".split()  # noqa: SIM905
+_VENDOR = f"(?:{'|'.join(_VENDORS)})(?:[ ._-]?(?:login|team))?"
 
 CONTEXTS = (
     # scheme://user:password@host, where the password may hold an @ or a slash
@@ -53,6 +61,17 @@ CONTEXTS = (
     Rule("password", rf"{_PASSWORD}{_SUFFIX}{_IS}{_VALUE}", checks.is_assigned_password, checks.trim_value),
     Rule("secret", rf"{_SECRET}{_SUFFIX}{_IS}{_VALUE}", checks.is_assigned_secret, checks.trim_value),
     Rule("secret", rf"""[^\w.-](?i:key|pat){_IS}["']?({_TOKEN})""", checks.is_bare_key),
+    Rule("password", rf"(?i:password){_IS}{_NEXT_LINE}{_VALUE}", checks.is_on_its_own_line, checks.trim_value),
+    Rule("secret", rf"""{_SECRET}s?{_IS}\[{_QUOTED}""", checks.is_paired_secret),
+    Rule("secret", rf"""(?:{_PASSWORD}|{_SECRET})["']?{_NEXT_LINE}value: {_VALUE}""", checks.is_named_above),
+    Rule("password", rf"""(?i:auth)(?: ?= ?)?\( ?["'][^"'\n\xff]*["'], ?{_QUOTED}""", checks.is_literal),
+    Rule("password", rf"echo (?:-n )?{_VALUE} ?\|[^|\n\xff]*--password-stdin", checks.is_literal),
+    Rule("cookie", rf"""(?i:cookies){_IS}\{{["'][\w.-]+["']: ?{_QUOTED}""", checks.is_not_words),
+    Rule(
+        "secret",
+        rf"""(?i:{_VENDOR}(?:{_IS}| )|(?:api|private|[?&]appid){_IS})["']?({_TOKEN})""",
+        checks.is_vendors,
+    ),
     # --name value, also in a printed argument list
     Rule(
         "secret",
@@ -73,14 +92,14 @@ CONTEXTS = (
     # "my password is ...", "Incorrect API key provided: ..."
     Rule(
         "password",
-        rf"(?i:pass(?:word|wd|phrase|code)) (?:(?:is|was|to):? |for [\w.@-]+: ?)?{_VALUE}",
+        rf"(?i:pass(?:word|wd|phrase|code))(?:\t| (?:(?:is|was|to):? |for [\w.@-]+: ?|\| )?){_VALUE}",
         checks.is_stated,
         checks.trim_value,
     ),
     Rule(
         "secret",
-        rf"(?:{_MENTION}[-_]|{_MENTION}(?:{_GAP}+[A-Za-z]+){{0,2}}?{_SPACE}|(?i:access|private|api){_SPACE})({_TOKEN})",
+        rf"(?:{_MENTION}[-_.]|(?i:access|private)-|{_MENTION}(?:{_GAP}+[A-Za-z]+){{0,2}}?{_SPACE}|(?i:access|private|api){_SPACE})({_TOKEN})",
         checks.is_announced,
-        also=r"[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z]{2}",
+        also=r"[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z]{2}|(?i:[b-df-hj-np-tv-z]{5})",
     ),
 )

@@ -5,7 +5,7 @@ import re
 
 from evalsinks.redaction.scrubbing.identifiers import COMMON_ID, PROVIDER_ID, is_labelled_id, name_of
 from evalsinks.redaction.scrubbing.names import is_secret_name, is_secret_word, word_set, words_of
-from evalsinks.redaction.scrubbing.randomness import churn, has_digit, is_gibberish, looks_random
+from evalsinks.redaction.scrubbing.randomness import churn, has_digit, has_few_vowels, is_gibberish, looks_random
 from evalsinks.redaction.scrubbing.rule import Candidate
 
 _NOT_VALUES = word_set("""
@@ -27,6 +27,7 @@ _WORDS = re.compile(r"[A-Za-z][a-z]*+(?:[ _./:-]++[A-Za-z][a-z]*+|[A-Z][a-z]{2,}
 _PATH = re.compile(r"(?:~|\.{,2})/[\w.-]+/[\w./-]*|[a-z]+://.*")
 _HANDLE = re.compile(r"0x[0-9a-f]{1,16}")
 _LOWER_WORD = re.compile(r"(?<![A-Za-z0-9])(?![a-f]+\b)[a-z]{3,}+(?![A-Z0-9])")
+_SHOUTED = re.compile("SECRET|TOKEN|KEY|PRIVATE|ACCESS")  # In `SECRETkey`, the T does not start a word.
 _OWNERS = word_set("api access secret private auth client app master signing encryption account refresh session bot")
 
 
@@ -147,7 +148,15 @@ def _is_opaque(found: Candidate) -> bool:
         return False
     parts = re.split(r"[\W_]+", found.value)
     is_in_groups = sum(len(part) >= 4 and not (part.isalpha() or part.isdigit()) for part in parts) >= 3
-    return is_generated(found) or is_in_groups or any(len(p) >= 12 and not _WORDS.fullmatch(p) for p in parts)
+    is_a_serial = (
+        len(parts) >= 4 and min(map(len, parts)) >= 4 and found.value.isupper() and has_few_vowels(found.value)
+    )
+    return (
+        is_generated(found)
+        or is_in_groups
+        or is_a_serial
+        or any(len(p) >= 12 and not _WORDS.fullmatch(p) for p in parts)
+    )
 
 
 def is_flag_secret(found: Candidate) -> bool:
@@ -161,6 +170,28 @@ def is_paired_secret(found: Candidate) -> bool:
     name = name_of(found)
     is_chosen = not {"password", "secret"}.isdisjoint(words_of(name))
     return is_secret_name(name) and (_mixes_classes(found) if is_chosen else is_announced(found))
+
+
+def is_on_its_own_line(found: Candidate) -> bool:
+    """Whether the line after `password:` is its value, and not the next field or statement."""
+    return is_literal(found) and _mixes_classes(found) and bool(re.match(r"[\"']*,?(?:[\r\n}]|$)", found.after))
+
+
+def is_named_above(found: Candidate) -> bool:
+    """As in Kubernetes' YAML, where `name: DB_PASSWORD` has its `value:` on the next line."""
+    return is_secret_name(name_of(found._replace(before=found.before.rpartition("value:")[0]))) and is_literal(found)
+
+
+def is_vendors(found: Candidate) -> bool:
+    """Whether what follows a service's name is its key, and not a model, a version or a path."""
+    value = found.value
+    is_a_name = PROVIDER_ID.match(value) or _PATH.fullmatch(value) or _has_words(value)
+    return len(value) >= 20 and _is_opaque(found) and not is_a_name and not _starts_a_message(found)
+
+
+def _starts_a_message(found: Candidate) -> bool:
+    """As a request's id does in `INFO app.api: <id> started`."""
+    return found.before.endswith(" ") and bool(re.match(r":? [A-Za-z]", found.after))
 
 
 def is_element_secret(found: Candidate) -> bool:
@@ -184,12 +215,14 @@ def is_announced(found: Candidate) -> bool:
         return False
     if PROVIDER_ID.match(value) or _PATH.fullmatch(value) or _has_words(value):
         return False
-    words = words_of(found.before)[-4:]
+    words = words_of(_SHOUTED.sub(r" \g<0> ", found.before))[-4:]
     mentions = [at for at in range(len(words)) if is_secret_word(["", *words][at], words[at])]
     is_next = any(set(words[at + 1 :]) <= {"is", "provided", "value"} for at in mentions)
     is_hinted = words[-1:] in (["access"], ["private"], ["api"])
+    if is_hinted and not mentions and found.before.endswith(": ") and _starts_a_message(found):
+        return False
     if found.before.endswith(("-", "_")):  # More often an id, such as secret-<uuid>.
-        return is_next and len(value) >= 20 and not COMMON_ID.fullmatch(value)
+        return (is_next or is_hinted) and len(value) >= 20 and not COMMON_ID.fullmatch(value)
     if COMMON_ID.fullmatch(value):
         return is_next or (is_hinted and found.before.rstrip("\"' ").endswith(("=", ":")))
     return is_hinted or (bool(mentions) and is_secret_name("_".join(words[max(mentions[-1] - 1, 0) :])))
@@ -198,4 +231,6 @@ def is_announced(found: Candidate) -> bool:
 def _has_words(value: str) -> bool:
     """Whether the value is a name or a path with an id in it, such as `leak-test-9f3ab2c1d4e5`."""
     has_long_part = max(map(len, re.split(r"[\W_]", value))) >= 24 and "/" not in value
+    if len(value) >= 20 and is_gibberish(value):
+        return False
     return not has_long_part and len(_LOWER_WORD.findall(value)) >= (1 if len(value) < 28 else 2)

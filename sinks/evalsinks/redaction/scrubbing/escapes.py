@@ -1,4 +1,7 @@
-"""See through one layer of what wraps values in logs: backslash escapes, percent-encoding, entities and colours."""
+"""See through one layer of what wraps values in logs: backslash escapes, percent-encoding, entities and colours.
+
+Typographic spaces and hyphens count too: models and web pages put them between the groups of a number.
+"""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -9,19 +12,24 @@ from evalsinks.redaction.scrubbing.automata import Pattern
 from evalsinks.redaction.scrubbing.blocks import BLANK, EDGE, Span, encode
 
 # RE2 and `re` read this alike.
-ESCAPE = (
+_WRAPPING = (
     r"\x1b\[[0-9;]{0,24}[A-Za-z]"
     r"|\\(?:[nrt\"'/\\]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|033)"
     r"|%[0-9a-fA-F]{2}"
-    r"|&(?:quot|apos|amp|lt|gt|#[0-9]{2,3}|#x[0-9a-fA-F]{2});"
+    r"|&(?:quot|apos|amp|lt|gt|nbsp|#[0-9]{2,3}|#x[0-9a-fA-F]{2});"
+    r"|\xc2\xa0|\xe2\x80[\x87\x89\xaf]"
 )
-_LEADS, _LONGEST = b"\x1b\\%&", 27
+_HYPHEN = r"\xe2\x80[\x90-\x93]"
+ESCAPE = rf"{_WRAPPING}|[0-9]{_HYPHEN}[0-9]"  # Dashes are common in prose, where they are not worth a second pass.
+_LEADS, _LONGEST = b"\x1b\\%&\xc2\xe2", 27
 _ANY_ESCAPE = Pattern(ESCAPE)
-_ESCAPE = re.compile(f"({ESCAPE})".encode())
+_ESCAPE = re.compile(f"({_WRAPPING}|{_HYPHEN})".encode())
 _NAMED = {
     b"\\n": b"\n", b"\\r": b"\r", b"\\t": b"\t", b"\\033": b"\x1b",
     b'\\"': b'"', b"\\'": b"'", b"\\/": b"/", b"\\\\": b"\\",
-    b"&quot;": b'"', b"&apos;": b"'", b"&amp;": b"&", b"&lt;": b"<", b"&gt;": b">",
+    b"&quot;": b'"', b"&apos;": b"'", b"&amp;": b"&", b"&lt;": b"<", b"&gt;": b">", b"&nbsp;": b" ",
+    **{space.encode(): b" " for space in "\u00a0\u2007\u2009\u202f"},
+    **{hyphen.encode(): b"-" for hyphen in "\u2010\u2011\u2012\u2013"},
 }  # fmt: skip
 
 

@@ -3,6 +3,7 @@
 Count characters only after a prefix: a count that can start anywhere multiplies the states of the gate.
 """
 
+from evalsinks.redaction.scrubbing.credential_checks import is_generated
 from evalsinks.redaction.scrubbing.randomness import churn, has_digit
 from evalsinks.redaction.scrubbing.rule import BREAK, Candidate, Rule
 
@@ -10,6 +11,13 @@ ALNUM = "[A-Za-z0-9]"
 URL64 = r"[\w-]"
 BASE64 = "[A-Za-z0-9+/]"
 HEX = "[0-9a-f]"
+_OTHER_PREFIXES = r"""
+    AKCp[0-9] ATBB AVNS_ AQVN BBDC- CCIPAT_ CCIPRJ_ CFPAT- CLOJARS_ EZ[AT]K FLWSECK(?:_TEST)?- GR1348941 aio_
+    apify_api_ cmVmdGtu da2- dnkey- duffel_(?:live|test)_ e2b_ endr\+ fio-u- flb_live_ ico- lip_ napi_[a-z0-9]{8} nfp_
+    ory_(?:at|rt|pat|st)_ p8e- phx_ pn[ub]_ rdme_ rpa_ rzp_(?:live|test)_ s-s4t2(?:ud|af)- sec-c- sha256~
+    shippo_(?:live|test)_ signkey- sk_[0-9]+_ tfp_ tkn\.v1_ tr_(?:dev|prod|pat)_ tskey- waka_ xau_ xpl_ y0_ zpka_
+    amzn\.mws\.
+""".split()  # noqa: SIM905
 _ARMOUR = "[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)? ?-{4,5}"
 
 
@@ -125,6 +133,12 @@ FORMATS = (
     _anywhere("sentry_token", r"sntry[usa]_[\w+/=]{30,}"),
     _anywhere("grafana_token", rf"glc_{BASE64}{{32,}}=*|glsa_\w{{32,}}"),
     _anywhere("newrelic_key", rf"NR(?:AK|AA|II|IQ|RA)-{URL64}{{24,}}"),
+    # Other services. With tails this long and prefixes this odd, one kind serves them all.
+    _word("api_key", rf"(?:{'|'.join(_OTHER_PREFIXES)})[\w+/=-]{{19,}}[\w=]"),
+    _word("api_key", rf"(?:NF-|secret_){ALNUM}{{32,}}"),
+    _word("api_key", r"(?:sk|tk)\.eyJ[\w.-]{40,}\w|(?:ops|fo1|fm[12][ar]?)_[\w+/=-]{40,}|EAA[A-Za-z0-9]{80,}"),
+    Rule("api_key", rf"{BREAK}((?:re_{ALNUM}{{8}}_|rnd_|a[ks]-){ALNUM}{{22,}})", is_generated),
+    Rule("password_hash", r"\$krb5(?:asrep|tgs|pa)\$[^\s\"'\xff]{32,}"),
     # Also one whose last parts were cut off, or an encrypted one, which has five.
     _anywhere("jwt", rf"eyJ{URL64}{{10,}}\.{URL64}{{2,}}(?:\.{URL64}+){{0,3}}"),
 )

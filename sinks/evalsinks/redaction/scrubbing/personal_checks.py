@@ -4,6 +4,7 @@ import ipaddress
 import re
 
 from evalsinks.redaction.scrubbing.names import word_set, words_of
+from evalsinks.redaction.scrubbing.phones import is_dialable
 from evalsinks.redaction.scrubbing.registries import CARD_NUMBER, IBAN_LENGTHS, RARE_CARD_NUMBER, TOP_LEVEL_DOMAINS
 from evalsinks.redaction.scrubbing.rule import Candidate
 
@@ -133,22 +134,10 @@ def is_ipv6(found: Candidate) -> bool:
     )
 
 
-def _is_dialable(number: str, region: str | None = None, *, assigned: bool = True) -> bool:
-    import phonenumbers  # It takes longer to load than all the rest.
-
-    try:
-        parsed = phonenumbers.parse(number, region)
-    except phonenumbers.NumberParseException:
-        return False
-    if assigned:
-        return phonenumbers.is_valid_number(parsed)
-    return phonenumbers.is_possible_number_with_reason(parsed) == phonenumbers.ValidationResult.IS_POSSIBLE
-
-
 def trim_phone(found: Candidate) -> str:
     """Take off another number that follows after a space."""
     shorter = found.value.rpartition(" ")[0]
-    if len(shorter) > 9 and not _is_dialable(found.value, assigned=False):
+    if len(shorter) > 9 and not is_dialable(found.value, assigned=False):
         return shorter
     return found.value
 
@@ -159,13 +148,13 @@ def is_phone(found: Candidate) -> bool:
     if is_decimal or _OPERATOR_AFTER.match(found.after) or found.before.endswith(")") or _DATE.match(value, 1):
         return False
     # A bare run of digits may be a signed number, so it must be in a range that is in use.
-    return _is_dialable(value, assigned=value[1:].isdigit() and len(value) < 12)
+    return is_dialable(value, assigned=value[1:].isdigit() and len(value) < 12)
 
 
 def is_north_american_phone(found: Candidate) -> bool:
     if re.fullmatch(r"[\d ]+", found.value):  # Or else three numbers in a row.
         is_in_a_list = re.fullmatch(r"\d ", found.before[-2:]) or re.match(r" \d", found.after)
-        return not is_in_a_list and _is_dialable(found.value, "US")
+        return not is_in_a_list and is_dialable(found.value, "US")
     return is_no_sum(found)
 
 
@@ -178,7 +167,7 @@ def is_national_phone(found: Candidate) -> bool:
         or found.after[:1] == ":"
     ):
         return False
-    return not _is_in_a_sum(found) and any(_is_dialable(value, region) for region in _REGIONS)
+    return not _is_in_a_sum(found) and any(is_dialable(value, region) for region in _REGIONS)
 
 
 def is_mentioned_phone(found: Candidate) -> bool:

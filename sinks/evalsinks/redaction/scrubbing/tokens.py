@@ -8,6 +8,7 @@ from evalsinks.redaction.scrubbing.randomness import churn, has_digit, has_few_v
 from evalsinks.redaction.scrubbing.rule import Candidate, Rule
 
 _HEX_ID = re.compile(r"(?i)(?:0x|[a-z]{1,8}?)[0-9a-f]+")
+_CHESS_POSITION = re.compile(r"(?i)[1-8bknpqr/]+")
 _PLAIN_PART = re.compile(r"[A-Z]?[a-z]+\d{,2}|[A-Z]+|\d+(?:T\d+Z?)?|[0-9a-f]+")
 
 # A turn that words, numbers and hex seldom take, and that all but one random token in a thousand does.
@@ -48,6 +49,8 @@ def _is_unknown_base64(found: Candidate) -> bool:
     if len(value) < 32 or found.before.endswith(("-", "_", ".")) or found.after.startswith(("-", "_")):
         return False
     parts = value.split("/")
+    if len(parts) == 8 and _CHESS_POSITION.fullmatch(value):
+        return False
     folders = sum(len(part) for part in parts if len(part) > 2 and _is_plain(part))
     return folders < len(value) / 4 and _is_noise(value) and not is_labelled_id(found)
 
