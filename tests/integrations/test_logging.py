@@ -63,6 +63,57 @@ def test_the_template_is_the_message_and_the_arguments_are_fields(router, attach
     assert sent(router)[0][1] == "job %s took %.1f s: %s"
 
 
+@pytest.mark.parametrize(
+    ("template", "arguments", "expected"),
+    [
+        ("%s://%s:%s@%s", ("amqp", "jo", PRIVATE, "mq"), ["amqp", "jo", CREDENTIAL, "mq"]),
+        ("%*d password %s", (3, 4, PRIVATE), [3, 4, CREDENTIAL]),
+        ("pass=%s, pass %s, key=%s", ("hunter2x9", "first", "a/b"), [CREDENTIAL, "first", "a/b"]),
+        ("token count %d after %d ms, passcode %d", (3, 4, 1234), [3, 4, CREDENTIAL]),
+    ],
+)
+def test_positional_arguments_are_judged_by_the_template(router, attach, template, arguments, expected):
+    attach(EventHandler(router))
+    log.info(template, *arguments)
+    assert sent(router)[0][2]["args"] == expected
+
+
+def test_fields_with_the_events_own_names_are_kept(router, attach):
+    attach(EventHandler(router))
+    log.info("in", extra={"event": "login", "level": 3, "time": 1.5})
+    assert sent(router) == [
+        ("info", "in", {"logger": "app", "given_event": "login", "given_level": 3, "given_time": 1.5})
+    ]
+
+
+def test_asyncio_does_not_quote_a_failed_callbacks_arguments(router, attach):
+    async def fail():
+        asyncio.get_running_loop().call_soon(int, PRIVATE + " twice")
+        asyncio.get_running_loop().call_soon(divmod, PRIVATE, 1)
+        await asyncio.sleep(0)
+
+    attach(EventHandler(router, logging.ERROR))
+    with router:
+        asyncio.run(fail())
+    assert [message for _, message, _ in sent(router)] == [
+        f"Exception in callback {f} {TEXT}" for f in ("int", "divmod")
+    ]
+
+
+def test_structlogs_default_logger_gives_its_template(router):
+    capture = structlog.testing.LogCapture()
+    structlog.configure(processors=[EventProcessor(router), capture])
+    structlog.get_logger().info("said %s", f"{PRIVATE} twice")
+    structlog.get_logger().log(logging.ERROR, "%(job)s said %(reply)s", {"job": "a-1", "reply": PRIVATE})
+    structlog.get_logger().exception("answer %s", PRIVATE)
+    assert sent(router) == [
+        ("info", "said %s", {"args": [TEXT]}),
+        ("error", "%(job)s said %(reply)s", {"job": "a-1", "reply": CONTENT}),
+        ("error", "answer %s", {"args": [CONTENT]}),
+    ]
+    assert capture.entries[0]["event"] == f"said {PRIVATE} twice"
+
+
 def test_no_way_of_logging_an_exception_lets_its_text_out(router, attach):
     attach(EventHandler(router))
     try:

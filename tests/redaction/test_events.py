@@ -292,3 +292,41 @@ def test_a_bad_line_is_named_and_not_quoted(line, kind):
         seal_lines(redactor, f"{{}}\n{line}\n".encode())
     assert PRIVATE not in str(caught.value)
     assert caught.value.__context__ is None
+
+
+class Unbound:
+    """Like a framework's proxy outside its context."""
+
+    @property
+    def __class__(self):
+        raise RuntimeError(PRIVATE)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [{Unbound(): 1}, {"a": Unbound()}, {"exc_info": Unbound()}, {"event": Unbound()}, {"time": datetime.min}],  # noqa: DTZ901
+    ids=range(5),
+)
+def test_an_odd_part_costs_only_itself(odd):
+    event = sealed({"event": "done", "level": "error", "n": 1} | odd)
+    assert (event["event"], event["level"], event["fields"]["n"]) == (OBJECT if "event" in odd else "done", "error", 1)
+
+
+def test_an_enumeration_can_be_the_message():
+    assert [sealed({"event": colour})["event"] for colour in Colour] == ["RED", "blue"]
+
+
+def test_under_a_doubtful_name_the_value_decides():
+    secret = {"pass": "hunter2x9", "pwd": "swordfish", "key": "9f3ab2c1d4e5f607" * 2}
+    assert sealed(secret)["fields"] == dict.fromkeys(secret, CREDENTIAL)
+    ordinary = {"pass": True, "first_pass": "yes", "pwd": "/srv/app/run", "key": "runs/nightly-42/run.json"}
+    assert sealed(ordinary)["fields"] == ordinary
+
+
+def test_a_value_is_judged_by_the_name_beside_it():
+    pairs = [
+        {"name": "DB_PASSWORD", "value": PRIVATE},
+        {"key": "x-api-key", "value": PRIVATE},
+        {"name": "a", "value": 1},
+    ]
+    assert [pair["value"] for pair in sealed({"env": pairs})["fields"]["env"]] == [CREDENTIAL, CREDENTIAL, 1]

@@ -1,7 +1,9 @@
 """`structlog.configure(processors=[..., EventProcessor(router), renderer])`"""
 
+import sys
 from collections.abc import MutableMapping
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 from weakref import WeakSet
 
@@ -43,8 +45,10 @@ def _event_of(method: str, entry: MutableMapping[str, Any], origin: log_records.
         event.pop("positional_args", None)
         event.pop("data", None)
         return event | log_records.event_of(record, is_formatted=origin == "queue")
+    if call := _formatting_call():
+        event["event"], event["positional_args"] = call["event"], call["args"]
     if "positional_args" in event:
-        event["args"] = log_records.positional(event.get("event"), event.pop("positional_args"))
+        event = log_records.fields_of(event.get("event"), event.pop("positional_args")) | event
     if level_of(event.get("level")) is None:
         if "level" in event:
             event["given_level"] = event["level"]
@@ -52,3 +56,14 @@ def _event_of(method: str, entry: MutableMapping[str, Any], origin: log_records.
     if method == "exception":
         event.setdefault("exc_info", True)
     return event
+
+
+def _formatting_call() -> dict[str, Any] | None:
+    """structlog's default logger formats `info("got %s", text)` before any processor runs. Its frame has both parts."""
+    frame: FrameType | None = sys._getframe(3)
+    while frame and frame.f_code.co_name != "_proxy_to_logger":
+        frame = frame.f_back
+    frame = frame and frame.f_back
+    if frame and frame.f_globals.get("__name__") == "structlog._native" and (call := frame.f_locals).get("args"):
+        return dict(call)
+    return None

@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
+from enum import Enum
 from itertools import islice
 from typing import Any, get_args
 
 from evalsinks.redaction.events import exceptions, policy
-from evalsinks.redaction.events.fields import MAX_VALUES, Copier, Names, as_plain
+from evalsinks.redaction.events.fields import MAX_VALUES, Copier, Names, as_name, as_plain
 from evalsinks.redaction.events.model import Event, Frame, Level, Raised
 
 MAX_MESSAGE = 2048
@@ -16,16 +18,16 @@ _MAX_SOURCE_NAME = 512
 Draft = tuple[Event, list[str]]
 """An event, and every string in it."""
 
-_LEVELS: dict[str, Level] = {level: level for level in get_args(Level)}
+_BY_TENS: tuple[Level, ...] = get_args(Level)
+_LEVELS: dict[str, Level] = {level: level for level in _BY_TENS}
 _LEVELS |= {"warn": "warning", "err": "error", "exception": "error", "fatal": "critical", "success": "info"}
 _LEVELS |= {name.upper(): level for name, level in _LEVELS.items()}
-_BY_TENS: tuple[Level, ...] = get_args(Level)
 
 
 def level_of(value: object) -> Level | None:
     """From a name, or from one of `logging`'s numbers."""
     if type(value) is int:
-        return _BY_TENS[max(0, min(value // 10, 5))]
+        return _BY_TENS[value // 10] if 0 <= value < 60 else "trace" if value < 0 else "critical"
     return _LEVELS.get(value) if type(value) is str else None
 
 
@@ -38,7 +40,8 @@ class Drafter:
     def draft(self, given: object) -> Draft:
         """Never raises. The time, the trace context and the exception being handled are those of this call."""
         try:
-            event, texts = self._from_mapping(_own_copy(given), sys.exception())
+            own = given.copy() if type(given) is dict and len(given) <= 2 * MAX_VALUES else _own_copy(given)
+            event, texts = self._from_mapping(own, sys.exception())
         except Exception:
             event, texts = Event(datetime.now(UTC), "info", policy.OBJECT, {}), []
         if (tracing := sys.modules.get("opentelemetry.trace")) is not None:  # Otherwise there can be no span.
@@ -63,16 +66,23 @@ class Drafter:
         level = level_of(given["level"]) if "level" in given else None
         if level:
             del given["level"]
-        moment = given.pop("time").astimezone(UTC) if type(given.get("time")) is datetime else datetime.now(UTC)
+        moment = given.get("time")
+        if type(moment) is datetime and (moment.tzinfo is UTC or (moment := _in_utc(moment))):
+            del given["time"]
+        else:
+            moment = datetime.now(UTC)
         error = exceptions.from_exc_info(given.pop("exc_info")) if "exc_info" in given else None
         copier = Copier(self._names)
         fields, texts = copier.mapping(given), copier.texts
+        if type(message) is not str:
+            error = message if error is None and issubclass(type(message), BaseException) else error
+            message = _as_message(message)
         if error is None:
-            error = message if isinstance(message, BaseException) else copier.exception
+            error = copier.exception
         if error is None and handled is None:
             return Event(moment, level or "info", _message(message, texts), fields), texts
         quotes = [quote for each in (error, handled) if each is not None for quote in exceptions.quotes(each)]
-        if isinstance(message, str) and len(message) <= MAX_MESSAGE:
+        if len(message) <= MAX_MESSAGE:
             message = _without(quotes, message)
         fields = rewritten(fields, lambda text: _without(quotes, text), keys=False)
         texts = strings_in(fields)
@@ -104,11 +114,24 @@ def strings_in(fields: dict[str, Any]) -> list[str]:
 
 
 def _own_copy(given: object) -> dict[Any, Any]:
-    if type(given) is dict and len(given) <= 2 * MAX_VALUES:
-        return given.copy()
     if not isinstance(given, Mapping):
         return {"event": given}
     return dict(islice(given.items(), 2 * MAX_VALUES)) | {key: given[key] for key in ("event", "level") if key in given}
+
+
+def _in_utc(moment: datetime) -> datetime | None:
+    with suppress(Exception):  # Such as `datetime.min`, or a zone that fails.
+        return moment.astimezone(UTC)
+    return None
+
+
+def _as_message(given: Any) -> str:
+    kind = type(given)  # Not `isinstance`, which asks the object, and a proxy may raise.
+    if issubclass(kind, Enum):
+        return as_name(given)
+    if issubclass(kind, str):
+        return str.__str__(given)
+    return policy.EXCEPTION if issubclass(kind, BaseException) else policy.OBJECT
 
 
 def _without(quotes: list[str], text: str) -> str:
@@ -120,12 +143,10 @@ def _without(quotes: list[str], text: str) -> str:
     return policy.EXCEPTION.join(pieces)
 
 
-def _message(given: object, texts: list[str]) -> str:
+def _message(given: str, texts: list[str]) -> str:
     """Only its first line: what follows one is a traceback, a dump or a quotation far more often than a template."""
-    if type(given) is not str or not (given.isascii() and given.isprintable()):
-        if not isinstance(given, str):
-            return policy.EXCEPTION if isinstance(given, BaseException) else policy.OBJECT
-        first, _, rest = str.strip(given).partition("\n")
+    if not (given.isascii() and given.isprintable()):
+        first, _, rest = given.strip().partition("\n")
         given = as_plain(first.rstrip()[: MAX_MESSAGE + 1]) + (f" {policy.TEXT}" if rest else "")
     if len(given) > MAX_MESSAGE:
         return policy.TOO_LARGE  # A cut could leave half of a credential, which no rule would find.

@@ -14,13 +14,13 @@ MAX_CAUSES = 8
 _SHORTEST_QUOTE = 4  # A shorter text would match parts of ordinary words.
 
 
-def from_exc_info(value: object) -> BaseException | None:
+def from_exc_info(value: Any) -> BaseException | None:
     """The exception that `exc_info` means, as `logging` and structlog read it."""
-    if isinstance(value, tuple):
+    if issubclass(type(value), tuple):
         value = value[1] if len(value) == 3 else None
-    elif value is True:
+    elif type(value) in (bool, int) and value:
         value = sys.exception()
-    return value if isinstance(value, BaseException) else None
+    return value if issubclass(type(value), BaseException) else None
 
 
 def type_name(error: BaseException) -> str:

@@ -25,11 +25,11 @@ REST = "..."
 
 _MAX_INT = 2**63 - 1
 _REMEMBERED_NAMES = 10_000
-_BY_SHAPE, _ALLOWED, _UNFIT = "by shape", "allowed", "unfit"
+_BY_SHAPE, _ALLOWED, _DOUBTFUL, _UNFIT = "by shape", "allowed", "doubtful", "unfit"
 
 
 class Names(dict[str, str]):
-    """What each name means for its value: a mark, or one of the three rulings above."""
+    """What each name means for its value: a mark, or one of the four rulings above."""
 
     def __init__(self, allowed: Collection[str]) -> None:
         self.allowed = frozenset(allowed)
@@ -39,6 +39,8 @@ class Names(dict[str, str]):
             return _UNFIT
         mark = policy.mark_for_name(name)
         ruling = _ALLOWED if name in self.allowed and mark != policy.CREDENTIAL else mark or _BY_SHAPE
+        if ruling is _BY_SHAPE and policy.is_doubtful(name):
+            ruling = _DOUBTFUL
         if len(self) >= _REMEMBERED_NAMES:
             self.clear()
         self[name] = ruling
@@ -59,13 +61,14 @@ class Copier:
 
     def mapping(self, given: dict[Any, Any], allowed: bool = False, depth: int = 0) -> dict[str, Any]:
         """`given` must be the caller's own copy."""
-        names, texts, copy = self._names, self.texts, dict[str, Any]()
+        names, texts = self._names, self.texts
+        copy: dict[str, Any] = {}
         entries: Iterable[tuple[Any, Any]] = given.items()
         if len(given) > self._left:
             entries = [*islice(entries, max(self._left - 1, 0)), (REST, policy.TOO_LARGE)]
         self._left -= len(given)
         for key, value in entries:
-            name = key if type(key) is str else _as_name(key)
+            name = key if type(key) is str else as_name(key)
             ruling, kind = names[name], type(value)
             if ruling is _BY_SHAPE:
                 # The common cases are here, since a call for each would double the cost of an event.
@@ -78,12 +81,17 @@ class Copier:
                     copy[name] = self._guarded(value, allowed, depth)
             elif ruling is _ALLOWED:
                 copy[name] = self._guarded(value, True, depth)
+            elif ruling is _DOUBTFUL:
+                is_secret = kind is str and policy.is_credential(name, value)
+                copy[name] = policy.CREDENTIAL if is_secret else self._guarded(value, allowed, depth)
             elif ruling is _UNFIT:
                 copy[REST] = policy.TEXT
             else:
                 copy[name] = ruling
                 if self.exception is None and issubclass(kind, BaseException):
                     self.exception = value
+        if "value" in copy:  # As in Kubernetes' variables, and in lists of headers or tags.
+            copy["value"] = self._mark_after(given.get("name", given.get("key"))) or copy["value"]
         texts += copy
         return copy
 
@@ -138,7 +146,7 @@ class Copier:
         return [mark or self._guarded(item, allowed, depth) for item, mark in zip(items, marks, strict=False)]
 
     def _mark_after(self, item: object) -> str | None:
-        is_name = type(item) in (str, bytes) and self._names[_as_name(item)] is policy.CREDENTIAL
+        is_name = type(item) in (str, bytes) and self._names[as_name(item)] is policy.CREDENTIAL
         return policy.CREDENTIAL if is_name else None
 
     def _text(self, given: str, allowed: bool) -> str:
@@ -170,12 +178,12 @@ def _real(number: float) -> float | str:
     return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
 
 
-def _as_name(key: object) -> str:
-    if isinstance(key, Enum):
+def as_name(key: Any) -> str:
+    if issubclass(type(key), Enum):  # Not `isinstance`, which asks the object, and a proxy may raise.
         key = key.value if isinstance(key.value, str) else key.name
-    if isinstance(key, bytes):  # As in ASGI's headers.
+    if type(key) is bytes:  # As in ASGI's headers.
         return key[:1024].decode("latin-1")
-    if isinstance(key, str):
+    if issubclass(type(key), str):
         return str.__str__(key)
     is_simple = key is None or type(key) in (bool, float, UUID, date) or (type(key) is int and abs(key) <= _MAX_INT)
     return str(key) if is_simple else policy.OBJECT

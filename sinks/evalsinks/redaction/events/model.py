@@ -24,7 +24,7 @@ class Raised(msgspec.Struct, omit_defaults=True):
     causes: list["Raised"] = []
 
 
-class Event(msgspec.Struct, omit_defaults=True, tag_field="version", tag=VERSION):
+class Event(msgspec.Struct, gc=False, omit_defaults=True, tag_field="version", tag=VERSION):
     time: Annotated[datetime, msgspec.Meta(tz=True)]
     level: Level
     event: str

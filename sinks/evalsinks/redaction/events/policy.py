@@ -2,8 +2,10 @@
 
 import re
 
+from evalsinks.redaction.scrubbing.credential_checks import is_assigned_password, is_bare_key
 from evalsinks.redaction.scrubbing.markers import MARKER
 from evalsinks.redaction.scrubbing.names import is_secret_name, word_set, words_of
+from evalsinks.redaction.scrubbing.rule import Candidate
 
 TEXT = "[withheld: text]"
 CONTENT = "[withheld: content]"
@@ -57,6 +59,20 @@ def mark_for_name(name: str) -> str | None:
     if is_secret_name(re.sub(MARKER, "", name)):
         return CREDENTIAL
     return CONTENT if is_content_name(words_of(name)) else None
+
+
+def is_doubtful(name: str) -> bool:
+    """Whether the name is a credential's only sometimes: `pass` is also a verdict, and `pwd` a folder."""
+    words = words_of(name)
+    return words in (["key"], ["pwd"], ["pw"]) or words[-1:] == ["pass"]
+
+
+def is_credential(doubtful_name: str, value: str) -> bool:
+    """As the scrubber would judge `name=value`, which it never sees together in an event."""
+    if not is_plain_identifier(value):
+        return False  # Its shape withholds it.
+    found = Candidate(f"{doubtful_name}=", value, "")
+    return len(value) >= 16 and is_bare_key(found) if doubtful_name.lower() == "key" else is_assigned_password(found)
 
 
 def is_content_name(words: list[str]) -> bool:
