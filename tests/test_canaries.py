@@ -29,9 +29,8 @@ from evalsinks.integrations.structlog import EventProcessor
 from evalsinks.redaction.events import policy
 from evalsinks.redaction.scrubbing import Scrubber
 from evalsinks_service import cli
-from tests.integrations.importers import test_lm_eval as lm_eval
-from tests.integrations.importers import test_promptfoo as promptfoo
 from tests.integrations.importers.helpers import CANARY as PRIVATE
+from tests.support import planted_files
 from tests.support.otlp import Answer, Receiver
 from tests.support.reports import full_report
 from tests.support.secrets import credentials
@@ -146,10 +145,7 @@ def command(*arguments, status):
 
 def use_the_command_line(urls, inputs):
     (inputs / f"{SECRET}.json").write_bytes(planted_report())
-    row = promptfoo.row(0, promptfoo.check("equals", False, metric=SECRET), description=SECRET)
-    (inputs / "promptfoo.json").write_text(json.dumps(promptfoo.document(row)))
-    (inputs / "scores.csv").write_text(f"id,question,{SECRET}\n{SECRET},{BOTH},true\n")
-    files = [*inputs.iterdir(), lm_eval.write_run(inputs, documents=1, task=[lm_eval.row(0, acc=1)])]
+    files = [inputs / f"{SECRET}.json", *planted_files.write_all(inputs, SECRET)]
     (bad := inputs / "bad.json").write_text(json.dumps({"version": "report/v1", "report": {BOTH: BOTH}}))
     working, everywhere = (["--to", urls[0], "--to", urls[1], "--to", urls[2]], [f"--to={url}" for url in urls])
     command("send", *files, *working, status=0)
@@ -158,10 +154,20 @@ def use_the_command_line(urls, inputs):
         command("check", *everywhere, *style, status=3)
         command("validate", *files, bad, *style, status=2)
         command("outbox", "ls", *style, status=0)
+        for store in urls[:2]:
+            command("ls", store, *style, status=0)
+            command("show", store, "live", *style, status=0)
+            command("show", store, SECRET, *style, status=2)
+        command("show", bad, *style, status=2)
+        for file in files:
+            command("show", file, *style, status=0)
+            command("compare", file, file, *style, status=0)
     for file in files:
         command("redact", file, status=0)
+        command("compare", files[0], file, "--markdown", "--markdown-file", "out/summary.md", status=0)
     for url in bad_urls():
         command("send", files[0], "--to", url, status=2)
+        command("ls", url, status=2)
 
 
 def main(inputs, is_broken, *urls):

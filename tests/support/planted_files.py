@@ -1,0 +1,64 @@
+"""A result file of each runner, with a credential in every name and private text wherever content goes."""
+
+import json
+import zipfile
+
+from tests.integrations.importers import test_lm_eval as lm_eval
+from tests.integrations.importers import test_promptfoo as promptfoo
+from tests.integrations.importers.helpers import CANARY as PRIVATE
+from tests.integrations.importers.helpers import json_lines
+
+# These say how the rest is to be read.
+STRUCTURAL = {"timestamp", "created", "status", "metrics", "group_subtasks", "total_evaluation_time_seconds"}
+
+
+def everywhere(value, secret):
+    """With the secret after every string, and a field that no importer knows yet in every record."""
+    if isinstance(value, dict):
+        planted = {key: item if key in STRUCTURAL else everywhere(item, secret) for key, item in value.items()}
+        is_a_record = not {"id", "name", "doc_id", "testIdx", "evalId", "eval"}.isdisjoint(value)
+        return planted | {"added_later": f"{PRIVATE} {secret}"} if is_a_record else planted
+    if isinstance(value, list):
+        return [everywhere(item, secret) for item in value]
+    return f"{value} {secret}" if isinstance(value, str) else value
+
+
+def inspect_log(secret):
+    content = {"input": PRIVATE, "target": PRIVATE, "messages": [{"content": PRIVATE}], "metadata": {"a": PRIVATE}}
+    score = {"value": 0, "answer": PRIVATE, "explanation": PRIVATE}
+    samples = [
+        {"id": "a", "epoch": 1, **content, "scores": {secret: score}, "model_usage": {secret: {"input_tokens": 1}}},
+        {"id": "b", "epoch": 1, **content, "error": {"message": PRIVATE, "traceback": PRIVATE}},
+    ]
+    spec = {"task": "t", "model": "m", "eval_id": "e", "created": "2026-03-01T10:00:00Z", "model_args": {"a": PRIVATE}}
+    return {"version": 2, "status": "success", "eval": spec, "samples": samples}
+
+
+def pydantic_report(secret):
+    content = {"inputs": PRIVATE, "output": PRIVATE, "expected_output": PRIVATE, "metadata": PRIVATE}
+    result = {"name": "check", "value": False, "reason": PRIVATE, "source": {"name": "Judge", "arguments": [PRIVATE]}}
+    case = {"name": "a", **content, "assertions": {secret: result}, "scores": {}, "labels": {}, "task_duration": 1.0}
+    failure = {"name": "b", **content, "error_message": PRIVATE, "error_stacktrace": PRIVATE}
+    return {"name": "agent", "cases": [case], "failures": [failure]}
+
+
+def write_all(folder, secret):
+    """The paths, as they would be given to `send`."""
+    row = promptfoo.row(0, promptfoo.check("equals", False, metric="m"), description="d")
+    texts = {
+        "promptfoo.json": json.dumps(everywhere(promptfoo.document(row), secret)),
+        "promptfoo.jsonl": json_lines([everywhere(row, secret)]),
+        "inspect.json": json.dumps(log := everywhere(inspect_log(secret), secret)),
+        "pydantic.json": json.dumps(everywhere(pydantic_report(secret), secret)),
+        "scores.csv": f"id,question,{secret}\n{secret},{PRIVATE} {secret},false\n",
+        "scores.jsonl": json_lines([{"id": secret, "question": f"{PRIVATE} {secret}", secret: False}]),
+    }
+    for name, text in texts.items():
+        (folder / name).write_text(text)
+    with zipfile.ZipFile(folder / "inspect.eval", "w") as archive:
+        for number, sample in enumerate(log.pop("samples")):
+            archive.writestr(f"samples/{number}_epoch_1.json", json.dumps(sample))
+        archive.writestr("header.json", json.dumps(log))
+    run = lm_eval.write_run(folder, documents=1, **{secret: [everywhere(lm_eval.row(0, acc=0), secret)]})
+    run.write_text(json.dumps(everywhere(json.loads(run.read_text()), secret)))
+    return [*(folder / name for name in texts), folder / "inspect.eval", run]
