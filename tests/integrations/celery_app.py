@@ -21,6 +21,7 @@ app.conf.broker_transport_options = {
     "polling_interval": 0.02,
 }
 app.conf.update(worker_enable_remote_control=False, worker_prefetch_multiplier=100)
+app.conf.worker_lost_wait = 1  # Shutdown waits this long, ten seconds by default, for the killed child's result.
 
 router = BlockingRouter()
 instrument(router)
