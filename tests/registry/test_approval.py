@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from evalsinks_service.registry import approval, dashboards, expectations, reports
+from evalsinks_service.registry import approval, dashboards, expectations, jobs, reports
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.registry.model import Actor, ConflictError, ForbiddenError, RegistryError
 from evalsinks_service.registry.reports import Edit
@@ -35,6 +35,14 @@ def test_a_request_needs_a_passing_simulation_of_that_very_snapshot(db, tmp_path
     assert record_simulation(db).id == approval.request(db, ANA, "agreement").evidence
     with pytest.raises(ConflictError, match="already in review"):
         approval.request(db, ANA, "agreement")
+
+
+def test_jobs_are_paged(db, tmp_path):
+    register(db, tmp_path)
+    made = [record_simulation(db).id for _ in range(27)]
+    pages = [jobs.listed(db, page) for page in (1, 2)]
+    assert [job.id for page in pages for job in page.items] == made[::-1]
+    assert [(page.page, page.more) for page in pages] == [(1, True), (2, False)]
 
 
 def test_all_must_accept_and_questions_hold_it_open(db, asked):

@@ -57,11 +57,8 @@ def workflows(db: Registry) -> list[Workflow]:
 
 def evidence_for(db: Registry, version: Version) -> Job | None:
     """The latest simulation of this very snapshot that has ended, if it passed."""
-    sql = """
-        SELECT body FROM job_reports JOIN jobs ON id = job WHERE report = ? AND owner IS NULL
-        AND json_extract(body, '$.kind') = 'simulation' AND json_extract(body, '$.uses[0].snapshot') = ?
-        ORDER BY job DESC LIMIT 1"""
-    return next((job for job in db.all(Job, sql, version.report, version.snapshot) if job.passed), None)
+    sql = "SELECT body FROM jobs WHERE simulates = ? AND owner IS NULL ORDER BY id DESC LIMIT 1"
+    return next((job for job in db.all(Job, sql, version.snapshot) if job.passed), None)
 
 
 def request(db: Registry, actor: Actor, reference: str, note: str = "") -> Request:

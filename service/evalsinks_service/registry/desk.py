@@ -15,6 +15,7 @@ from evalsinks.delivery.sink import Store
 from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.reading import open_results
 from evalsinks.destinations.reading.heads import read_head
+from evalsinks.destinations.reading.results import microseconds
 from evalsinks.redaction.dashboards import seal_dashboard
 from evalsinks.report import keys, times
 from evalsinks.report.model import Summary
@@ -155,7 +156,7 @@ class Desk:
 
     def _notice(self, payload: Payload, delivery: str) -> None:
         """On the path of every request, so it only takes a note."""
-        when = payload.stamp / 1e9
+        when = payload.stamp // 1000
         if payload.kind == "report" and not payload.streamed:
             head, id = read_head(payload.body), payload.key.removesuffix(".json")
             run = Run.of(id, "completed", head.suite, head.target, head.summary, times.as_datetime(head.ended_at), when)
@@ -207,7 +208,7 @@ class Desk:
             async for entries in results.changed(seen):
                 found = []
                 for each in entries:
-                    when = each.updated.timestamp()
+                    when = microseconds(each.updated)
                     run = Run.of(each.id, each.status, each.suite, each.target, each.summary, each.ended, when)
                     found.append(replace(run, seen=when, due=self._is_due(run) if when >= since else 0))
                 await self.do(runs.index_found, found)

@@ -4,16 +4,18 @@ import shutil
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from evalsinks.delivery.locks import Lock
 from evalsinks_service.registry import code
-from evalsinks_service.registry.database import Registry, as_body, as_id, now
+from evalsinks_service.registry.database import PAGE_SIZE, Registry, as_body, as_id, now
 from evalsinks_service.registry.model import Job, JobState, NotFoundError, Page
 
 
 def add(db: Registry, job: Job) -> Job:
+    simulates = job.uses[0].snapshot if job.kind == "simulation" else None
     with db.change():
-        job.id = db.value("INSERT INTO jobs VALUES (NULL, ?, '') RETURNING id", db.owner)
+        job.id = db.value("INSERT INTO jobs VALUES (NULL, ?, ?, '') RETURNING id", db.owner, simulates)
         for use in job.uses:
             db.rows("INSERT OR IGNORE INTO job_reports VALUES (?, ?, ?)", use.report, job.id, use.version)
         advance(db, job, "new")
@@ -54,7 +56,9 @@ def listed(db: Registry, page: int = 1, *, run: str = "") -> Page[Job]:
         return db.page(
             Job, page, "SELECT body FROM job_runs JOIN jobs ON id = job WHERE run = ? ORDER BY job DESC", run
         )
-    return db.page(Job, page, "SELECT body FROM jobs ORDER BY id DESC")
+    # Ids have no gaps, so a late page need not step over the earlier ones.
+    sql = "SELECT body FROM jobs WHERE id <= (SELECT max(id) FROM jobs) - ? ORDER BY id DESC"
+    return replace(db.page(Job, 1, sql, (page - 1) * PAGE_SIZE), page=page)
 
 
 def numbers(db: Registry, id: str | int) -> Any:

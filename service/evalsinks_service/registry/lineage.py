@@ -33,9 +33,8 @@ def of_report(db: Registry, reference: str, page: int = 1) -> Lineage:
         SELECT body FROM dashboards WHERE EXISTS (
             SELECT 1 FROM json_each(body, '$.reports') WHERE json_extract(value, '$.use') || '@' GLOB ?
         ) ORDER BY name"""
-    using = """
-        SELECT body FROM job_reports JOIN jobs ON id = job WHERE report = ? AND version = coalesce(?, version)
-        GROUP BY job ORDER BY job DESC"""
+    only = f"AND version = {number:d}" if number else ""
+    using = f"SELECT body FROM job_reports JOIN jobs ON id = job WHERE report = ? {only} GROUP BY job ORDER BY job DESC"
     sharing = """
         SELECT v.report || '@' || number FROM versions v JOIN snapshots ON snapshots.id = snapshot,
         json_each(body, '$.resources') WHERE json_extract(value, '$.digest') = ? AND v.report != ? ORDER BY 1"""
@@ -44,7 +43,7 @@ def of_report(db: Registry, reference: str, page: int = 1) -> Lineage:
         for file in version.content.resources
     ]
     jobs.fail_abandoned(db)
-    found = db.page(Job, page, using, name, number)
+    found = db.page(Job, page, using, name)
     runs = list(dict.fromkeys(run for job in found.items for data in job.data for run in data.runs))
     pinned = db.all(Dashboard, pinning, f"{version.reference if number else name}@*")
     return Lineage(name, version.content.example, resources, pinned, found, runs)

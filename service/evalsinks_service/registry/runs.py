@@ -1,22 +1,26 @@
 """An index of runs, so that a page of them costs the same however many the store has."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from evalsinks.report.model import Summary
 from evalsinks_service.intake.intake import JOINER
-from evalsinks_service.registry.database import Registry
+from evalsinks_service.registry.database import Registry, as_body
 from evalsinks_service.registry.model import Page
 
 FILTERS = ("id", "status", "suite", "target")
 
 
 class Run(Struct, frozen=True):
-    """`delivery` covers what this service took of the run. `seen` is the store's time for it at the last scan."""
+    """`delivery` covers what this service took of the run. `seen` is the store's time for it at the last scan.
+
+    Times are in microseconds since 1970.
+    """
 
     id: str
     status: str
@@ -26,13 +30,13 @@ class Run(Struct, frozen=True):
     passed: int
     assessed: int
     ended: str
-    updated: float
+    updated: int
     delivery: str = ""
-    seen: float = 0
+    seen: int = 0
     due: int = 0
 
     @classmethod
-    def of(cls, id: str, status: str, suite: str, target: str, summary: Summary, ended: object, updated: float) -> Self:
+    def of(cls, id: str, status: str, suite: str, target: str, summary: Summary, ended: object, updated: int) -> Self:
         counts = {each.status: each.count for each in summary.assessments if each.status != "skipped"}
         passed, assessed = counts.get("pass", 0), sum(counts.values())
         return cls(id, status, suite, target, summary.samples, passed, assessed, str(ended), updated)
@@ -42,15 +46,24 @@ class Run(Struct, frozen=True):
         return astuple(self)[:8]
 
 
-def index(db: Registry, arrived: Iterable[Run]) -> list[Run]:
-    """Take in what was accepted, or found in the store. Of two accounts of a run, the later stands."""
-    merged: dict[str, Run] = {}
+_COLUMNS = Run.__struct_fields__
+_READ = f"""
+    SELECT json_group_array(json_array({", ".join(_COLUMNS)})) FROM runs WHERE id IN (SELECT value FROM json_each(?))"""
+_CELLS = ", ".join(f"json_extract(value, '$[{place}]')" for place in range(len(_COLUMNS)))
+_WRITE = f"REPLACE INTO runs SELECT {_CELLS} FROM json_each(?)"
+
+
+def index(db: Registry, arrived: Sequence[Run]) -> list[Run]:
+    """Take in what was accepted, or found in the store. Of two accounts of a run, the later stands.
+
+    It takes two statements however many there are, since after each row this thread would wait for a busy loop.
+    """
     with db.change():
+        known = db.value(_READ, as_body([run.id for run in arrived]))
+        merged = {row[0]: Run(*row) for row in msgspec.json.decode(known)}
         for run in arrived:
-            old = merged.get(run.id) or next(iter(db.all(Run, "SELECT * FROM runs WHERE id = ?", run.id)), None)
-            merged[run.id] = _merged(old, run) if old else run
-        for run in merged.values():
-            db.rows(f"REPLACE INTO runs VALUES (?{', ?' * 11})", *astuple(run))
+            merged[run.id] = _merged(merged[run.id], run) if run.id in merged else run
+        db.rows(_WRITE, as_body(list(map(astuple, merged.values()))))
     return list(merged.values())
 
 
@@ -65,13 +78,13 @@ def index_found(db: Registry, found: list[Run]) -> None:
     def clean(text: str) -> str:
         return masked[text].text if text in masked else text
 
-    index(db, (replace(run, suite=clean(run.suite), target=clean(run.target)) for run in found if run.id not in masked))
+    index(db, [replace(run, suite=clean(run.suite), target=clean(run.target)) for run in found if run.id not in masked])
 
 
-def watched_since(db: Registry) -> float:
+def watched_since(db: Registry) -> int:
     """When the store was first scanned. What it held by then gets no automatic dashboard."""
-    db.rows("INSERT OR IGNORE INTO facts VALUES ('watched since', ?)", time.time())
-    return float(db.value("SELECT value FROM facts WHERE name = 'watched since'"))
+    db.rows("INSERT OR IGNORE INTO facts VALUES ('watched since', ?)", time.time_ns() // 1000)
+    return int(db.value("SELECT value FROM facts WHERE name = 'watched since'"))
 
 
 def _merged(old: Run, new: Run) -> Run:
@@ -87,8 +100,8 @@ def _merged(old: Run, new: Run) -> Run:
     return replace(new, seen=seen, delivery=both if is_live else new.delivery)
 
 
-def seen(db: Registry) -> dict[str, float]:
-    return dict(db.rows("SELECT id, seen FROM runs"))
+def seen(db: Registry) -> dict[str, int]:
+    return msgspec.json.decode(db.value("SELECT json_group_object(id, seen) FROM runs"), type=dict[str, int])
 
 
 def listed(db: Registry, filters: Mapping[str, str] = {}, page: int = 1) -> Page[Run]:

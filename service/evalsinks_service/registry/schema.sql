@@ -14,16 +14,18 @@ CREATE TABLE record (
     note TEXT
 );
 
--- `owner` is the process that has the job, until it ends.
-CREATE TABLE jobs (id INTEGER PRIMARY KEY, owner TEXT, body TEXT);
+-- `owner` is the process that has the job, until it ends. `simulates` is a snapshot.
+CREATE TABLE jobs (id INTEGER PRIMARY KEY, owner TEXT, simulates INTEGER, body TEXT);
+CREATE INDEX simulations ON jobs (simulates) WHERE simulates IS NOT NULL;
 CREATE INDEX unfinished_jobs ON jobs (owner) WHERE owner IS NOT NULL;
 CREATE TABLE results (job INTEGER PRIMARY KEY, numbers TEXT, document TEXT);
 CREATE TABLE job_reports (report TEXT, job INTEGER, version INTEGER, PRIMARY KEY (report, job, version)) WITHOUT ROWID;
+CREATE INDEX jobs_of_version ON job_reports (report, version, job);
 CREATE TABLE job_runs (run TEXT, job INTEGER, PRIMARY KEY (run, job)) WITHOUT ROWID;
 
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, status TEXT, suite TEXT, target TEXT, samples INTEGER, passed INTEGER, assessed INTEGER,
-    ended TEXT, updated REAL, delivery TEXT, seen REAL, due INTEGER
+    ended TEXT, updated INTEGER, delivery TEXT, seen INTEGER, due INTEGER
 );
 CREATE INDEX runs_by_time ON runs (updated);
 CREATE INDEX runs_by_status ON runs (status, updated);

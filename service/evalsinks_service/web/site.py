@@ -122,6 +122,6 @@ def _refusal(visit: Visit, error: Exception) -> Refusal:
     return registry.refusal(visit, error) if isinstance(error, SettingsError) else as_refusal(error)
 
 
-def _when(time: str | float) -> str:
-    moment = datetime.fromisoformat(time) if isinstance(time, str) else datetime.fromtimestamp(time, UTC)
+def _when(time: str | int) -> str:
+    moment = datetime.fromisoformat(time) if isinstance(time, str) else datetime.fromtimestamp(time / 1e6, UTC)
     return f"{moment:%Y-%m-%d %H:%M:%S}"

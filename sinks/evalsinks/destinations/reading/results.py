@@ -68,10 +68,10 @@ class Results:
                     break
         return page._replace(next=_position(waiting[done - 1]) if done < len(waiting) else None)
 
-    async def changed(self, known: Mapping[str, float]) -> AsyncIterator[Sequence[Entry]]:
-        """For keeping an index: the entries whose `updated`, as a timestamp, is not the known one, newest first."""
+    async def changed(self, known: Mapping[str, int]) -> AsyncIterator[Sequence[Entry]]:
+        """For keeping an index: the entries whose `updated`, in microseconds, is not the known one, newest first."""
         listed = await self._thread.run(_newest_first, [stored async for stored in self.store.list()], None)
-        waiting = [own for own in listed if known.get(own.id) != own.updated.timestamp()]
+        waiting = [own for own in listed if known.get(own.id) != microseconds(own.updated)]
         for start in range(0, len(waiting), 256):
             described = await _gather(map(self._describe, waiting[start : start + 256]))
             yield [entry for entry in described if isinstance(entry, Entry)]
@@ -194,8 +194,12 @@ def _joined(entry: Entry, parts: Sequence[Report]) -> Report:
     return building.build(first.id, entry.suite, entry.target, first.started_at, first.ended_at, samples, evaluators)
 
 
+def microseconds(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(microseconds=1)
+
+
 def _rank(own: Objects) -> tuple[int, str]:
-    return (own.updated - _EPOCH) // timedelta(microseconds=1), own.id
+    return microseconds(own.updated), own.id
 
 
 def _position(own: Objects) -> str:
