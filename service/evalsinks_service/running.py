@@ -129,6 +129,7 @@ async def _main(
             loop.add_signal_handler(number, lambda: None if stopping.done() else stopping.set_result(None))
         upkeep = asyncio.create_task(_keep_up(queue, metrics, settings.keep_runs_days * 86400))
         gc.freeze()  # What start-up made lives for ever, and need not be walked by each collection.
+        gc.set_threshold(20_000)  # A request's objects are freed by count, so frequent collections find nothing.
         if listener and tokens:
             intake = Intake(queue, Sealer(plan.redactor, plan.settings, plan.state_dir), metrics)
             service = Service(tokens, queue, intake, metrics, Budget(settings.limits), routes, stopping)

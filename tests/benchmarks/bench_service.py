@@ -97,7 +97,7 @@ def _resident_mib(service):
 
 
 def overload(folder, sustained, seconds):
-    settings, memory = "delivery.max_outbox_bytes = 268_435_456", []
+    settings, memory = "delivery.max_outbox_bytes = 67_108_864", []
     with ServiceProcess(folder / "overload", settings=settings) as service, ThreadPoolExecutor(1) as pool:
         load = Load(service)
         offering = pool.submit(uvloop.run, load.offer(2 * sustained, seconds, 900))
@@ -132,7 +132,7 @@ async def _scale_out(folder, cluster, stack):
         return await asyncio.to_thread(stack.enter_context, process)
 
     async def rate():
-        await asyncio.sleep(0.5)
+        await asyncio.sleep(1)
         before, started = len(destination.arrivals), time.perf_counter()
         await asyncio.sleep(4)
         return (len(destination.arrivals) - before) / (time.perf_counter() - started)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
@@ -24,6 +24,33 @@ _MAX_HEAD_BYTES = 64 << 10
 _KEEP_ALIVE_SECONDS = 75  # Longer than the 60 after which load balancers drop a connection themselves.
 
 
+class _Gathering:
+    """A transport that sends a response's head and body together. uvicorn writes each, which wakes the client twice."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._pieces: list[bytes] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        self._pieces.append(data)
+        if len(self._pieces) == 1:
+            asyncio.get_running_loop().call_soon(self._flush)
+        else:
+            self._flush()
+
+    def _flush(self) -> None:
+        pieces, self._pieces = self._pieces, []
+        if pieces and not self._transport.is_closing():
+            self._transport.write(b"".join(pieces))
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+
 class _Connection(HttpToolsProtocol):
     def __init__(self, service: Service, **options: Any) -> None:
         super().__init__(**options)
@@ -33,6 +60,7 @@ class _Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, _Gathering(transport))
         if len(self.connections) > self._service.budget.limits.max_connections:
             self._refuse(Refusal(503, "busy", "The service has as many connections as it may. Try again."))
 

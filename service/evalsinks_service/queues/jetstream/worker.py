@@ -1,8 +1,8 @@
 """Delivering one sink's messages. The attempt, its error classes and the back-off are the library's."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
 import msgspec
 import nats.errors
@@ -26,7 +26,7 @@ _DAMAGED = Failure("damaged", "The queue's copy is damaged, or from a later rele
 
 
 class Consumer:
-    """It asks only for what it can start at once. While the sink fails, it probes with one payload at a time."""
+    """It claims a round ahead, so the sink never waits for the queue. While the sink fails, it sends one at a time."""
 
     def __init__(
         self, queue: JetStreamQueue, outlet: Outlet, policy: Policy, on_delivered: Callable[[str, int], None]
@@ -38,7 +38,8 @@ class Consumer:
         self._changed = asyncio.Condition()
         self._client: Client | None = None
         self._inbox, self._pulls, self._awaited = "", 0, 0
-        self._width, self._bytes = policy.concurrency, 0
+        self._width = policy.concurrency
+        self._writing = self._bytes = self._settling = 0
         self._failures, self._failed_at, self._paused_until, self._health_due = 0, 0.0, 0.0, 0.0
         self._tasks: list[asyncio.Task[None]] = []
         self._is_stopping = False
@@ -60,15 +61,22 @@ class Consumer:
             await self._tell(message, b"-NAK")
         await self._outlet.close()
 
+    def _room(self) -> int:
+        """How many messages to ask for. Asking for several at once spares the servers a synced write for each."""
+        if self._failures:
+            return 1 - len(self._held)
+        room = min(2 * self._width + self._settling, 4 * self._width) - len(self._held)
+        return room if 2 * room >= self._width else 0
+
     async def _pull_for_ever(self) -> None:
         while not self._is_stopping:
             async with self._changed:
-                await self._changed.wait_for(lambda: len(self._held) < self._width)
+                await self._changed.wait_for(lambda: self._room() > 0)
             if (pause := self._paused_until - self._clock()) > 0:
                 await asyncio.sleep(min(pause, _PULL_SECONDS))
                 continue
             try:
-                await self._pull(self._width - len(self._held))
+                await self._pull(max(1, self._room()))
             except (nats.errors.Error, OSError):  # TimeoutError too: the consumer is leaderless, or was deleted.
                 await asyncio.sleep(0.2)
                 with suppress(QueueError):
@@ -97,6 +105,9 @@ class Consumer:
             self._held[asyncio.create_task(self._handle(message))] = message
         elif message.subject.endswith(f".{self._pulls}") and (message.headers or {}).get("Status") == "408":
             self._awaited = 0
+        await self._wake()
+
+    async def _wake(self) -> None:
         async with self._changed:
             self._changed.notify_all()
 
@@ -123,11 +134,10 @@ class Consumer:
             await self._later(message, back_off(message.metadata.num_delivered))
         finally:
             del self._held[asyncio.current_task()]  # type: ignore[arg-type]
-            async with self._changed:
-                self._changed.notify_all()
+            await self._wake()
 
     async def _deliver(self, message: Msg) -> None:
-        queue, key, attempts, started = self._queue, self._key, message.metadata.num_delivered, self._clock()
+        queue, key, attempts = self._queue, self._key, message.metadata.num_delivered
         label = label_of(message.data)
         if label is None or (described := label.payload) is None:
             await queue.bury(key, message.data, _DAMAGED)
@@ -137,9 +147,20 @@ class Consumer:
             if await queue.api.get(queue.layout.queue.name, seq=sequence):
                 await self._later(message, back_off(attempts))
                 return
-        attempt = await self._attempt(label, described, message.data, is_repeat=attempts > 1)
-        failure = attempt.failure
-        await self._note(attempt, started)
+        async with self._slot(label.size):
+            started = self._clock()
+            attempt = await self._attempt(label, described, message.data, is_repeat=attempts > 1)
+        self._settling += 1
+        try:
+            await self._wake()
+            await self._note(attempt, started)
+            await self._settle(message, label, described, attempt)
+        finally:
+            self._settling -= 1
+
+    async def _settle(self, message: Msg, label: Label, described: Described, attempt: Attempt) -> None:
+        """The outcome is stored before the message is let go, so a delivery is never in neither place."""
+        queue, key, attempts, failure = self._queue, self._key, message.metadata.num_delivered, attempt.failure
         if not attempt.is_final:
             await queue.record(described.identity, key, Outcome("pending", attempts, failure))
             await self._later(message, max(back_off(attempts), attempt.retry_after))
@@ -154,22 +175,28 @@ class Consumer:
         if not failure:
             await queue.parcels.discard(label)
 
-    async def _attempt(self, label: Label, described: Described, data: bytes, *, is_repeat: bool) -> Attempt:
+    @asynccontextmanager
+    async def _slot(self, size: int) -> AsyncIterator[None]:
         async with self._changed:
-            await self._changed.wait_for(lambda: self._bytes < _MAX_BYTES_IN_FLIGHT)
-            self._bytes += label.size
+            await self._changed.wait_for(lambda: self._writing < self._width and self._bytes < _MAX_BYTES_IN_FLIGHT)
+            self._writing, self._bytes = self._writing + 1, self._bytes + size
         try:
-            body = await self._queue.parcels.unpack(label, data)
-            payload = None if body is None else described.restore(body)
-            if payload is None or is_repeat:  # The acknowledgement may be all that was lost.
-                earlier = await self._queue.recorded(described.identity, self._key)
-                if earlier and earlier.state == "delivered":
-                    return Attempt(None, earlier.notes)
-            if payload is None:
-                return Attempt(_DAMAGED)
-            attempt = await self._outlet.write(payload)
+            if (pause := self._paused_until - self._clock()) > 0:
+                await asyncio.sleep(pause)
+            yield
         finally:
-            self._bytes -= label.size
+            self._writing, self._bytes = self._writing - 1, self._bytes - size
+
+    async def _attempt(self, label: Label, described: Described, data: bytes, *, is_repeat: bool) -> Attempt:
+        body = await self._queue.parcels.unpack(label, data)
+        payload = None if body is None else described.restore(body)
+        if payload is None or is_repeat:  # The acknowledgement may be all that was lost.
+            earlier = await self._queue.recorded(described.identity, self._key)
+            if earlier and earlier.state == "delivered":
+                return Attempt(None, earlier.notes)
+        if payload is None:
+            return Attempt(_DAMAGED)
+        attempt = await self._outlet.write(payload)
         if attempt.failure is None:
             self._queue.delivered[self._outlet.name] += 1
             self._on_delivered(self._outlet.name, payload.stamp)
