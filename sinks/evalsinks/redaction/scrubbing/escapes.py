@@ -59,7 +59,7 @@ class Unescaped:
             # `re` is slow to skip plain text, so it gets only the stretch from the first escape to the last.
             stop = min(max(block.rfind(lead, found, end) for lead in _LEADS) + _LONGEST, end)
             pieces = _ESCAPE.split(block[found:stop])
-            pieces[0] = block[start:found]
+            pieces[0] = block[start:found] + pieces[0]
             pieces[-1] += block[stop:end]
             self._before += pieces
             pieces[1::2] = [_NAMED.get(escape) or _meaning(escape) for escape in pieces[1::2]]
