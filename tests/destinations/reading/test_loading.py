@@ -163,3 +163,9 @@ async def test_parts_are_joined_or_read_one_by_one_and_none_may_be_missing(tmp_p
     part.unlink()
     with pytest.raises(ReportError, match=r"part \d of \d of the run is missing"):
         await load_result(tmp_path, "nightly")
+
+
+async def test_a_run_whose_target_always_failed_is_still_listed_under_that_target(tmp_path):
+    async with Router(tmp_path) as router, router.run("run", suite="s", target="agent-7") as run:
+        await run.add(sample("a", "timeout"))
+    assert (await load_result(tmp_path, "run")).entry.target == "agent-7"

@@ -113,8 +113,11 @@ class Results:
             stored = await self._read(own.report or StoredObject(keys.report(own.id), 0, own.updated), _stored)
             if stored is None:
                 raise ReportError("the run has ended, but its report is missing from the store")
-            status = manifest.status if stored.digest == manifest.report else "completed"
-            return _Found(_entry(own, status, stored.head, "report"), stored.body)
+            if stored.digest != manifest.report:
+                return _Found(_entry(own, "completed", stored.head, "report"), stored.body)
+            # A report names no target if every sample has a target error, but its run does.
+            entry = _entry(own, manifest.status, stored.head, "report")._replace(target=manifest.target)
+            return _Found(entry, stored.body)
         run: RunManifest | Report | None = manifest
         if manifest is None and own.batches:
             run = await self._so_far(own, None)
