@@ -23,6 +23,8 @@ LEAKY = """
             "index": rows.set_index(["output", "topic"]).rename_axis(list(text[:2])),
             "pivot": pd.crosstab(rows["topic"], text),
             "dummies": pd.get_dummies(text),
+            "prefixed": pd.get_dummies(rows[["output"]]),
+            "words": text.str.get_dummies(" "),
             "levels": rows.assign(n=1).pivot_table(index="topic", columns=["output"], values=["n"]),
             "nested": pd.DataFrame({"a": [[t] for t in text], "b": [{t: (t,)} for t in text],
                                     "c": text.map(str.encode), "d": text.map(ValueError)}),
@@ -72,7 +74,14 @@ def test_shown_content_is_scrubbed_and_goes_nowhere_but_the_page(table, tmp_path
 
 @pytest.mark.parametrize(
     "mistake",
-    ["float(text[0])", "{}[text[1]]", "data.select('output::INT').df()", "getattr(job, text[1])", "exit(text[0])"],
+    [
+        "float(text[0])",
+        "{}[text[1]]",
+        "data.select('output::INT').df()",
+        "getattr(job, text[1])",
+        "exit(text[0])",
+        "data.df().query(text[1])",
+    ],
 )
 def test_an_error_quotes_no_content(table, mistake):
     definition = define(f"""

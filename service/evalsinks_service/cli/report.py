@@ -120,7 +120,8 @@ def run(
         raise SettingsError("--show-content is for a local page alone; it cannot go with --to, --json or --export")
     name = Path(names[0]).stem
     out = out or (None if to or as_json or export else Path(f"{name}.html"))
-    _check_destination(out, [*names, *(feed.data or ()), *(feed.challenger or ())])
+    inputs = [*names, *(feed.data or ()), *(feed.challenger or ())]
+    _check_destination(out, inputs)
     with analytics(setup):
         from evalsinks.analytics import find_dashboard, make_dashboard
 
@@ -130,9 +131,9 @@ def run(
         definition = feed.configure(definition)
         data, *challengers = feed.load(definition, setup, importing)
         dashboard = make_dashboard(definition, data, challengers, redactor=setup.redactor, show_content=show_content)
+        exported = dashboard.export(export, keep=map(Path, inputs)) if export else []
         if out:
             _write_page(out, dashboard.html())
-        exported = dashboard.export(export) if export else []
     subject = data.runs[0].id if len(data.runs) == 1 else setup.redactor.scrub(data.name)
     id = dashboard_id or re.sub(r"[^\w.@-]+", "-", f"{subject}-{name}").encode()[-200:].decode(errors="ignore")
     receipt = asyncio.run(_send(dashboard, id, setup, to, wait)) if to else None

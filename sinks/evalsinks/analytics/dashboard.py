@@ -79,8 +79,8 @@ class Dashboard:
         numbers = {"title": self._document.title, "notices": self._document.notices}
         return dict(scrubbed(self._redactor, numbers | {"reports": [result.numbers() for result in self.results]})[0])
 
-    def export(self, folder: Path) -> list[Path]:
-        """Write every grid, whole, as CSV."""
+    def export(self, folder: Path, *, keep: Iterable[Path] = ()) -> list[Path]:
+        """Write every grid, whole, as CSV. If that would replace one of the files to `keep`, nothing is written."""
         self._refuse_content()
         grids = [
             (f"{result.entry.name} {title}", frame) for result in self.results for title, frame in result.grids.items()
@@ -89,12 +89,15 @@ class Dashboard:
         names = _distinct(re.sub(r"\W+", "-", self._redactor.scrub(name).lower()).strip("-")[:80] for name, _ in grids)
         folder.mkdir(parents=True, exist_ok=True)
         paths = [folder / f"{name.replace(' ', '-')}.csv" for name in names]
+        if any(kept.exists() and path.exists() and path.samefile(kept) for kept in keep for path in paths):
+            raise AnalyticsError("--export would replace one of the inputs; choose another folder")
         for path, (_, frame) in zip(paths, grids, strict=True):
             self._write_csv(path, outputs.flat(frame))
         return paths
 
     def _write_csv(self, path: Path, frame: pd.DataFrame) -> None:
         columns = [[name, *map(outputs.cell, values.tolist())] for name, values in frame.items()]
+        path.touch(0o600)
         with path.open("w", encoding="utf-8-sig", newline="") as file:
             for row in zip(*scrubbed(self._redactor, columns)[0], strict=True):
                 # A spreadsheet would run text that starts like a formula.
@@ -183,11 +186,16 @@ def _raw_rows(entries: Sequence[tuple[Entry, bool]], data: Dataset) -> Bound:
     """The data under its own names, typed as the reports that fit it say. What any report calls content is content."""
     kinds: dict[str, Kind] = {}
     for entry, fits in entries:
-        for column in entry.definition.data_schema:
-            with suppress(AnalyticsError):
-                for found in data.match([column], entry.columns).values():
-                    if column.kind == "text" or (fits and column.kind and kinds.get(found) not in ("text", "label")):
-                        kinds[found] = column.kind
+        schema = entry.definition.data_schema
+        matched = data.match(schema, entry.columns) if fits else {}
+        for column in schema:
+            if column.kind == "text":
+                with suppress(AnalyticsError):
+                    kinds |= dict.fromkeys(data.match([column], entry.columns).values(), column.kind)
+            elif (
+                column.kind and (found := matched.get(column.column_name)) and kinds.get(found) not in ("text", "label")
+            ):
+                kinds[found] = column.kind
     if not data.runs:
         bound = data.bind([Column(name, kind=kind) for name, kind in kinds.items()])
         return bound._replace(relation=bound.relation.select(", ".join(map(quoted, data.source.columns))))

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import duckdb
 import pandas as pd
 
-from evalsinks.analytics import cells, runs
+from evalsinks.analytics import cells, lookalikes, runs
 from evalsinks.analytics.errors import AnalyticsError, near
 from evalsinks.analytics.schema import Column, Kind
 from evalsinks.integrations.tables import column_key
@@ -113,7 +113,13 @@ class Dataset:
 
     def match(self, schema: Sequence[Column], mapping: Mapping[str, str] = {}) -> dict[str, str]:
         """The data's name for each column of the schema that it has. Raises `AnalyticsError`."""
-        return match(self.source.columns, schema, mapping)
+        matched = match(self.source.columns, schema, mapping)
+        if self.runs:
+            return matched
+        settled = lookalikes.settled(self.source, schema, matched, mapping)
+        if "target" in matched.keys() - settled.keys() and lookalikes.NOT_A_TARGET not in self.notices:
+            self.notices.append(lookalikes.NOT_A_TARGET)
+        return settled
 
     def bind(self, schema: Sequence[Column], mapping: Mapping[str, str] = {}) -> Bound:
         """The schema's columns, named and typed as it says, and then the data's other columns."""
@@ -140,6 +146,8 @@ class Dataset:
     def _typed(self, name: str, kind: Kind | None, tables: list[str]) -> str:
         """SQL for the column as the given kind. Values that are read from text come from a table added to `tables`."""
         column, stored = f"source.{quoted(name)}", str(self.source.select(quoted(name)).types[0])
+        if kind == "label" and not self.runs:  # As in a CSV file, so that every format gives the same groups.
+            return f"nullif(trim({column}::VARCHAR), '')"
         if kind in ("text", "label"):
             return f"{column}::VARCHAR"
         if stored == _SQL_TYPES.get(kind or "") or (kind is None and (self.runs or stored != "VARCHAR")):

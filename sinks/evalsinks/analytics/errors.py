@@ -34,13 +34,16 @@ def explain(error: BaseException, filename: str, source: str, *, may_quote_conte
     message = str(error).strip()
     if isinstance(error, SyntaxError) and error.filename == filename:
         lines, message = [error.lineno or 1], error.msg
-    if may_quote_content and not isinstance(error, AnalyticsError | NameError | ImportError):
+    if may_quote_content and not isinstance(error, AnalyticsError | ImportError):
         # A name that the definition itself spells is no content, and is usually the whole story.
         quoted = dict.fromkeys(re.findall(r"""['"](\w+)['"]""", message))
-        spelled = [repr(name) for name in quoted if re.search(rf"\b{name}\b", source)]
-        message = f"{', '.join(spelled)} (the message may quote the data; --show-content puts it on the page)".strip()
+        spelled = ", ".join(repr(name) for name in quoted if re.search(rf"\b{name}\b", source))
+        if message != f"name {spelled} is not defined":
+            message = f"{spelled} (the message may quote the data; --show-content puts it on the page)".strip()
     what = message if isinstance(error, AnalyticsError) else f"{type(error).__name__}: {message}".removesuffix(": ")
     if not lines:
         return f"{filename}: {what}"
     code = "".join(source.split("\n")[lines[-1] - 1 : lines[-1]]).strip()
+    if isinstance(error, AnalyticsError) and code.startswith("raise "):
+        return what  # The definition is speaking to its user, and has no mistake to point at.
     return f"{filename}, line {lines[-1]}: {what}\n    {code}"

@@ -29,7 +29,9 @@ _NO_TEXT = (
     type(None),
 )
 _CARD_SIZED = 10**12
-_LIBRARY_WORDS = "value low high rows scenarios count size index mean median std min max sum variable proportion"
+_LIBRARY_WORDS = """value low high standard_error rows scenarios measurement unit count count_star size index level
+    mean avg median std min max sum first last variable proportion x y"""
+_PIECE = re.compile(r"[^\W_]+")
 
 
 class Guard:
@@ -77,8 +79,12 @@ class Guard:
             return is_nameable(name)
         if not IDENTIFIER.fullmatch(name):
             return False
-        # A one-word answer looks like a name once a pivot has made it one.
-        return name in self._own_words or name.casefold() not in self._one_word_content
+        if name in self._own_words:
+            return True
+        # A pivot or a count of words makes names of content, such as `quokka` and `output_quokka`.
+        pieces = {piece for piece in _PIECE.findall(name.lower()) if not (piece.isdecimal() and len(piece) < 3)}
+        strange = pieces - self._known_pieces
+        return name.casefold() not in self._one_word_content and not (strange and strange & self._content_words)
 
     def _index(self, index: pd.Index, *, are_names: bool) -> pd.Index:
         levels = [index.get_level_values(place) for place in range(index.nlevels)]
@@ -124,6 +130,17 @@ class Guard:
         return {name for bound in self._data for name in bound.relation.columns}
 
     @cached_property
+    def _known_pieces(self) -> set[str]:
+        known = [*self._own_words, *filter(is_nameable, self._headers), *self._labels]
+        return set(_PIECE.findall(" ".join(known).lower()))
+
+    @cached_property
+    def _content_words(self) -> set[str]:
+        each = r"unnest(regexp_extract_all(lower({}::VARCHAR), '[\pL\pN]+'))"
+        columns = (bound.relation.select(each.format(quoted(name))) for bound in self._data for name in bound.content)
+        return {word for column in columns for (word,) in column.distinct().fetchall()}
+
+    @cached_property
     def _one_word_content(self) -> set[str]:
         short = "length(text) <= 64"
         texts = {text for bound in self._data for name in bound.content for text in _distinct(bound, name, short)}
@@ -137,9 +154,10 @@ def _distinct(bound: Bound, column: str, where: str = "text IS NOT NULL") -> lis
     ]
 
 
-def _digits(cell: object) -> str | None:
+def _digits(cell: Any) -> str | None:
     """A whole number that is long enough to be a payment card's, as text."""
-    if isinstance(cell, int | float | np.integer | Decimal) and _CARD_SIZED <= abs(float(cell)) < 1e19:
+    size = float(cell) if isinstance(cell, Decimal | np.integer) else cell
+    if isinstance(size, int | float) and _CARD_SIZED <= abs(size) < 1e19:
         return str(int(cell)) if cell == int(cell) else None
     return None
 

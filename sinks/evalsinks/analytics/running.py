@@ -92,10 +92,10 @@ def run_report(
             raise AnalyticsError("the definition has no computation")
         computed = definition.compute(current.data, Job(dict(parameters), current, challengers))
         frames = _frames(computed)
+        result.raw_output = dict(zip(guard.names(frames), map(guard.frame, frames.values()), strict=True))
     except (Exception, SystemExit) as error:
         fail("This report failed", error, saw_content=has_content)
         return result
-    result.raw_output = dict(zip(guard.names(frames), map(guard.frame, frames.values()), strict=True))
 
     job = Job(parameters, Subject(names[0]), [Subject(name) for name in names[1:]])
     texts = guard.texts | {*names, *map(str, parameters.values())}

@@ -11,6 +11,7 @@ from duckdb import DuckDBPyRelation
 
 from evalsinks.analytics.dataset import connect, quoted
 from evalsinks.analytics.errors import AnalyticsError
+from evalsinks.analytics.lookalikes import MEASUREMENTS, TARGET
 from evalsinks.analytics.schema import Column
 from evalsinks.report import statistics
 
@@ -23,17 +24,20 @@ VERDICT_COLUMNS = (
     Column("passed", True, "The verdict. Empty where there is none.", "boolean"),
     Column("evaluator", False, "What gave the verdict.", "label"),
     Column("revision", False, "The evaluator's revision.", "label"),
-    Column("target", False, "What was under test.", "label"),
+    TARGET,
     CLUSTER,
 )
 SCORE_COLUMNS = (
     Column("score", False, "A table's score.", "number"),
-    Column("measurements", False, "A run's scores, each with name, value and unit."),
+    MEASUREMENTS,
 )
 
 # A number keeps its sign and marks. Scripts written without spaces count each character as a word.
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"(?:(?<!\w)-)?\d+(?:[.,]\d+)*|[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]++|[\u0900-\u0dff])++")
+_BARE_POINT = re.compile(r"(?<![\w.])(?=\.\d)")
+_SIGNED_MONEY = re.compile(r"-([$€£¥])(?=\d)")
+_WHOLE = re.compile(r"(-?\d[\d,]*)\.00?")
 
 
 def query(data: DuckDBPyRelation, sql: str) -> pd.DataFrame:
@@ -122,7 +126,14 @@ def words(text: Any) -> list[str]:
     """The text's words and numbers, without case or punctuation. Text with neither is one word."""
     if not isinstance(text, str):
         text = "" if pd.isna(text) else str(text)
-    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold()) or text.split()
+    plain = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-")
+    found = _WORD.findall(_BARE_POINT.sub("0", _SIGNED_MONEY.sub(r"\1-", plain)))
+    return list(map(whole, found)) if found else text.split()
+
+
+def whole(text: str) -> str:
+    """`42` for `42.0`, which is how pandas saves whole numbers in a column that has a gap."""
+    return match[1] if text.endswith("0") and (match := _WHOLE.fullmatch(text)) else text
 
 
 def similarity(outputs: Iterable[object], expected: Iterable[object]) -> pd.Series:

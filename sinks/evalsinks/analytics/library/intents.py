@@ -3,7 +3,7 @@ import plotly.graph_objects as go
 
 from evalsinks.analytics import Column, Data, Frames, Job, Metric, ReportDefinition, estimates, interval_chart
 from evalsinks.analytics.charts import rows_layout
-from evalsinks.analytics.toolkit import CLUSTER, SCENARIO, counted, presented, some
+from evalsinks.analytics.toolkit import CLUSTER, SCENARIO, counted, presented, some, whole
 
 report = ReportDefinition(
     name="Intent accuracy",
@@ -39,7 +39,8 @@ def compute(data: Data, job: Job) -> Frames:
         .df()
     )
     keys = {
-        side: rows[f"{side}_intent"].astype("string").str.strip().str.casefold() for side in ("expected", "predicted")
+        side: rows[f"{side}_intent"].astype("string").str.strip().str.casefold().map(whole, na_action="ignore")
+        for side in ("expected", "predicted")
     }
     spelling = dict(zip(keys["expected"][::-1], rows["expected_intent"][::-1], strict=True))
     rows = rows[["scenario_id", "cluster"]].assign(
@@ -77,8 +78,9 @@ def confusion(raw_output: Frames, job: Job) -> object:
     pairs, names = raw_output["confusion"], list(raw_output["intents"]["intent"])
     if not names:
         return None
-    columns = [*names, "(other)"] if pairs["predicted"].isna().any() else names
-    named = pairs.astype({"predicted": object}).fillna({"predicted": "(other)"})
+    other = "(none of these)" if "(other)" in names else "(other)"
+    columns = [*names, other] if pairs["predicted"].isna().any() else names
+    named = pairs.astype({"predicted": object}).fillna({"predicted": other})
     counts = named.pivot(index="expected", columns="predicted", values="rows").reindex(index=names, columns=columns)
     cells = go.Heatmap(
         z=counts.div(counts.sum(axis="columns"), axis="index").fillna(0).to_numpy(),

@@ -84,12 +84,8 @@ def within(raw_output: Frames, job: Job) -> Metric | None:
 
 @report.output("Tokens")
 def tokens(raw_output: Frames, job: Job) -> Metric:
-    read, written = raw_output["tokens"][["total_input", "total_output"]].sum()
-    return (
-        Metric(read + written, note=f"{read:,.0f} in, {written:,.0f} out")
-        if len(raw_output["tokens"])
-        else Metric(None)
-    )
+    totals = raw_output["tokens"][["total_input", "total_output"]].sum(min_count=1).set_axis(["in", "out"]).dropna()
+    return Metric(totals.sum(min_count=1), note=", ".join(f"{count:,.0f} {way}" for way, count in totals.items()))
 
 
 @report.output("Latency")

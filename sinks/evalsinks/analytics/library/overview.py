@@ -2,6 +2,7 @@ import plotly.graph_objects as go
 
 from evalsinks.analytics import Column, Data, Frames, Job, Metric, ReportDefinition, estimates, interval_chart, query
 from evalsinks.analytics.charts import STATUS_COLOURS, row_labels, rows_layout
+from evalsinks.analytics.lookalikes import FINDINGS, STATUS
 from evalsinks.analytics.toolkit import SCORE_COLUMNS, VERDICT_COLUMNS, counted, presented, score_estimates, some
 
 report = ReportDefinition(
@@ -13,11 +14,11 @@ report = ReportDefinition(
     data_schema=[
         *VERDICT_COLUMNS,
         *SCORE_COLUMNS,
-        Column("status", False, "Why there is no verdict: error, target_error, unverified or skipped.", "label"),
-        Column("target_error", False, "The class of the target's error.", "label"),
-        Column("findings", False, "A run's findings, each with code and severity."),
+        STATUS,
+        Column("target_error", False, "The target's error. Only its class is shown.", "text"),
+        FINDINGS,
     ],
-    safe_columns=["measurement"],
+    safe_columns=["measurement", "target_error"],
     example_data="runs.csv",
     formula="""
     - **Pass rate** is passes ÷ (passes + failures) within each scenario, then the mean over scenarios. Errors,
@@ -29,10 +30,16 @@ report = ReportDefinition(
 
 BY = ["target", "evaluator", "revision"]
 SEVERITIES = {"critical": "#7d1128", "high": "#d1495b", "medium": "#e39a2d", "low": "#6f9bd8", "info": "#aab3c0"}
+# A table may hold a whole message, which can quote a conversation, or a word for no error.
+ERROR_CLASS = """CASE WHEN target_error ISNULL
+    OR target_error IN ('timeout', 'cancelled', 'invalid_observation', 'failed') THEN target_error
+    WHEN lower(trim(target_error)) IN ('', 'false', 'no', '0', '0.0', 'none', 'null', 'nan', 'n/a', '-') THEN NULL
+    WHEN target_error ILIKE '%timeout%' THEN 'timeout' ELSE 'failed' END"""
 
 
 @report.computation
 def compute(data: Data, job: Job) -> Frames:
+    data = data.select(f"* REPLACE ({ERROR_CLASS} AS target_error)")
     outcome = """CASE WHEN passed THEN 'pass' WHEN NOT passed THEN 'fail' WHEN target_error NOTNULL THEN 'target_error'
         WHEN lower(status) IN ('error', 'target_error', 'skipped') THEN lower(status) ELSE 'unverified' END"""
     counts = ", ".join(f"count(*) FILTER (outcome = '{status}') AS {status}" for status in STATUS_COLOURS)

@@ -1,7 +1,7 @@
 import pandas as pd
 import plotly.graph_objects as go
 
-from evalsinks.analytics import Column, Data, Frames, Job, Metric, ReportDefinition, estimates, query
+from evalsinks.analytics import AnalyticsError, Column, Data, Frames, Job, Metric, ReportDefinition, estimates, query
 from evalsinks.analytics.charts import row_labels
 from evalsinks.analytics.toolkit import SCORE_COLUMNS, VERDICT_COLUMNS, counted, presented, score_estimates, some
 
@@ -29,6 +29,8 @@ report = ReportDefinition(
 
 @report.computation
 def compute(data: Data, job: Job) -> Frames:
+    if len(data.filter("started_at NOTNULL AND try_cast(started_at AS TIMESTAMPTZ) ISNULL")):
+        raise AnalyticsError("column started_at must hold times in ISO 8601, such as 2026-03-01 or 2026-03-01T09:30Z")
     runs = query(
         data.select("*, row_number() OVER () AS position"),
         """SELECT run_id, min(try_cast(started_at AS TIMESTAMPTZ)::TIMESTAMP) AS started, min(target) AS target,
