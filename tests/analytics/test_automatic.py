@@ -36,12 +36,13 @@ async def test_completed_runs_and_finished_reports_get_a_dashboard(overview, mon
     assert sum("/parts/" in key for key in sink.objects) > 1
 
 
-async def test_a_slow_and_failing_dashboard_does_not_touch_the_run(caplog):
+@pytest.mark.parametrize("failure", [RuntimeError, SystemExit, asyncio.CancelledError])
+async def test_a_slow_and_failing_dashboard_does_not_touch_the_run(caplog, failure):
     release = threading.Event()
 
     def make(parts, redactor):
         release.wait()
-        raise RuntimeError("private words")
+        raise failure("private words")
 
     async with Router([MemorySink()], dashboard=make) as router:
         async with router.run("r", suite="s", target="t") as run:

@@ -92,7 +92,11 @@ class DashboardQueue:
 
     def _sealed(self, bodies: Sequence[bytes]) -> Payload:
         reports = list(map(codec.decode, bodies))
-        return self._make(reports, self._redactor).seal(reports[0].id, self._redactor)
+        try:
+            return self._make(reports, self._redactor).seal(reports[0].id, self._redactor)
+        except (SystemExit, KeyboardInterrupt, asyncio.CancelledError):
+            # Raised in a task, these would stop the run's loop or this queue. No signal reaches this thread.
+            raise RuntimeError("the dashboard's code tried to exit") from None
 
     async def finish(self) -> None:
         """Wait for the dashboards that are due."""

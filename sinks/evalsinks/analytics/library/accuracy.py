@@ -96,11 +96,8 @@ def mean_similarity(raw_output: Frames, job: Job) -> Metric:
 @report.output("Wrong responses")
 def wrong(raw_output: Frames, job: Job) -> Metric:
     left_out, empty = raw_output["gaps"].iloc[0]
-    notes = {
-        f"{empty:,} of them empty.": empty,
-        f"Rows left out for having no expected answer: {left_out:,}.": left_out,
-    }
-    note = " ".join(text for text, count in notes.items() if count) or "Below the threshold"
+    note = f"Of {len(raw_output['responses']):,} scored" + (f"; {empty:,} empty" if empty else "")
+    note += f". Left out for having no expected answer: {left_out:,}." if left_out else ""
     return Metric((~raw_output["responses"]["correct"]).sum() if len(raw_output["responses"]) else None, note=note)
 
 
