@@ -114,6 +114,19 @@ def test_structlogs_default_logger_gives_its_template(router):
     assert capture.entries[0]["event"] == f"said {PRIVATE} twice"
 
 
+async def test_structlogs_async_methods_give_their_template():
+    async with Router([sink := MemorySink()]) as router:
+        logger = structlog.wrap_logger(structlog.ReturnLogger(), [EventProcessor(router)])
+        await logger.ainfo("said %s", PRIVATE)
+        await logger.ainfo("%(job)s replied", {"job": PRIVATE})
+        await logger.ainfo("said nothing", n=1)
+    assert [(event["event"], event["fields"]) for event in events_at(sink)] == [
+        ("said %s", {"args": TEXT}),
+        ("%(job)s replied", {"args": TEXT}),
+        ("said nothing", {"n": 1}),
+    ]
+
+
 def test_no_way_of_logging_an_exception_lets_its_text_out(router, attach):
     attach(EventHandler(router))
     try:

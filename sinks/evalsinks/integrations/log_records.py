@@ -106,6 +106,12 @@ def fields_of(template: object, arguments: tuple[Any, ...]) -> dict[str, object]
     return {"args": _positional(template, arguments)}
 
 
+def fits(template: str, message: str) -> bool:
+    """Whether formatting the template could have made the message."""
+    first, *rest = _PLACEHOLDER.split(re.sub(r"%\(\w+\)", "%", template))
+    return bool(rest) and message.startswith(first) and all(piece in message for piece in rest)
+
+
 def _positional(template: object, arguments: tuple[object, ...]) -> list[object]:
     """These have no names to judge them by, so the words before each stand in: `"password is %s"`."""
     rulings = _rulings_in(template) if type(template) is str and len(template) <= MAX_MESSAGE else ()

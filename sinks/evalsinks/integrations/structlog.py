@@ -10,6 +10,7 @@ from weakref import WeakSet
 from evalsinks.api.blocking import BlockingRouter
 from evalsinks.api.router import Router
 from evalsinks.integrations import log_records
+from evalsinks.redaction.events import policy
 from evalsinks.redaction.events.drafts import level_of
 
 _processors: WeakSet["EventProcessor"] = WeakSet()
@@ -47,6 +48,8 @@ def _event_of(method: str, entry: MutableMapping[str, Any], origin: log_records.
         return event | log_records.event_of(record, is_formatted=origin == "queue")
     if call := _formatting_call():
         event["event"], event["positional_args"] = call["event"], call["args"]
+    elif template := _awaited_template(event.get("event")):
+        event["event"], event["args"] = template, policy.TEXT
     if "positional_args" in event:
         event = log_records.fields_of(event.get("event"), event.pop("positional_args")) | event
     if level_of(event.get("level")) is None:
@@ -67,3 +70,13 @@ def _formatting_call() -> dict[str, Any] | None:
     if frame and frame.f_globals.get("__name__") == "structlog._native" and (call := frame.f_locals).get("args"):
         return dict(call)
     return None
+
+
+def _awaited_template(message: object) -> str | None:
+    """Its async methods log from another thread, and pass on only the caller's frame, whose code holds the template."""
+    variable = getattr(sys.modules.get("structlog.contextvars"), "_ASYNC_CALLING_STACK", None)
+    caller = variable and variable.get(None)
+    if not caller or type(message) is not str or message in caller.f_code.co_consts:
+        return None
+    templates = [each for each in caller.f_code.co_consts if type(each) is str and log_records.fits(each, message)]
+    return max(templates, key=len, default=None)
