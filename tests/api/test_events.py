@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -259,3 +260,11 @@ def test_over_otlp_events_are_log_records_with_severity_and_trace_context(collec
     assert attributes(second)["exception.type"] == "json.decoder.JSONDecodeError"
     assert re.search(r'decoder\.py", line \d+, in raw_decode', attributes(second)["exception.stacktrace"])
     assert b"Expecting value" not in collector.receiver.bodies
+
+
+def test_numbers_and_times_arrive_exactly_over_otlp(receiver):
+    sizes = {f"n{number}": number for number in (127, 128, 255, 16_383, 16_384, 2**21, 2**39)}
+    with BlockingRouter([receiver.url]) as router:
+        router.emit({"time": datetime(2100, 1, 1, 0, 0, 0, 999_999, UTC), **sizes})
+    [record] = receiver.logs
+    assert (attributes(record), record.time_unix_nano) == (sizes, 4_102_444_800_999_999_000)

@@ -19,6 +19,9 @@ class EventHandler(logging.Handler):
 
     def handle(self, record: logging.LogRecord) -> bool:
         """Takes no lock, which a producer that is being slowed would hold against every other thread."""
+        if not self.filters:
+            self.emit(record)
+            return True
         kept = self.filter(record)
         if kept:
             self.emit(kept if isinstance(kept, logging.LogRecord) else record)

@@ -1,6 +1,5 @@
 """Workers' events as log records."""
 
-from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
@@ -12,8 +11,6 @@ from evalsinks.redaction.events.model import Level, Raised, decode_sealed
 from evalsinks.redaction.payload import Payload
 
 _SEVERITIES: dict[Level, Any] = {"trace": 1, "debug": 5, "info": 9, "warning": 13, "error": 17, "critical": 21}
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
 _BEFORE_TIME = LogRecord(time_unix_nano=1).SerializeToString()[:-8]
 
 _attributes = Attributes(LogRecord.ATTRIBUTES_FIELD_NUMBER)
@@ -27,7 +24,7 @@ def log_records(payload: Payload) -> Records:
 def _record(line: bytes, index: int) -> bytes:
     event = decode_sealed(line)
     # A nanosecond apart, because log stores drop lines that have the same time and text.
-    nanos = (event.time - _EPOCH) // _MICROSECOND * 1000 + index % 1000
+    nanos = round(event.time.timestamp() * 1e6) * 1000 + index % 1000  # Exact until 2106.
     parts = [_BEFORE_TIME, (nanos if 0 < nanos < MAX_INT else 0).to_bytes(8, "little"), _head(event.level, event.event)]
     if event.exception:
         event.fields["exception.type"] = event.exception.type
@@ -66,6 +63,9 @@ def _before_int(key: str, size: int) -> bytes:
 
 
 def _varint(number: int) -> bytes:
+    """For a number above 127."""
+    if number < 1 << 14:
+        return (number & 127 | 128 | number >> 7 << 8).to_bytes(2, "little")
     digits = []
     while number > 127:
         digits.append(number & 127 | 128)
