@@ -42,7 +42,8 @@ _THEIRS = _MEASURE.format(setup="from inspect_ai.log import read_eval_log", read
 
 
 def _python(*arguments, folder, **variables):
-    command = [sys.executable, *arguments]
+    # By way of a shell that forks: a direct child would inherit this process's peak memory as its own.
+    command = ["sh", "-c", '"$@" || exit', "sh", sys.executable, *arguments]
     return subprocess.check_output(command, cwd=ROOT, env=environment(folder, **variables))
 
 

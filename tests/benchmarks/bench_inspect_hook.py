@@ -2,7 +2,7 @@
 
 Two runs of Inspect differ by more than the hook costs, so the figure with a target comes from within one run: the CPU
 time of evalsinks' threads and of the hook's calls, its imports included, against the rest of `eval`. The wall-clock
-figures compare whole runs, and show the noise.
+figures compare whole runs, and show the noise. Commits and batches go by the clock, so a busy machine raises the share.
 """
 
 import json
