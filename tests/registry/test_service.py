@@ -8,12 +8,14 @@ from contextlib import closing
 import pytest
 
 from evalsinks import Redactor, encode
+from evalsinks.analytics.catalog import LIBRARY
 from evalsinks_service.http.registry import ROUTES
 from evalsinks_service.registry import reports
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.settings import Settings
 from evalsinks_service.web.pages import PAGES
-from tests.registry.helpers import ANA, ANSWERS, ROLES, Site, record_simulation, register
+from evalsinks_service.web.visits import read_form
+from tests.registry.helpers import ANA, ANSWERS, ROLES, Site, approve, record_simulation, register
 from tests.service.helpers import all_bytes, samples
 from tests.support.otlp import Answer
 from tests.support.reports import report_of, sample
@@ -157,6 +159,26 @@ def test_runs_are_paged_whoever_stored_them(site):
     assert 'href="?suite=suite&amp;page=2"' in site.signed_in("dee").text("/?suite=suite")
 
 
+def test_the_form_runs_on_stored_runs(site):
+    for id, status in (("before", "pass"), ("after", "fail")):
+        site.post("/v1/reports?wait=60", encode(report_of(sample(status=status), id=id)))
+    bo = site.signed_in("bo")
+    path = bo.post("/start/overview", {"source": "run", "run": "before", "challenger": "after"}).headers["location"]
+    job = site.ended(path.removeprefix("/jobs/"))
+    assert (job["state"], [data["runs"] for data in job["data"]]) == ("completed", [["before"], ["after"]])
+    assert ('href="/runs/after"' in bo.text(f"{path}/lineage"), f'href="{path}"' in bo.text("/runs/after")) == (
+        True,
+    ) * 2
+
+
+@pytest.mark.parametrize("ending", [b"PAR1", b"\r", b"\n", b"\r\n"])
+def test_an_upload_arrives_byte_for_byte(ending):
+    content = bytes(range(256)) * 2 + b"\r\n\r\nFrom x\n" + ending
+    head = '--edge\r\nContent-Disposition: form-data; name="table"; filename="märz.parquet"\r\n\r\n'.encode()
+    _, files = read_form("multipart/form-data; boundary=edge", head + content + b"\r\n--edge--\r\n")
+    assert (files["table"].name, files["table"].content) == ("märz.parquet", content)
+
+
 def test_a_batch_that_a_sink_rejected_shows_in_its_runs_outcome(tmp_path, receiver):
     with Site(tmp_path, "--to", receiver.url) as site:
         for number in range(5):
@@ -179,7 +201,12 @@ def test_a_draft_or_a_file_is_never_an_automatic_dashboard(tmp_path):
 
 
 def test_an_automatic_dashboard_outlasts_an_outage_and_a_restart(tmp_path):
-    with Site(tmp_path, settings='dashboard = "overview"') as site:
+    site = Site(tmp_path, settings='dashboard = ["own", "overview"]')
+    with closing(Registry(site.state, Settings(), Redactor(state_dir=site.state))) as db:
+        register(db, tmp_path, (LIBRARY / "trend.py").read_text(), name="own", example=tmp_path / "answers.csv")
+        approve(db, "own")
+        reports.clone(db, ANA, "own")
+    with site:
         site.reports.write_text("a file where the folder should be")
         site.post("/v1/reports", encode(report_of(sample(), id="nightly")))
         (standing,) = site.api("dee", "GET", "/runs").json["items"]
@@ -189,4 +216,6 @@ def test_an_automatic_dashboard_outlasts_an_outage_and_a_restart(tmp_path):
         site.start()
         eventually((site.reports / "dashboards" / "nightly.html").exists, 150)
         (job,) = site.api("dee", "GET", "/jobs?run=nightly").json["items"]
-        assert (job["kind"], job["state"], job["uses"][0]["state"]) == ("automatic", "completed", "built in")
+        assert (job["kind"], job["state"]) == ("automatic", "completed")
+        assert [(use["version"], use["state"]) for use in job["uses"]] == [(1, "approved"), (0, "built in")]
+        assert f'href="/jobs/{job["id"]}"' in site.signed_in("dee").text("/")
