@@ -188,3 +188,18 @@ def test_a_closed_pipe_changes_nothing_and_ctrl_c_says_what_was_not_accepted(tmp
             time.sleep(0.02)
         process.send_signal(signal.SIGINT)
         assert (process.wait(), b"1 of 2 files not accepted" in process.stderr.read()) == (130, True)
+
+
+def test_the_environment_can_name_the_settings_file_and_a_bad_pattern_is_one_line(cli, monkeypatch):
+    monkeypatch.setenv("EVALSINKS_CONFIG", "evalsinks.toml")
+    Path("evalsinks.toml").write_text('[redaction]\npatterns = { ticket = "(" }')
+    result = cli("send", EXAMPLE)
+    assert (result.status, result.err.count("\n"), "ticket" in result.err) == (2, 1, True)
+
+
+def test_a_stored_run_in_parts_is_not_passed_over_in_silence(cli):
+    write("store/a.json")
+    write(f"store/runs/big/parts/{'0' * 64}.json", example_report("big"))
+    Path("store/runs/big/run.json").write_text('{"version":"run/v1"}')
+    result = cli("send", "store")
+    assert (result.status, "store/runs/big" in result.err, os.listdir("reports")) == (2, True, ["a.json"])

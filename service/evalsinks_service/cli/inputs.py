@@ -75,6 +75,8 @@ class Reader:
         if path == STANDARD_INPUT or not os.path.isdir(path):
             return [path]
         found = sorted(_walk(path, lambda error: self.refuse(setup.shown(error.filename), error)))
+        for parts in sorted(path.glob("runs/*/parts")):
+            self.refuse(setup.shown(parts.parent), ReportError("a run in parts cannot be sent again; copy its folder"))
         if not found:
             self.refuse(setup.shown(path), ReportError(f"the folder has no files that end in {', '.join(_SUFFIXES)}"))
         return found

@@ -12,7 +12,7 @@ from typer import Option
 
 from evalsinks import Redactor, Router
 from evalsinks.api.router import RouterOptions
-from evalsinks.api.settings import Settings
+from evalsinks.api.settings import Settings, named_file
 from evalsinks.api.stored import StoredSinks
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class Setup:
 
     @functools.cached_property
     def settings(self) -> Settings:
-        return Settings.load(self.config)
+        return Settings.load(self.config or named_file())
 
     @functools.cached_property
     def redactor(self) -> Redactor:

@@ -175,10 +175,11 @@ class Router:
             is_small = len(getattr(report, "samples", ())) <= _SAMPLES_SEALED_INLINE and not self.redactor.has_detectors
             payload = self.redactor.seal(report) if is_small else await self._threads.run(self.redactor.seal, report)
             delivery = outbox.new_delivery()
-            ticket = await outbox.accept(payload, delivery, durable_only=self._durable_only)
-            if status != "completed":
+            first = []
+            if status != "completed":  # The status goes first, so the report is never seen without it.
                 manifest = await self._threads.run(sealing.seal_status, payload, status)
-                await outbox.accept(manifest, delivery, after=[ticket], durable_only=self._durable_only)
+                first.append(await outbox.accept(manifest, delivery, durable_only=self._durable_only))
+            await outbox.accept(payload, delivery, after=first, durable_only=self._durable_only)
         finally:
             self._accepting -= 1
         return delivery

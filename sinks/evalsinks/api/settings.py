@@ -21,6 +21,11 @@ _UNKNOWN_KEY = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 _PLACE = re.compile(r"(.*) - at `\$\.?([^`]*)`\Z", re.DOTALL)
 
 
+def named_file() -> str | None:
+    """The settings file that the environment names, for commands and hooks."""
+    return os.environ.get("EVALSINKS_CONFIG", "").strip() or None
+
+
 class RedactionSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     key: str | None = None
     patterns: dict[str, str] = {}

@@ -2,20 +2,14 @@
 
 import os
 
-from evalsinks.api.settings import Settings
+from evalsinks.api.settings import Settings, named_file
 from evalsinks.integrations.mapping.verdicts import PASS_IF_VARIABLE
-from evalsinks.state import SettingsError
-
-CONFIG_VARIABLE = "EVALSINKS_CONFIG"
 
 
 def load() -> Settings:
     """Raises `SettingsError` for a bad file. Carrying on without it would send what its patterns were to mask."""
-    settings = Settings.load(os.environ.get(CONFIG_VARIABLE, "").strip() or None)
-    try:
-        settings.redactor()
-    except ValueError as error:  # It names the pattern, and does not quote it.
-        raise SettingsError(str(error)) from None
+    settings = Settings.load(named_file())
+    settings.redactor()
     return settings
 
 

@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from evalsinks.redaction.scrubbing.automata import EngineError, Gate, Pattern
 from evalsinks.redaction.scrubbing.blocks import EDGE, USER_RANK, Span, decode, encode, members
 from evalsinks.redaction.scrubbing.markers import KIND
+from evalsinks.state import SettingsError
 
 Detector = Callable[[str], Iterable[tuple[int, int, str]]]
 """Takes a text and gives `(start, end, kind)` for each part to mask, counted in characters."""
@@ -33,7 +34,7 @@ class Patterns:
 
 def _compile(kind: str, source: str) -> tuple[Pattern, int]:
     if not KIND.fullmatch(kind):
-        raise ValueError(f"The pattern name {kind!r} must be up to 32 of a-z, 0-9 and _, and start with a letter.")
+        raise SettingsError(f"The pattern name {kind!r} must be up to 32 of a-z, 0-9 and _, and start with a letter.")
     pattern = Pattern(source, utf8=True)
     try:
         if pattern.search(b"", 0, 0)[0][0] == -1:
@@ -41,7 +42,7 @@ def _compile(kind: str, source: str) -> tuple[Pattern, int]:
         fault = "matches the empty string"
     except EngineError:
         fault = "is not valid RE2 syntax, which has no lookaround or backreferences"
-    raise ValueError(f"The pattern {kind!r} {fault}.")
+    raise SettingsError(f"The pattern {kind!r} {fault}.")
 
 
 def _matches(pattern: Pattern, group: int, text: bytes) -> Iterator[tuple[int, int]]:
