@@ -1,13 +1,8 @@
-"""Kill workers at seeded moments, and check after each kill that nothing acknowledged is lost.
-
-The long form: `python -m tests.faults.kills 200`.
-"""
+"""Kill workers at seeded moments, and check after each kill that nothing acknowledged is lost."""
 
 import asyncio
 import os
 import random
-import sys
-import tempfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -18,7 +13,6 @@ from evalsinks.report.runs import decode_batch, decode_manifest
 from evalsinks.testing import example_report
 from tests.benchmarks.workload import document
 from tests.faults.children import child, messages
-from tests.support.s3 import S3Server
 
 SAMPLES = decode(document(600)).samples
 # The longest that the kill may come after each phase begins. Commits happen all through "adding".
@@ -134,10 +128,3 @@ def run_trial(folder, server, kills, seed=1):
     left = survey(Path(os.environ["EVALSINKS_STATE_DIR"]))
     assert (left.is_clear, left.damaged) == (True, [])
     return trial
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, S3Server() as s3:
-        os.environ.update(s3.environment, EVALSINKS_STATE_DIR=f"{scratch}/state")
-        done = run_trial(Path(scratch, "reports"), s3, *map(int, sys.argv[1:]))
-    print(f"{done.kills.total()} kills {dict(done.kills)}; acknowledged {dict(done.acknowledged)}; none lost")
