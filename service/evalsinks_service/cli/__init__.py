@@ -19,6 +19,7 @@ COMMANDS = {
     "check": "check",
     "runs": "runs",
     "outbox": "outbox",
+    "report": "report",
 }
 
 
