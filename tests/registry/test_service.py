@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from evalsinks import Redactor, encode
+from evalsinks import BlockingRouter, Redactor, encode
 from evalsinks.analytics.catalog import LIBRARY
 from evalsinks_service.http.registry import ROUTES
 from evalsinks_service.registry import reports
@@ -177,6 +177,14 @@ def test_an_upload_arrives_byte_for_byte(ending):
     head = '--edge\r\nContent-Disposition: form-data; name="table"; filename="märz.parquet"\r\n\r\n'.encode()
     _, files = read_form("multipart/form-data; boundary=edge", head + content + b"\r\n--edge--\r\n")
     assert (files["table"].name, files["table"].content) == ("märz.parquet", content)
+
+
+def test_a_run_that_ended_early_keeps_its_status(tmp_path, monkeypatch):
+    with Site(tmp_path) as site:
+        monkeypatch.setenv("EVALSINKS_TOKEN", site.token)
+        with BlockingRouter([site.url]) as router:
+            assert router.write_report(report_of(sample()), status="cancelled").wait(60).ok
+        assert [each["run"]["status"] for each in site.api("dee", "GET", "/runs").json["items"]] == ["cancelled"]
 
 
 def test_a_batch_that_a_sink_rejected_shows_in_its_runs_outcome(tmp_path, receiver):

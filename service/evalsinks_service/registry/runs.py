@@ -92,6 +92,8 @@ def _merged(old: Run, new: Run) -> Run:
     both = JOINER.join(filter(None, [old.delivery, new.delivery]))
     if not new.ended:  # A batch, which says nothing of a known run's status.
         return replace(old, delivery=both)
+    if not (new.seen or is_live) and new.status == "completed" != old.status and new.facts[2:] == old.facts[2:]:
+        return replace(old, delivery=both)  # The report of a run that ended early follows its status.
     on_its_way = new.status == "running" and not is_live and old.delivery
     if new.seen and (new.updated < old.updated or new.facts == old.facts or on_its_way):
         return replace(old, seen=seen)
