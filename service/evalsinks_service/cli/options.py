@@ -12,6 +12,7 @@ from typer import Option
 
 from evalsinks import Redactor, Router
 from evalsinks.api.router import RouterOptions
+from evalsinks.api.settings import named_file
 from evalsinks.api.stored import StoredSinks
 from evalsinks_service.settings import Settings
 
@@ -47,7 +48,7 @@ class Setup:
 
     @functools.cached_property
     def settings(self) -> Settings:
-        return Settings.load(self.config)
+        return Settings.load(self.config or named_file())
 
     @functools.cached_property
     def redactor(self) -> Redactor:
