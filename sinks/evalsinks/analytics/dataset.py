@@ -190,5 +190,5 @@ def _lacking(missing: Sequence[tuple[str, str]], present: Collection[str], used:
     listed = [wanted + (f" (near: {', '.join(names)})" if names else "") for wanted, names in similar.items()]
     name, wanted = missing[0]
     option = f"{name}={next(iter(similar[wanted]), 'NAME')}"
-    has = f" The data has {', '.join(nameable[:30])}." if nameable else ""
-    return f"the data has no column {' and no column '.join(listed)}. Map one with --column {option!r}.{has}"
+    # The other columns are not listed: in a table with no header, they would be its first row.
+    return f"the data has no column {' and no column '.join(listed)}. Map one with --column {option!r}."
