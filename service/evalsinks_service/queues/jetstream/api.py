@@ -59,7 +59,7 @@ class Api:
                     if (code := answer["error"].get("err_code", 0)) not in _NOT_YET:
                         raise ApiError(code)
             except TimeoutError:
-                timeout *= 1.5  # If the servers are only slow, repeats must not slow them further.
+                timeout = min(timeout * 1.5, 5)  # If the servers are only slow, repeats must not slow them further.
             except (nats.errors.Error, OSError):
                 pass
             if clock() > deadline:

@@ -9,6 +9,7 @@ from evalsinks_service.queues.jetstream.api import NO_STREAM, Api, ApiError
 from evalsinks_service.settings import QueueSettings
 
 _OUTCOME_NANOS = 86400 * 10**9
+_PLACING_SECONDS = 75  # A new cluster can take half a minute to learn of all its nodes.
 _NEEDS_CLUSTER = 10074
 _SAFE_CONSUMER = {"ack_policy": "explicit", "deliver_policy": "all", "max_deliver": -1, "inactive_threshold": 0}
 
@@ -73,7 +74,11 @@ class Layout:
             if error.code != NO_STREAM:
                 raise
             await api.call(
-                f"STREAM.CREATE.{stream.name}", name=stream.name, num_replicas=self.settings.replicas, **wanted
+                f"STREAM.CREATE.{stream.name}",
+                _PLACING_SECONDS,
+                name=stream.name,
+                num_replicas=self.settings.replicas,
+                **wanted,
             )
             return
         size = wanted.pop("max_bytes")
