@@ -67,10 +67,17 @@ class Cluster:
             node.env = {"PATH": os.environ["PATH"]} | {f"NATS_{name}": json.dumps(v) for name, v in values.items()}
 
     def __enter__(self):
-        for node in self.nodes:
-            node.start()
-        self.wait_until_well()
-        return self
+        for _ in range(5):
+            for node in self.nodes:
+                node.start()
+            self.wait_until_well()
+            if all(node.monitor("/jsz")["meta_cluster"]["cluster_size"] == 3 for node in self.nodes):
+                return self
+            # Now and then 2.10 leaves a node out of a cluster whose nodes all start at once, and never takes it in.
+            for node in self.nodes:
+                node.kill()
+                shutil.rmtree(node.store)
+        raise RuntimeError("the three nodes did not form a cluster")
 
     def __exit__(self, *_):
         for node in self.nodes:

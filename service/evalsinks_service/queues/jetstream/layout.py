@@ -9,7 +9,6 @@ from evalsinks_service.queues.jetstream.api import NO_STREAM, Api, ApiError
 from evalsinks_service.settings import QueueSettings
 
 _OUTCOME_NANOS = 86400 * 10**9
-_PLACING_SECONDS = 75  # A new cluster can take half a minute to learn of all its nodes.
 _NEEDS_CLUSTER = 10074
 _SAFE_CONSUMER = {"ack_policy": "explicit", "deliver_policy": "all", "max_deliver": -1, "inactive_threshold": 0}
 
@@ -63,7 +62,7 @@ class Layout:
         except QueueError as error:
             if isinstance(error, ApiError) and error.code == _NEEDS_CLUSTER:
                 raise SettingsError("the queue is one server, not a cluster; set service.queue.replicas = 1") from None
-            where = "check service.queue.replicas, and that the servers have room for four times its max_bytes"
+            where = "JetStream needs service.queue.replicas nodes in its cluster, each with room for 4 x max_bytes"
             raise SettingsError(f"the queue's streams cannot be made: {where}. {error}") from None
 
     async def _prepare(self, api: Api, stream: Stream, config: dict[str, Any]) -> None:
@@ -75,7 +74,6 @@ class Layout:
                 raise
             await api.call(
                 f"STREAM.CREATE.{stream.name}",
-                _PLACING_SECONDS,
                 name=stream.name,
                 num_replicas=self.settings.replicas,
                 **wanted,
