@@ -12,6 +12,7 @@ import anyio
 
 from evalsinks import logs
 from evalsinks.api import wiring
+from evalsinks.api.dashboards import DashboardQueue, Dashboards, Sealable, maker_of
 from evalsinks.delivery.events.keeper import EventKeeper
 from evalsinks.delivery.events.stream import EventStream
 from evalsinks.delivery.finishing import Finished, IncompleteRunError, finish_run
@@ -47,6 +48,7 @@ class RouterOptions(Limits, total=False):
     state_dir: StrPath | None
     redactor: Redactor | None
     durable_only: bool
+    dashboard: Dashboards
 
 
 class EventsAccepted(NamedTuple):
@@ -60,7 +62,7 @@ class Router:
     `sinks` are URLs, folders and `Sink` objects; the default is `EVALSINKS_TO`, or else `./reports`. With
     `durable_only`, what cannot be made durable raises `OutboxFullError` instead of being delivered from memory.
     The limits, in seconds and bytes, are `drain_timeout=10`, `attempt_timeout=30`, `concurrency=32` for each sink,
-    `max_outbox_bytes` of 8 GiB, and `memory_wait=10`.
+    `max_outbox_bytes` of 8 GiB, and `memory_wait=10`. `dashboard` names analytic reports to run on each completed run.
     """
 
     def __init__(
@@ -70,6 +72,7 @@ class Router:
         state_dir: StrPath | None = None,
         redactor: Redactor | None = None,
         durable_only: bool = False,
+        dashboard: Dashboards = None,
         **limits: Unpack[Limits],
     ) -> None:
         self.sinks = wiring.resolve_sinks(sinks)
@@ -77,6 +80,8 @@ class Router:
         self.redactor = (redactor or Redactor()).with_state_dir(self.state_dir)
         self._policy = Policy(**limits)
         self._durable_only = durable_only
+        self._make_dashboard = maker_of(dashboard)
+        self._dashboards: DashboardQueue | None = None
         self._threads = Threads(1)
         self._outbox: Outbox | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -89,6 +94,13 @@ class Router:
         await self._threads.run(group.recall_stamp)
         self._outbox = wiring.make_outbox(self.sinks, group, self.redactor, self._policy)
         self._runs = RunKeeper(self._outbox, self.redactor, durable_only=self._durable_only)
+        if self._make_dashboard:
+            outbox = self._outbox
+            self._dashboards = DashboardQueue(
+                self._make_dashboard, self.redactor, lambda page: outbox.accept(page, outbox.new_delivery())
+            )
+            outbox.on_accepted = self._dashboards.notice
+
         self._event_keeper = EventKeeper(self._events, self._outbox, durable_only=self._durable_only)
         self._accepting = 0
         self._finishing: set[asyncio.Task[Finished]] = set()
@@ -131,6 +143,8 @@ class Router:
 
     async def _drain(self, outbox: Outbox) -> None:
         await self._finish_accepting()
+        if self._dashboards:
+            await self._dashboards.finish()
         await outbox.drain(self._policy.drain_timeout)
 
     async def _close(self, outbox: Outbox) -> None:
@@ -139,6 +153,8 @@ class Router:
             finishing.cancel()
         await self._finish_accepting()
         await self._runs.settle()
+        if self._dashboards:
+            self._dashboards.abandon()
         await outbox.close()
         await self._threads.run(outbox.say_what_is_left)
 
@@ -180,6 +196,17 @@ class Router:
                 manifest = await self._threads.run(sealing.seal_status, payload, status)
                 first.append(await outbox.accept(manifest, delivery, durable_only=self._durable_only))
             await outbox.accept(payload, delivery, after=first, durable_only=self._durable_only)
+        finally:
+            self._accepting -= 1
+        return delivery
+
+    async def write_dashboard(self, dashboard: Sealable, id: str) -> Delivery:
+        """Send a dashboard of `evalsinks.analytics` to the stores, as `dashboards/<id>.html`."""
+        outbox = self._open_outbox()
+        self._accepting += 1
+        try:
+            payload, delivery = await self._threads.run(dashboard.seal, id, self.redactor), outbox.new_delivery()
+            await outbox.accept(payload, delivery, durable_only=self._durable_only)
         finally:
             self._accepting -= 1
         return delivery

@@ -55,6 +55,7 @@ class Outbox:
         self.lanes = [Lane(index, outlet, policy, self._note_progress) for index, outlet in enumerate(outlets)]
         self.is_durable = True
         """Whether the latest payloads could be written to disk."""
+        self.on_accepted: Callable[[Payload], None] = lambda payload: None
         self._shown = shown
         self._thread = Threads(1)
         self._disk: Backlog | None = None
@@ -81,6 +82,7 @@ class Outbox:
         and wait for that for a time.
         """
         ticket = await self._commits.submit(_Request(payload, delivery, after, durable_only))
+        self.on_accepted(payload)
         if not ticket.durable:
             await self.wait_once(delivery)
         return ticket

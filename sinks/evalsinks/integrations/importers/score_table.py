@@ -24,7 +24,7 @@ _ERRORS = ("error", "target_error", "exception")
 _TOKENS = {"inputtokens": "input_tokens", "prompttokens": "input_tokens"}
 _TOKENS |= {"outputtokens": "output_tokens", "completiontokens": "output_tokens"}
 _NO_ERROR = {"", "false", "no", "0", "none", "null", "nan", "n/a", "-"}
-_TOTALS = {"total", "totals", "grandtotal", "sum", "average", "avg", "mean", "overall"}
+TOTALS = {"total", "totals", "grandtotal", "sum", "average", "avg", "mean", "overall"}
 _LONGEST_CELL = 300
 _DEEPEST = 3
 _KEY_LIKE = re.compile(r"[A-Za-z0-9]{20}|\d.*\d.*\d.*\d")
@@ -169,7 +169,7 @@ def _in_spite_of(error: str, cells: Sequence[Assessment]) -> tuple[list[Assessme
 
 def _drop_totals(sheet: _Sheet, columns: Sequence[Column], job: Job) -> None:
     ids = columns[0].cells
-    while len(ids) > 1 and column_key(ids[-1]) in _TOTALS and not _has_verdict(columns):
+    while len(ids) > 1 and column_key(ids[-1]) in TOTALS and not _has_verdict(columns):
         job.warn(f"line {sheet.lines.pop():,} is left out, as a row of totals")
         for column in columns:
             column.cells.pop()
