@@ -62,7 +62,7 @@ class Layout:
         except QueueError as error:
             if isinstance(error, ApiError) and error.code == _NEEDS_CLUSTER:
                 raise SettingsError("the queue is one server, not a cluster; set service.queue.replicas = 1") from None
-            where = "check service.queue.replicas, and that the servers have room for four times its max_bytes"
+            where = "JetStream needs service.queue.replicas nodes in its cluster, each with room for 4 x max_bytes"
             raise SettingsError(f"the queue's streams cannot be made: {where}. {error}") from None
 
     async def _prepare(self, api: Api, stream: Stream, config: dict[str, Any]) -> None:
@@ -73,7 +73,10 @@ class Layout:
             if error.code != NO_STREAM:
                 raise
             await api.call(
-                f"STREAM.CREATE.{stream.name}", name=stream.name, num_replicas=self.settings.replicas, **wanted
+                f"STREAM.CREATE.{stream.name}",
+                name=stream.name,
+                num_replicas=self.settings.replicas,
+                **wanted,
             )
             return
         size = wanted.pop("max_bytes")
