@@ -78,6 +78,13 @@ def test_a_failure_shows_its_line_and_the_rest_still_renders(answers):
     assert b"ZeroDivisionError" in dashboard.html()
 
 
+def test_a_table_with_no_header_does_not_have_its_first_row_quoted(tmp_path):
+    table = write_csv(tmp_path / "t.csv", ["Paris", "Lyon"], [("a", "a")])
+    with pytest.raises(AnalyticsError, match="no column") as caught:
+        build("accuracy", table)
+    assert "Paris" not in str(caught.value)
+
+
 def test_a_missing_column_is_named_with_near_matches_and_can_be_mapped(tmp_path):
     table = write_csv(tmp_path / "t.csv", ["Model Output", "Expected Answer"], [("a", "a")])
     with pytest.raises(AnalyticsError, match=r"no column output \(near: Model Output\).*'output=Model Output'"):
