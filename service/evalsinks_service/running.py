@@ -78,7 +78,7 @@ async def _outbox(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
     options["durable_only"] = True
     async with Relay(plan.sinks, **options) as relay:
         relay.on_delivered(metrics.delivered)
-        yield LocalQueue(relay)
+        yield LocalQueue(relay, await relay.outbox_id())
         with suppress(TimeoutError):
             async with asyncio.timeout(plan.settings.service.shutdown_timeout / 2):
                 await relay.aclose()

@@ -1,8 +1,12 @@
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import pytest
+
 from evalsinks import decode
+from evalsinks.delivery import maintenance
 from tests.service.helpers import report, samples
 from tests.support.service import ServiceProcess, eventually
 
@@ -40,6 +44,37 @@ def test_what_got_a_202_survives_a_kill_and_a_stop(tmp_path):
             assert service.get(f"/v1/deliveries/{id}?wait=60").json["ok"]
         assert {id: (service.reports / f"{id}.json").read_bytes() for id in bodies} == bodies
         assert len(decode((service.reports / "live.json").read_bytes()).samples) == 1
+
+
+def damage(state):
+    for path in state.glob("outbox/*/*.db*"):
+        path.write_bytes(b"x" * 8192)
+
+
+def drop(state):
+    assert maintenance.drop(state, (), pending_too=True).total == 1
+
+
+@pytest.mark.parametrize("lose", [shutil.rmtree, drop, damage])
+def test_what_left_the_outbox_undelivered_is_not_said_to_be_delivered(tmp_path, lose):
+    with ServiceProcess(tmp_path) as service:
+        service.reports.write_text("a file where the folder should be")
+        id = service.post("/v1/reports", report()).json["id"]
+        service.kill()
+        lose(service.state)
+        service.start()
+        eventually(lambda: service.get(f"/v1/deliveries/{id}").status != 503)
+        assert service.get(f"/v1/deliveries/{id}").problem == (404, "not_found")
+
+
+def test_a_state_folder_that_cannot_be_used_stops_the_start(tmp_path):
+    service = ServiceProcess(tmp_path)
+    service.state.write_text("a file where the folder should be")
+    try:
+        assert service.launch().child.process.wait(60) == 2
+        assert "the state folder cannot be used" in service.child.output
+    finally:
+        service.kill()
 
 
 def test_a_full_outbox_refuses_and_is_unready_until_it_drains(tmp_path):

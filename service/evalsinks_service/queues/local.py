@@ -27,17 +27,17 @@ _FULL = "The outbox is full or cannot be written."
 class LocalQueue:
     """A delivery's id names its place in the outbox, so it can be answered for after a restart too."""
 
-    def __init__(self, relay: Relay) -> None:
+    def __init__(self, relay: Relay, outbox_id: str) -> None:
         self.runs = RunFolder(relay.state_dir / "service-runs")
         self._relay = relay
-        self._group = relay.group_name
+        self._outbox_id = outbox_id
         self._recent: OrderedDict[str, tuple[Delivery, str]] = OrderedDict()
         self._ids: dict[str, str] = {}
 
     def _id_of(self, place: Place) -> str:
-        # The outbox forgets what is delivered, so without a check a mistyped id would read as delivered.
+        # The outbox forgets what is delivered, so a mistyped id, or another outbox's, must fail a check.
         name = f"{place.writer}-{place.row:x}"
-        return f"{name}-{zlib.crc32(f'{self._group}{name}'.encode()):08x}"
+        return f"{name}-{zlib.crc32(f'{self._outbox_id}{name}'.encode()):08x}"
 
     def _place_of(self, id: str) -> Place | None:
         place = Place(match[1], int(match[2], 16)) if (match := _ID.fullmatch(id)) else None

@@ -1,5 +1,6 @@
 """The router behind the service, which takes payloads that are already sealed."""
 
+import secrets
 import sqlite3
 import tempfile
 from collections.abc import Callable, Sequence
@@ -9,10 +10,12 @@ import msgspec
 
 from evalsinks.api.router import Router
 from evalsinks.delivery.backlog import Backlog
-from evalsinks.delivery.database import STORAGE_ERRORS, peek_at
+from evalsinks.delivery.database import STORAGE_ERRORS, peek_at, was_damaged
 from evalsinks.delivery.outbox import Ticket
+from evalsinks.delivery.outbox_file import RECEIPTS_FILE, dropped_mark
 from evalsinks.delivery.outcomes import Delivery, Failure, Outcome, Receipt
 from evalsinks.redaction.payload import Payload, require_payload
+from evalsinks.state import SettingsError, write_once
 
 _NEARLY_FULL = 0.9
 
@@ -27,10 +30,18 @@ class Place(NamedTuple):
 class Relay(Router):
     """Accepts only what it can make durable, and raises `OutboxFullError` otherwise."""
 
-    @property
-    def group_name(self) -> str:
-        """Stands for the set of sinks, to which a `Place` belongs."""
-        return self._open_outbox().group.folder.name
+    async def outbox_id(self) -> str:
+        """Stands for this state folder and set of sinks, to which a `Place` belongs. It is lost when they are."""
+        group = self._open_outbox().group
+
+        def read() -> str:
+            group.create()
+            return write_once(group.folder / RECEIPTS_FILE, secrets.token_bytes(16)).hex()
+
+        try:
+            return await self._threads.run(read)
+        except OSError as error:
+            raise SettingsError(f"the state folder cannot be used: {error.strerror}; see --state-dir") from None
 
     def on_delivered(self, observe: Callable[[str, int], None]) -> None:
         """Have `observe` called with the sink's name and the payload's stamp after each delivery."""
@@ -46,8 +57,11 @@ class Relay(Router):
         ticket = await outbox.accept(payload, delivery, after=tickets, durable_only=True)
         return Place(_writer(ticket.backlog), ticket.id), delivery
 
-    async def receipt_at(self, place: Place) -> Receipt:
-        """How things stand by the outbox's file, which keeps a row only for a sink that lacks the payload."""
+    async def receipt_at(self, place: Place) -> Receipt | None:
+        """How things stand by the outbox's file, which keeps a row only for a sink that lacks the payload.
+
+        None if a row is gone that may have been dropped, damaged or removed with its folder instead.
+        """
         outbox = self._open_outbox()
         path, sinks = outbox.group.folder / f"{place.writer}.db", len(outbox.lanes)
         rows = f"id BETWEEN {place.row * sinks} AND {place.row * sinks + sinks - 1}"
@@ -60,8 +74,14 @@ class Relay(Router):
                     raise OSError("the outbox cannot be read") from None
                 return []  # A file is removed once it is empty.
 
+        def may_have_lost() -> bool:
+            return not path.with_name(RECEIPTS_FILE).exists() or dropped_mark(path).exists() or was_damaged(path)
+
+        found = await self._threads.run(read)
+        if len(found) < sinks and await self._threads.run(may_have_lost):
+            return None
         outcomes = dict.fromkeys(outbox.stats(), Outcome("delivered"))
-        for sink, dead, attempts, error in await self._threads.run(read):
+        for sink, dead, attempts, error in found:
             failure = msgspec.json.decode(error or b"null", type=Failure | None)
             outcomes[outbox.lanes[sink].name] = Outcome("dead" if dead else "pending", attempts, failure)
         return Receipt(outcomes)

@@ -252,6 +252,10 @@ def _place_for_damaged(path: Path) -> Path:
     return path.parent / "damaged" / f"{path.stem}-{os.urandom(4).hex()}.db"
 
 
+def was_damaged(path: Path) -> bool:
+    return any(path.parent.glob(f"damaged/{path.stem}-*.db"))
+
+
 def _salvage(schema: Schema, path: Path) -> None:
     """Replace the file with what can be read of it. The original is kept under `damaged/`."""
     aside, rebuilt = _place_for_damaged(path), path.with_suffix(".new")

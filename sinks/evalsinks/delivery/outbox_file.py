@@ -4,6 +4,7 @@ import hashlib
 import sqlite3
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from evalsinks.delivery.outcomes import Failure, Outcome, SinkStats
 from evalsinks.redaction.payload import Payload, _mint
 
 VERSION = 1
+RECEIPTS_FILE = "receipts.id"  # Beside the files, if a service answers for their payloads.
 _IDS = "(SELECT value FROM json_each(?))"
 _FIGURES = """
     SELECT sink, dead, count(*), sum(size), min(stamp), max(error)
@@ -170,6 +172,9 @@ class OutboxFile:
         with self.database.transaction():
             sql = f"SELECT id FROM deliveries WHERE sink IN {_IDS} AND (dead OR ?)"
             ids = [id for (id,) in self.database.query(sql, str([*sinks]), pending_too)]
+            if ids and (path := self.database.path) and path.with_name(RECEIPTS_FILE).exists():
+                with suppress(OSError):  # Dropping is the way out of a full disk.
+                    dropped_mark(path).touch(mode=0o600)
             self._forget(ids)
         self.database.shrink()
         return len(ids)
@@ -184,6 +189,11 @@ class OutboxFile:
         except sqlite3.Error:
             empty = False
         self.database.close(remove=empty)
+
+
+def dropped_mark(path: Path) -> Path:
+    """It outlives the file, and says that a row which is gone need not have been delivered."""
+    return path.with_suffix(".dropped")
 
 
 def peek_tallies(path: Path, sinks: int) -> list[Tally]:
