@@ -29,6 +29,10 @@ def test_events_are_sealed_whether_plain_or_said_to_be_sealed(service, count):
     [
         ({}, [{}, {}], 2),
         ({"timestamp": "2026-01-01T00:00:00Z"}, [{}, {}], 1),
+        ({"ts": 1790000000.25}, [{}, {}], 1),
+        ({"job": {"ts": "2026-01-01T00:00:00Z"}}, [{}, {}], 2),
+        ({"time": "2026-01-01"}, [{}, {}], 2),
+        ({"time": 5_000_000_000}, [{}, {}], 2),
         ({}, [{"Idempotency-Key": "a"}] * 2, 1),
         ({"ts": 1790000000}, [{"Idempotency-Key": "a"}, {"Idempotency-Key": "b"}], 2),
         ({}, [{"Evalsinks-Stamp": "1700000000000000000"}] * 2, 1),

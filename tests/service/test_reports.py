@@ -20,6 +20,12 @@ def test_a_report_is_accepted_and_its_delivery_can_be_followed(service):
     assert (service.reports / "first.json").read_bytes() == body
 
 
+def test_a_byte_order_mark_changes_nothing(service):
+    body = report("marked")
+    assert service.post("/v1/reports?wait=60", "\ufeff".encode() + body).status == 200
+    assert (service.reports / "marked.json").read_bytes() == body
+
+
 def test_sending_twice_leaves_one_file(service):
     body = report("twice")
     assert [service.post("/v1/reports?wait=60", body).status for _ in range(2)] == [200, 200]

@@ -52,6 +52,21 @@ def test_a_worker_with_another_target_is_refused_until_the_run_is_forgotten(serv
     assert service.post("/v1/runs/taken/samples", samples("b", target="other")).status == 202
 
 
+def test_a_worker_with_another_revision_is_refused_and_the_run_can_still_be_finished(service):
+    def post(scenario, **revisions):
+        body = json.loads(samples(scenario))
+        [sample] = body["samples"]
+        sample["assessments"] = [
+            sample["assessments"][0] | {"evaluator": e, "revision": r} for e, r in revisions.items()
+        ]
+        return service.post("/v1/runs/revised/samples", body)
+
+    assert post("a", judge="v1").status == 202
+    assert post("b", exact="v2", judge="v2").problem == (409, "run_conflict")
+    assert post("b", exact="v1", judge="v1").status == 202
+    assert service.post("/v1/runs/revised/finish").json["run"]["summary"]["samples"] == 2
+
+
 @pytest.mark.parametrize(
     ("path", "body"),
     [

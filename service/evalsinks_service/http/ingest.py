@@ -1,6 +1,7 @@
 """The handlers that take results, and answer for their delivery."""
 
 import asyncio
+import codecs
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Literal
@@ -79,7 +80,7 @@ async def _accept(call: Call, take: Callable[[bytes], Awaitable[str | Accepted]]
     wait = call.number("wait", MAX_WAIT)
     await call.service.intake.admit()
     with Body(call.request, call.service.budget) as body:
-        taken = await take(await body.read())
+        taken = await take((await body.read()).removeprefix(codecs.BOM_UTF8))
     call.service.metrics.answered(time.monotonic() - call.started)
     accepted = Accepted(taken) if isinstance(taken, str) else taken
     try:

@@ -5,7 +5,7 @@ import re
 import secrets
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -23,11 +23,12 @@ from evalsinks.report import keys, times
 from evalsinks.report.runs import BatchHeader, RunManifest
 from evalsinks_service.intake.sealer import Sealer
 from evalsinks_service.metrics import Metrics
-from evalsinks_service.queues.base import Queue, QueueError
+from evalsinks_service.queues.base import Queue, QueueError, shelf_name
 
 _JOINER = "~"
 _REFUSING_SECONDS = 0.1
-_OWN_TIME = re.compile(rb'"(?:time|@?timestamp|ts)"\s*:\s*(?:"\d{4}-|\d{10})')
+_TIME_FIELDS = ("time", "timestamp", "@timestamp", "ts")
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d|(?:1[6-9]|2\d)\d{8}")  # To the second, at least.
 _SEARCHED_BYTES = 64 << 10
 _WORST_FIRST = ("dead", "pending", "delivered")
 
@@ -92,17 +93,27 @@ class Intake:
         return id
 
     async def samples(self, run: str, body: bytes, stamp: int) -> str:
-        """From a sender in any language. It is told now if it names another suite or target than the others."""
-        packed = await self._sealer.run(received.new_samples, body, run, stamp)
+        """From a sender in any language. It is told now of what would keep the run from ever being finished."""
+        packed, revisions = await self._sealer.run(received.new_samples, body, run, stamp)
         await self._queue.check()
         head = _header(packed.body).run
         names = msgspec.json.encode([head.suite, head.target])
         if await self._queue.runs.keep(run, "head", names) != names:
             raise RunConflictError("this run has samples of another suite or target; choose another id")
+        await self._require_revisions(run, revisions)
         kept = await self._queue.runs.keep(run, _batch_name(packed), packed.body)
         # A repeat becomes the very payload that it repeats.
         first_stamp = times.to_nanos(_header(kept).added_at) or stamp
         return await self._submit(packed._replace(body=kept, stamp=first_stamp).restore())
+
+    async def _require_revisions(self, run: str, revisions: Mapping[str, str]) -> None:
+        """The known evaluators go first, so that a refused request does not settle the revision of a new one."""
+        shelf = self._queue.runs
+        given = {f"revision-{shelf_name(evaluator)}": revision.encode() for evaluator, revision in revisions.items()}
+        known = {name: await shelf.read(run, name) for name in given}
+        for name in sorted(given, key=lambda name: known[name] is None):
+            if (known[name] or await shelf.keep(run, name, given[name])) != given[name]:
+                raise RunConflictError("this run has samples from another revision of an evaluator; choose another id")
 
     async def batch(self, run: str, body: bytes, stamp: int) -> str:
         """From a router."""
@@ -129,7 +140,7 @@ class Intake:
 
         Otherwise nothing tells a repeat from the same thing happening again, and both are kept.
         """
-        if not (request_key or is_stamped or _OWN_TIME.search(body, 0, _SEARCHED_BYTES)):
+        if not (request_key or is_stamped or _has_own_time(body)):
             name = secrets.token_hex(8)
         else:
             digest = digest_of(body) if len(body) <= _SEARCHED_BYTES else await self._thread.run(digest_of, body)
@@ -182,6 +193,17 @@ class Intake:
             receipts.append(receipt)
         outcomes = {name: min((r.outcomes[name] for r in receipts), key=_rank) for name in receipts[0].outcomes}
         return Receipt(outcomes, True, sum((Counter(receipt.redactions) for receipt in receipts), Counter()))
+
+
+def _has_own_time(lines: bytes) -> bool:
+    """A date, or a time within a field, can be the same for two events, and the second would be lost."""
+    try:
+        first = msgspec.json.decode(lines[:_SEARCHED_BYTES].lstrip().partition(b"\n")[0], type=dict[str, object])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return False
+    return any(
+        isinstance(value, str | int | float) and _MOMENT.match(str(value)) for value in map(first.get, _TIME_FIELDS)
+    )
 
 
 def _rank(outcome: Outcome) -> int:

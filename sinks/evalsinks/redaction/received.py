@@ -73,14 +73,14 @@ def report(redactor: Redactor, data: bytes, stamp: int, streamed: bool = False, 
     return Packed("report", keys.report(clean.id), codec.encode(clean), stamp, False, dict(redactions))
 
 
-def new_samples(redactor: Redactor, data: bytes, id: str, stamp: int) -> Packed:
-    """A batch that is named after its samples, so that the same request gives the same key."""
+def new_samples(redactor: Redactor, data: bytes, id: str, stamp: int) -> tuple[Packed, dict[str, str]]:
+    """A batch, and its evaluators' revisions. It is named after its samples, so a repeat has the same key."""
     given = _new_samples.read(data)
     started_at = times.from_nanos(stamp) if given.started_at == times.UNSET else given.started_at
     head = sealing.seal_head(redactor, id, given.suite, given.target, started_at)
     sealed = _sealed_samples(redactor, given.samples)
     name = digest_of(b"\n".join(sealed.lines))
-    return _batch(head, name, [stamp] * len(sealed.lines), sealed, stamp)
+    return _batch(head, name, [stamp] * len(sealed.lines), sealed, stamp), building.revisions_of(sealed.samples, {})
 
 
 def batch(redactor: Redactor, data: bytes, id: str, stamp: int) -> Packed:
