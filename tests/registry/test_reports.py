@@ -1,3 +1,4 @@
+import secrets
 import sqlite3
 from contextlib import closing
 
@@ -6,7 +7,7 @@ import pytest
 
 from evalsinks.analytics import AnalyticsError
 from evalsinks.analytics.catalog import LIBRARY
-from evalsinks_service.registry import dashboards, lineage, registering, reports
+from evalsinks_service.registry import dashboards, lineage, registering, reports, running
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.registry.model import ConflictError, Dashboard, Pin, RegistryError
 from evalsinks_service.registry.reports import Edit
@@ -154,3 +155,50 @@ def test_search(db, tmp_path):
     assert [each.name for each in reports.search(db, "AGREEMENT topic").items] == ["agreement"]
     assert [each.name for each in reports.search(db, filters={"group": "support"}).items] == ["agreement"]
     assert "agreement" not in [each.name for each in reports.search(db, filters={"state": "built in"}).items]
+
+
+def test_example_data_that_was_chosen_stays_until_another_is(db, tmp_path):
+    (tmp_path / "larger.csv").write_text(f"{ANSWERS}loans,Soon,Soon\n")
+    chosen = register(db, tmp_path, example=tmp_path / "larger.csv")
+    assert register(db, tmp_path) == chosen
+    register(db, tmp_path, example=tmp_path / "answers.csv")
+    followed = register(db, tmp_path, answers=f"{ANSWERS}loans,Late,Late\n")
+    assert b"Late" in reports.file(db, followed.snapshot, "answers.csv")
+
+
+@pytest.mark.parametrize("names", [["a/answers.csv"], ["a/scoring.py"], ["a/memo.md", "b/memo.md"]])
+def test_no_file_hides_another_of_its_name(db, tmp_path, names):
+    paths = [tmp_path / name for name in names]
+    for path in paths:
+        path.parent.mkdir()
+        path.write_text("Something else")
+    with pytest.raises(RegistryError, match="same name"):
+        register(db, tmp_path, attachments=paths)
+
+
+def test_a_resource_that_is_still_imported_is_not_removed_by_registering(db, tmp_path):
+    register(db, tmp_path)
+    with pytest.raises(AnalyticsError, match="No module named 'scoring'"):
+        registering.register(db, ANA, tmp_path / "agreement.py", edit=Edit(remove=["scoring.py"]))
+
+
+def test_a_parameter_that_its_key_shows_to_be_a_credential_is_refused(db, tmp_path):
+    secret, source = secrets.token_hex(8), SOURCE.replace('Parameter("label"', 'Parameter("db_password"')
+    with pytest.raises(RegistryError, match="a parameter looks like"):
+        register(db, tmp_path, source.replace('placeholder="March release"', f'default_value="{secret}"'))
+    register(db, tmp_path, source)
+    with pytest.raises(RegistryError, match="a parameter looks like"):
+        running.simulate(db, ANA, "agreement", parameters={"db_password": secret})
+    assert secret.encode() not in all_bytes(db.state_dir)
+    db.parameters({"key": "scenario_id", "max_tokens": "4096", "tokenizer": "whitespace", "sort_key": "topic"})
+
+
+def test_an_expected_value_cannot_be_blank(db, tmp_path):
+    for expected in ({" ": "1"}, {"Agreement": ""}):
+        with pytest.raises(RegistryError, match="a figure and a value"):
+            register(db, tmp_path, edit=Edit(expected=expected))
+
+
+def test_a_built_in_reports_lineage_has_the_built_in_dashboards(db):
+    board = dashboards.plan(db, "healthcare").dashboard
+    assert board in lineage.of_report(db, board.reports[0].use).dashboards

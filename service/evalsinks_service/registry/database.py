@@ -5,7 +5,7 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -167,6 +167,13 @@ class Registry:
         elif self.text(str(value)) != str(value).replace("\r\n", "\n").strip():
             raise RegistryError(f"{what} looks like a credential or personal data, which the registry does not store")
         return value
+
+    def parameters(self, values: Mapping[str, object]) -> None:
+        """Refuse what cannot be stored. A password has no shape of its own, so each value is read with its key too."""
+        self.exact(dict(values), "a parameter")
+        for pair in (f"{key}={value}" for key, value in values.items() if isinstance(value, str)):
+            if self.redactor.scrubber.scrub_credentials(pair) != pair:
+                raise RegistryError("a parameter looks like a credential, which the registry does not store")
 
     def name(self, name: str) -> str:
         if not _NAME.fullmatch(name):

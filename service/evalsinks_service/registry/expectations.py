@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evalsinks_service.registry.database import Registry
-from evalsinks_service.registry.model import Check
+from evalsinks_service.registry.model import Check, RegistryError
 
 _NUMBER = r"\d+\.?\d*(?:e[-+]?\d+)?|\.\d+"
 _EXPECTED = re.compile(rf"([-+]?(?:{_NUMBER}))(%?)(?: *(?:\+-|±) *({_NUMBER})%?)?", re.ASCII)
@@ -14,6 +14,8 @@ _TOLERANCE = 1e-6
 
 
 def checked(db: Registry, expected: Mapping[str, str]) -> dict[str, str]:
+    if not all(figure.strip() and value.strip() for figure, value in expected.items()):
+        raise RegistryError("an expected value needs a figure and a value, as in Accuracy=0.625")
     return db.exact({figure.strip(): value.strip() for figure, value in expected.items()}, "an expected value")
 
 

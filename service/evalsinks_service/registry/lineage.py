@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from evalsinks_service.registry import jobs, reports
+from evalsinks_service.registry import code, jobs, reports
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.registry.model import Dashboard, File, Job, Page
 
@@ -46,4 +46,7 @@ def of_report(db: Registry, reference: str, page: int = 1) -> Lineage:
     found = db.page(Job, page, using, name)
     runs = list(dict.fromkeys(run for job in found.items for data in job.data for run in data.runs))
     pinned = db.all(Dashboard, pinning, f"{version.reference if number else name}@*")
+    if version.state == "built in":
+        ours = map(code.built_in_dashboard, code.built_in_names(".toml"))
+        pinned += [each for each in ours if any(pin.use == name for pin in each.reports)]
     return Lineage(name, version.content.example, resources, pinned, found, runs)

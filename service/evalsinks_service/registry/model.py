@@ -65,7 +65,11 @@ class File(Struct, frozen=True):
 
 
 class Content(Struct, frozen=True, kw_only=True):
-    """All that a snapshot fixes. `declared` is the metadata as the source has it, before any edit."""
+    """All that a snapshot fixes.
+
+    `declared` is the metadata as the source has it, before any edit. With `example_chosen`, the example data was given
+    in place of the source's own.
+    """
 
     source: str
     metadata: dict[str, str]
@@ -75,10 +79,15 @@ class Content(Struct, frozen=True, kw_only=True):
     workflow: str = ""
     notes: str = ""
     example: File | None = None
+    example_chosen: bool = False
     made_up: bool = False
     expected: dict[str, str] = {}
     resources: list[File] = []
     attachments: list[File] = []
+
+    @property
+    def files(self) -> list[File]:
+        return [*filter(None, [self.example]), *self.resources, *self.attachments]
 
 
 class Snapshot(Struct, frozen=True):

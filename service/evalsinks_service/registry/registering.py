@@ -20,6 +20,7 @@ from evalsinks_service.registry.model import Actor, Content, File, NotFoundError
 
 MAX_FILE_BYTES = 32 << 20
 _IF_MADE_UP = "if it is all made up, say so with --made-up"
+_SAME_NAME = "two of the report's files (example data, resources, attachments) have the same name; rename one"
 
 
 def register(
@@ -47,16 +48,24 @@ def register(
         if (beside := path.with_name(kept)).is_file() and _source(db, beside) != sources[kept]:
             raise RegistryError(f"{beside} differs from the registered resource; name the one you mean with --resource")
     sources = sources | given
-    definition = code.load(name, _source(db, path), sources)
+    staying = {module: source for module, source in sources.items() if module not in edit.remove}
+    definition = code.load(name, _source(db, path), staying)
     content = code.content_of(definition)
     content = _carried_over(content, old) if old else content
     for entry in (content.declared, *content.data_schema, *content.parameter_schema):
         db.exact(entry, "the definition's metadata or a schema")  # Code can compute what its text does not show.
-    example = example or (path.parent / definition.example_data if definition.example_data else None)
+    db.parameters({each["key"]: each["defaultValue"] for each in content.parameter_schema})
+    own = path.parent / definition.example_data if definition.example_data else None
+    if example:
+        content = replace(content, example_chosen=not (own and own.resolve() == example.resolve()))
+    elif not content.example_chosen:
+        example = own
     if example and old and old.example and old.example.digest == digest_of(_read(example)):
         made_up |= old.made_up
     rows = _example(db, example, made_up=made_up) if example else None
     attached = {db.text(each.name): _attachment(db, each) for each in attachments}
+    if len(given) < len(set(resources)) or len(attached) < len(set(attachments)):
+        raise RegistryError(_SAME_NAME)
     with db.change():
         if example and rows is not None:
             content = replace(content, example=db.keep(db.text(example.name), rows), made_up=made_up)
@@ -66,6 +75,8 @@ def register(
             attachments=_kept(db, content.attachments, attached),
         )
         content = reports.edited(db, content, edit)
+        if len({file.name for file in content.files}) < len(content.files):
+            raise RegistryError(_SAME_NAME)
         return reports.save(db, actor, name, content, edit.reason, "registered", before.snapshot if before else 0)
 
 

@@ -131,9 +131,8 @@ def snapshot(db: Registry, id: str | int) -> Saved:
 
 def file(db: Registry, id: str | int, name: str) -> bytes:
     """An attachment, a resource or the example data of a snapshot."""
-    content = snapshot(db, id).content
-    for each in (*content.attachments, *content.resources, content.example):
-        if each and each.name == name:
+    for each in snapshot(db, id).content.files:
+        if each.name == name:
             return db.read(each)
     raise NotFoundError("the snapshot has no such file")
 
