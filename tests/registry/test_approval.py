@@ -6,8 +6,9 @@ import pytest
 
 from evalsinks_service.registry import approval, dashboards, expectations, jobs, reports
 from evalsinks_service.registry.database import Registry
-from evalsinks_service.registry.model import Actor, ConflictError, ForbiddenError, RegistryError
+from evalsinks_service.registry.model import Actor, ConflictError, Dashboard, ForbiddenError, Pin, RegistryError
 from evalsinks_service.registry.reports import Edit
+from evalsinks_service.settings import Settings
 from tests.registry.helpers import ANA, BO, CY, approve, record_simulation, register
 
 
@@ -69,7 +70,29 @@ def test_one_rejection_rejects(db, asked):
     with pytest.raises(ConflictError, match="already rejected"):
         approval.review(db, CY, asked, "accept")
     assert state(db) == "rejected"
+    with pytest.raises(ConflictError, match="rejected as it stands"):
+        approval.request(db, ANA, "agreement")
     assert reports.edit(db, ANA, "agreement", Edit(notes="More cases")).state == "draft"
+
+
+def test_a_reviewer_on_the_command_line_sees_earlier_objections_and_the_evidences_parameters(db, asked, cli):
+    approval.review(db, CY, asked, "reject", "Too few cases.")
+    reports.edit(db, ANA, "agreement", Edit(notes="More cases"))
+    record_simulation(db)
+    shown = cli("report", "requests", approval.request(db, ANA, "agreement").id).out
+    assert ("rejected" in shown, "Too few cases." in shown, "goal=0.7" in shown) == (True, True, True)
+    assert approval.details(db, asked).earlier == []
+
+
+def test_a_dashboard_that_the_service_runs_by_itself_cannot_be_moved_to_a_draft(db, tmp_path):
+    db.settings = Settings(dashboard="weekly")
+    register(db, tmp_path)
+    approve(db)
+    saved = dashboards.save(db, ANA, Dashboard("weekly", "", "", [Pin("agreement")]))
+    reports.clone(db, ANA, "agreement")
+    with pytest.raises(ConflictError, match="needs approved reports"):
+        dashboards.save(db, ANA, Dashboard("weekly", "", "", [Pin("agreement@2")]))
+    assert dashboards.approved_plan(db, ["weekly"]).dashboard == saved
 
 
 def test_an_edit_withdraws_the_request_and_its_acceptances(db, asked):

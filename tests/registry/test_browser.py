@@ -128,5 +128,11 @@ def test_from_registering_to_a_dashboards_lineage(browser, cli, receiver, tmp_pa
             see(text, link.lower())
         follow("Record")
         see("completed the approval", "record")
+
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto(f"{site.url}/reviews/1")
+        see("Evidence", "phone")
+        for selector in ("html", "nav div", ".checks .scroll"):
+            assert page.locator(selector).evaluate("box => box.scrollWidth <= box.clientWidth"), selector
     page.close()
     assert trouble == []

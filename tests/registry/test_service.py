@@ -3,19 +3,21 @@
 import base64
 import re
 import subprocess
+import time
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from evalsinks import BlockingRouter, Redactor, encode
 from evalsinks.analytics.catalog import LIBRARY
 from evalsinks_service.http.registry import ROUTES
-from evalsinks_service.registry import reports
+from evalsinks_service.registry import approval, reports, runs
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.settings import Settings
 from evalsinks_service.web.pages import PAGES
 from evalsinks_service.web.visits import read_form
-from tests.registry.helpers import ANA, ANSWERS, ROLES, Site, approve, record_simulation, register
+from tests.registry.helpers import ANA, ANSWERS, BO, ROLES, Site, approve, record_simulation, register
 from tests.service.helpers import all_bytes, samples
 from tests.support.otlp import Answer
 from tests.support.reports import report_of, sample
@@ -227,3 +229,32 @@ def test_an_automatic_dashboard_outlasts_an_outage_and_a_restart(tmp_path):
         assert (job["kind"], job["state"]) == ("automatic", "completed")
         assert [(use["version"], use["state"]) for use in job["uses"]] == [(1, "approved"), (0, "built in")]
         assert f'href="/jobs/{job["id"]}"' in site.signed_in("dee").text("/")
+
+
+def test_an_automatic_dashboard_that_could_not_read_its_run_is_made_once_the_store_has_it(tmp_path):
+    site = Site(tmp_path, settings='dashboard = "overview"', registry="scan_seconds = 0.2")
+    report = report_of(sample(), id="nightly")
+    with closing(Registry(site.state, Settings(), Redactor(state_dir=site.state))) as db:
+        run = runs.Run.of("nightly", "completed", "", "", report.summary, "", time.time_ns() // 1000 + 3600 * 10**6)
+        runs.index(db, [replace(run, due=1)])
+    with site:
+        eventually(lambda: site.api("dee", "GET", "/jobs").json["items"])
+        assert "no such run" in site.ended(1)["error"]
+        site.reports.mkdir(exist_ok=True)
+        (site.reports / "nightly.json").write_bytes(encode(report))
+        eventually((site.reports / "dashboards" / "nightly.html").exists, 150)
+
+
+def test_a_review_page_shows_why_an_earlier_request_was_rejected(site, db, tmp_path):
+    register(db, tmp_path, name="again")
+    record_simulation(db, "again")
+    approval.review(db, BO, approval.request(db, ANA, "again").id, "reject", "Too few cases.")
+    assert "Request approval" not in site.signed_in("ana").text("/reports/again")
+    reports.edit(db, ANA, "again", reports.Edit(notes="More cases"))
+    record_simulation(db, "again")
+    assert "Too few cases." in site.signed_in("cy").text(f"/reviews/{approval.request(db, ANA, 'again').id}")
+
+
+def test_a_jobs_error_names_the_table_as_it_was_given(site):
+    job = site.api("ana", "POST", "/jobs", {"use": "accuracy", "table": {"name": "march.csv", "content": ""}}).json
+    assert site.ended(job["id"])["error"].startswith("march.csv: ")

@@ -9,7 +9,7 @@ from evalsinks_service.cli import output
 from evalsinks_service.cli.governing import Name, Note, PageNumber, Who, actor, opened, print_lines, print_page, tell
 from evalsinks_service.cli.options import AsJson, Setup
 from evalsinks_service.cli.report import pairs
-from evalsinks_service.cli.starting import print_checks
+from evalsinks_service.cli.starting import print_checks, print_lineage
 from evalsinks_service.registry import approval
 from evalsinks_service.registry.model import Event, Page, RegistryError, Request, Verdict
 
@@ -86,8 +86,9 @@ def requests(
         )
     else:
         output.say(f"{_standing(found.request)} Its evidence is job {found.evidence.id}.")
+        print_lineage(found.evidence)
         print_checks(found.evidence)
-        _print_record(Page(found.record, 1, False))
+        _print_record(Page([*found.earlier, *found.record], 1, False))
         print_lines(line for change in found.changes for line in (f"== {change.part}", *change.lines))
 
 

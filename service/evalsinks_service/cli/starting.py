@@ -24,6 +24,15 @@ Out = Annotated[Path | None, Option(metavar="FILE", help="Write the job's dashbo
 Param = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A parameter.")]
 
 
+def print_lineage(job: Job) -> None:
+    for use in job.uses:
+        exact = f"{use.report}@{use.version}, snapshot {use.snapshot}" if use.version else use.report
+        settings = "".join(f", {key}={value}" for key, value in use.parameters.items() if value is not None)
+        output.say(f"Report: {exact} ({use.state}){settings}")
+    for data in job.data:
+        output.say(f"Data: {', '.join(data.runs) or data.name}, SHA-256 {data.digest}")
+
+
 def print_checks(job: Job) -> None:
     results = {True: output.Styled("passed", "green"), False: output.Styled("failed", "red")}
     if rows := [(check.figure, check.expected, check.actual, results[check.passed]) for check in job.checks]:
@@ -40,12 +49,7 @@ def _print_job(job: Job, numbers: Any, as_json: bool) -> None:
     verdict = "" if job.passed is None else " The simulation passed." if job.passed else " The simulation did not pass."
     tell({"job": job, "numbers": numbers}, as_json, f"Job {job.id}: {job.state}.{verdict}")
     if not as_json:
-        for use in job.uses:
-            exact = f"{use.report}@{use.version}, snapshot {use.snapshot}" if use.version else use.report
-            settings = "".join(f", {key}={value}" for key, value in use.parameters.items() if value is not None)
-            output.say(f"Report: {exact} ({use.state}){settings}")
-        for data in job.data:
-            output.say(f"Data: {', '.join(data.runs) or data.name}, SHA-256 {data.digest}")
+        print_lineage(job)
         print_checks(job)
         reports = numbers["reports"] if numbers and not job.checks else ()
         tiles = [(each["title"], title, tile) for each in reports for title, tile in each["metrics"].items()]

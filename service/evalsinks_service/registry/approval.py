@@ -30,13 +30,17 @@ DONE = {
 
 
 class Review(Struct, frozen=True):
-    """All that a reviewer needs. `changes` are those since the version `since`, or the whole report."""
+    """All that a reviewer needs. `changes` are those since the version `since`, or the whole report.
+
+    `earlier` is the record of this version's earlier requests, with what was asked for and why they were rejected.
+    """
 
     request: Request
     evidence: Job
     since: int | None
     changes: list[reports.Change]
     record: list[Event]
+    earlier: list[Event]
 
 
 def save_workflow(db: Registry, actor: Actor, name: str, responsibilities: Mapping[str, Sequence[str]]) -> Workflow:
@@ -64,7 +68,9 @@ def evidence_for(db: Registry, version: Version) -> Job | None:
 def request(db: Registry, actor: Actor, reference: str, note: str = "") -> Request:
     with db.change():
         version = reports.changeable(db, reference)
-        if version.state not in ("draft", "rejected"):
+        if version.state == "rejected":
+            raise ConflictError(f"{version.reference} was rejected as it stands; change it, and simulate it again")
+        if version.state != "draft":
             raise ConflictError(f"{version.reference} is already {version.state}")
         if not version.content.workflow:
             raise ConflictError("the report has no workflow; edit it and choose one")
@@ -128,8 +134,10 @@ def details(db: Registry, id: str | int) -> Review:
     found = _find(db, id)
     since = reports.last_approved(db, found.report, before=found.version)
     record = db.all(Event, "SELECT * FROM record WHERE request = ? ORDER BY id", found.id)
+    before = "SELECT * FROM record WHERE subject = ? AND version = ? AND request < ? ORDER BY id"
+    earlier = db.all(Event, before, found.report, found.version, found.id)
     changes = reports.changes(db, found.snapshot)
-    return Review(found, jobs.find(db, found.evidence), since.number if since else None, changes, record)
+    return Review(found, jobs.find(db, found.evidence), since.number if since else None, changes, record, earlier)
 
 
 def _find(db: Registry, id: str | int) -> Request:

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import resource
 import signal
 import sys
@@ -87,7 +88,12 @@ def _run(task: Task) -> Answer:
     dashboard = make_dashboard(definition, sets[0], sets[1:], redactor=redactor)
     starved = any("MemoryError" in error or "OutOfMemory" in error for error in dashboard.errors)
     errors = [OUT_OF_MEMORY] * starved + dashboard.errors
-    return Answer("\n".join(errors), data, dashboard.numbers(), dashboard.document())
+    return Answer(_for_the_user("\n".join(errors)), data, dashboard.numbers(), dashboard.document())
+
+
+def _for_the_user(error: str) -> str:
+    """They know a table by its own name, and a job has no option to show content."""
+    return re.sub(r"\bdata-\d+-\d+/", "", error).replace("--show-content", "`evalsinks report run --show-content`")
 
 
 def _end_with(parent: int) -> None:
@@ -108,7 +114,7 @@ def main() -> None:
         try:
             answer = _run(msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Task))
         except (SettingsError, ReportError) as error:
-            answer = Answer(str(error))
+            answer = Answer(_for_the_user(str(error)))
         except Exception as error:
             kind = type(error).__name__
             answer = Answer(OUT_OF_MEMORY if "Memory" in kind else f"The job was stopped by {kind}.")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from evalsinks import SettingsError
 from evalsinks_service.registry import code, reports
 from evalsinks_service.registry.database import Registry, as_body, paged
 from evalsinks_service.registry.model import (
@@ -53,8 +54,25 @@ def save(db: Registry, actor: Actor, dashboard: Dashboard) -> Dashboard:
         if code.is_built_in(name) or db.value("SELECT 1 FROM versions WHERE report = ?", name):
             raise ConflictError("a report or a built-in dashboard has this name; choose another")
         db.rows("REPLACE INTO dashboards VALUES (?, ?)", name, as_body(saved))
+        if name in automatic_names(db):
+            _check_automatic(db, name)
         db.note(actor, "saved dashboard", name, note=", ".join(pin.use for pin in pins))
     return saved
+
+
+def automatic_names(db: Registry) -> list[str]:
+    wanted = db.settings.dashboard
+    return [wanted] if wanted and isinstance(wanted, str) else list(wanted)
+
+
+def _check_automatic(db: Registry, name: str) -> None:
+    """A change that the service could not run would hold up every automatic dashboard."""
+    try:
+        uses(db, approved_plan(db, [name]), {}, {})
+    except SettingsError:
+        raise ConflictError(
+            "the service runs this dashboard by itself, so it needs approved reports and all their required parameters"
+        ) from None
 
 
 def listed(db: Registry, page: int = 1) -> Page[Dashboard]:
@@ -147,7 +165,7 @@ def _resolved(db: Registry, pin: Pin, version: Version, *, complete: bool) -> di
     code.require_analytics()
     from evalsinks.analytics import Parameter
 
-    db.exact(pin.parameters, "a parameter")
+    db.parameters(pin.parameters)
     db.exact(pin.columns, "a column's name")
     schema = {each.key: each for each in msgspec.convert(version.content.parameter_schema, list[Parameter])}
     columns = {column["columnName"] for column in version.content.data_schema}

@@ -67,8 +67,7 @@ class Desk:
         self.sinks = [address.name for address in wiring.addresses(made, db.redactor)]
         stores = [place for place, sink in enumerate(made) if isinstance(sink, Store)]
         self._store, self._store_name = (sinks[stores[0]], self.sinks[stores[0]]) if stores else ("", "")
-        wanted = db.settings.dashboard
-        self._automatic = [wanted] if wanted and isinstance(wanted, str) else list(wanted)
+        self._automatic = dashboards.automatic_names(db)
         if self._automatic:
             dashboards.uses(db, dashboards.approved_plan(db, self._automatic), {}, {})
             self._stored("any")
@@ -228,7 +227,7 @@ class Desk:
                     await self._queue.submit(await self.do(_sealed, job, run))
             if job.error:
                 log.warning("an automatic dashboard failed, and its job says why", job=job.id)
-            await self.do(runs.settle, run)
+            await self.do(runs.postpone if job.error.startswith(running.UNREADABLE) else runs.settle, run)
 
 
 def _sealed(db: Registry, job: Job, run: Run) -> Payload:

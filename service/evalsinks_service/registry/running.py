@@ -26,6 +26,7 @@ from evalsinks_service.registry.dashboards import Plan
 from evalsinks_service.registry.database import Registry, as_body
 from evalsinks_service.registry.model import Actor, ConflictError, Job, RegistryError, Value
 
+UNREADABLE = "The data cannot be read"
 _INHERITED = ("PATH", "LANG", "LC_ALL", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
 # Hashing and sums on several threads would make the numbers vary.
 _FIXED = {"PYTHONHASHSEED": "0", "TZ": "UTC", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -112,7 +113,7 @@ def run(db: Registry, queued: Queued) -> Job:
         with tempfile.TemporaryDirectory(prefix=f"{db.owner}-", dir=db.folder, ignore_cleanup_errors=True) as folder:
             answer = _in_child(db, _task(db, queued, Path(folder)), folder)
     except (SettingsError, ReportError, SinkError) as error:
-        answer = Answer(f"The data cannot be read: {error}")
+        answer = Answer(f"{UNREADABLE}: {error}")
     except OSError as error:
         answer = Answer(f"The job cannot be run: {error.strerror}")
     finally:

@@ -14,11 +14,13 @@ from evalsinks_service.registry.database import Registry, as_body
 from evalsinks_service.registry.model import Page
 
 FILTERS = ("id", "status", "suite", "target")
+_MAX_TRIES = 3
 
 
 class Run(Struct, frozen=True):
     """`delivery` covers what this service took of the run. `seen` is the store's time for it at the last scan.
 
+    `due` numbers the next try at its automatic dashboard; while negative, that waits for a scan to find the run.
     Times are in microseconds since 1970.
     """
 
@@ -96,7 +98,7 @@ def _merged(old: Run, new: Run) -> Run:
         return replace(old, delivery=both)  # The report of a run that ended early follows its status.
     on_its_way = new.status == "running" and not is_live and old.delivery
     if new.seen and (new.updated < old.updated or new.facts == old.facts or on_its_way):
-        return replace(old, seen=seen)
+        return replace(old, seen=seen, due=1 - old.due if old.due < 0 else old.due)
     if new.updated < old.updated and (not is_live or new.status == "running"):
         return replace(old, delivery=both)
     return replace(new, seen=seen, delivery=both if is_live else new.delivery)
@@ -115,7 +117,13 @@ def listed(db: Registry, filters: Mapping[str, str] = {}, page: int = 1) -> Page
 
 def due(db: Registry) -> list[Run]:
     """The oldest runs that still lack their automatic dashboard."""
-    return db.page(Run, 1, "SELECT * FROM runs WHERE due ORDER BY updated").items
+    return db.page(Run, 1, "SELECT * FROM runs WHERE due AND due > 0 ORDER BY updated").items
+
+
+def postpone(db: Registry, run: Run) -> None:
+    """The store was down, or lacks the run until its dead letter is sent again."""
+    due = -run.due if run.due < _MAX_TRIES else 0
+    db.rows("UPDATE runs SET due = ?, seen = 0 WHERE id = ? AND updated = ?", due, run.id, run.updated)
 
 
 def settle(db: Registry, run: Run) -> None:
