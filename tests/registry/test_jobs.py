@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from evalsinks.state import state_folder
 from evalsinks_service.registry import jobs
-from tests.registry.helpers import SCORING, write_report
+from tests.registry.helpers import ANSWERS, SCORING, SOURCE, write_report
+from tests.service.helpers import all_bytes
 from tests.support.reports import report_of, sample
 from tests.support.secrets import api_key
 from tests.support.service import eventually
@@ -150,3 +152,14 @@ def test_a_killed_process_leaves_no_job_running(db, probe, tmp_path):
             process.kill()
     assert (jobs.find(db, 1).state, list(db.folder.glob("*/"))) == ("failed", [])
     eventually(lambda: not is_alive(pid.read_text()))
+
+
+def test_a_literal_is_masked_before_an_output_can_respell_it(cli, tmp_path):
+    shouting = '@report.output("Topics")\ndef topics(raw, job):\n    return " ".join(raw["topics"]["topic"]).upper()\n'
+    write_report(tmp_path, f"{SOURCE}\n{shouting}", ANSWERS)
+    (tmp_path / "march.csv").write_text(f"{ANSWERS}Project Zebrafish,Yes,Yes\n")
+    (tmp_path / "masks.toml").write_text('redaction.literals = ["Project Zebrafish"]')
+    cli("report", "register", "agreement.py", "--resource", "scoring.py")
+    cli("report", "start", "agreement", "--data", "march.csv", "--config", "masks.toml")
+    stored = all_bytes(state_folder())
+    assert (b"CARDS FEES" in stored, b"zebrafish" in stored.lower()) == (True, False)

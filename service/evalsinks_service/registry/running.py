@@ -122,7 +122,7 @@ def run(db: Registry, queued: Queued) -> Job:
 
 
 def finish(db: Registry, job: Job, answer: Answer, expected: Mapping[str, str]) -> None:
-    # The child was told none of this process's secrets, so it could not mask them.
+    # The child was told none of this process's credentials, so it could not mask them.
     answer = msgspec.convert(scrubbed(db.redactor, msgspec.to_builtins(answer))[0], Answer)
     job.data, job.error, job.has_dashboard = answer.data, answer.error, answer.document is not None
     if job.kind == "simulation":
@@ -146,7 +146,7 @@ def _task(db: Registry, queued: Queued, folder: Path) -> Task:
 
     settings = db.settings.redaction
     key = given_key(None) or given_key(settings.key) or stored_key(db.state_dir)
-    redaction = replace(settings, key=os.fsdecode(key), literals=[])
+    redaction = replace(settings, key=os.fsdecode(key))
     data = [list(map(local, sources)) for sources in queued.data]
     return Task(queued.job.title, queued.job.description, queued.parts, data, dict(queued.options), redaction)
 
