@@ -26,6 +26,7 @@ from evalsinks_service.registry.dashboards import Plan
 from evalsinks_service.registry.database import Registry, as_body
 from evalsinks_service.registry.model import Actor, ConflictError, Job, RegistryError, Value
 
+UNREADABLE = "The data cannot be read"
 _INHERITED = ("PATH", "LANG", "LC_ALL", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
 # Hashing and sums on several threads would make the numbers vary.
 _FIXED = {"PYTHONHASHSEED": "0", "TZ": "UTC", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -112,7 +113,7 @@ def run(db: Registry, queued: Queued) -> Job:
         with tempfile.TemporaryDirectory(prefix=f"{db.owner}-", dir=db.folder, ignore_cleanup_errors=True) as folder:
             answer = _in_child(db, _task(db, queued, Path(folder)), folder)
     except (SettingsError, ReportError, SinkError) as error:
-        answer = Answer(f"The data cannot be read: {error}")
+        answer = Answer(f"{UNREADABLE}: {error}")
     except OSError as error:
         answer = Answer(f"The job cannot be run: {error.strerror}")
     finally:
@@ -121,7 +122,7 @@ def run(db: Registry, queued: Queued) -> Job:
 
 
 def finish(db: Registry, job: Job, answer: Answer, expected: Mapping[str, str]) -> None:
-    # The child was told none of this process's secrets, so it could not mask them.
+    # The child was told none of this process's credentials, so it could not mask them.
     answer = msgspec.convert(scrubbed(db.redactor, msgspec.to_builtins(answer))[0], Answer)
     job.data, job.error, job.has_dashboard = answer.data, answer.error, answer.document is not None
     if job.kind == "simulation":
@@ -145,7 +146,7 @@ def _task(db: Registry, queued: Queued, folder: Path) -> Task:
 
     settings = db.settings.redaction
     key = given_key(None) or given_key(settings.key) or stored_key(db.state_dir)
-    redaction = replace(settings, key=os.fsdecode(key), literals=[])
+    redaction = replace(settings, key=os.fsdecode(key))
     data = [list(map(local, sources)) for sources in queued.data]
     return Task(queued.job.title, queued.job.description, queued.parts, data, dict(queued.options), redaction)
 
