@@ -5,12 +5,12 @@ import json
 import logging
 import multiprocessing
 import os
-import resource
+import re
 import statistics
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import aiofiles
 import aiofiles.os
@@ -83,7 +83,8 @@ async def _append_and_sync(rows):
 
 
 def _peak_mib():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    """This process's own peak, on Linux. `getrusage` would give its parent's, if that was higher."""
+    return int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 async def _build_backlog():

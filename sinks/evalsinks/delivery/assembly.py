@@ -1,8 +1,8 @@
 """From a run's rows to its report, or its parts, and `run.json`, holding one part in memory at a time."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
 
 from evalsinks.delivery.journal import Row, RunState
@@ -14,6 +14,8 @@ from evalsinks.report.errors import TooLargeError
 from evalsinks.report.model import Assessment, Sample, StatusCount, Summary
 from evalsinks.report.record import Status
 from evalsinks.report.runs import Part, RunManifest
+
+_Sized = tuple[bytes, int]
 
 _MAX_CONFLICTS_LISTED = 1000
 _key = attrgetter("scenario", "trial")
@@ -79,17 +81,22 @@ class Assembly:
         skipped = [Assessment(evaluator=name, revision=rev, status="skipped") for name, rev in evaluators.items()]
         filling = sum(map(len, codec.encode_samples([Sample(scenario_id="", assessments=skipped)])))
         room = codec.MAX_BYTES - filling - 8192  # For the provenance, the summary and the report's own fields.
-        lines: list[bytes] = []
-        size, is_first = 0, True
-        for line in self._earliest_lines():
+
+        def size_of(line: bytes) -> int:
             missing = len(evaluators) - line.count(b'{"evaluator":') if b',"target_error":' not in line else 0
-            needed = len(line) + 1 + (missing and missing * filling // len(evaluators))
-            if lines and size + needed > room:
-                yield lines, False
-                lines, size, is_first = [], 0, False
-            lines.append(line)
-            size += needed
-        yield lines, is_first
+            return len(line) + 1 + (missing and missing * filling // len(evaluators))
+
+        sized: Iterator[_Sized] = ((line, size_of(line)) for line in self._earliest_lines())
+        first, overflow = _take(sized, room)
+        if overflow is None:
+            yield [line for line, _ in first], True
+            return
+        # Parts are far below the limit, since sealing one takes several times its size in memory.
+        sized = chain(_draining(first), [overflow], sized)
+        overflow = next(sized)
+        while overflow is not None:
+            part, overflow = _take(sized, room // 4, overflow)
+            yield [line for line, _ in part], False
 
     def _sealed(self, lines: Sequence[bytes], *, is_whole: bool) -> list[tuple[Payload, int]]:
         state, head, stamp = self._state, self._state.head, self._state.report_stamp or self._state.stamp
@@ -107,6 +114,23 @@ class Assembly:
         self._target_errors += report.summary.target_errors
         self._statuses.update({entry.status: entry.count for entry in report.summary.assessments})
         return [(payload, len(lines))]
+
+
+def _take(sized: Iterator[_Sized], room: int, *start: _Sized) -> tuple[deque[_Sized], _Sized | None]:
+    """As many lines as fit, but at least one, and the first that does not."""
+    taken = deque(start)
+    used = sum(size for _, size in start)
+    for item in sized:
+        used += item[1]
+        if taken and used > room:
+            return taken, item
+        taken.append(item)
+    return taken, None
+
+
+def _draining(items: deque[_Sized]) -> Iterator[_Sized]:
+    while items:
+        yield items.popleft()
 
 
 def end_time(state: RunState, nanos: int) -> str:

@@ -158,10 +158,10 @@ async def test_parts_are_joined_or_read_one_by_one_and_none_may_be_missing(tmp_p
 
     part = next((tmp_path / "runs/nightly/parts").iterdir())
     part.write_bytes(encode(report(sample("other"))))
-    with pytest.raises(ReportError, match=r"part \d of \d of the run is damaged"):
+    with pytest.raises(ReportError, match=r"part \d+ of \d+ of the run is damaged"):
         await load_result(tmp_path, "nightly")
     part.unlink()
-    with pytest.raises(ReportError, match=r"part \d of \d of the run is missing"):
+    with pytest.raises(ReportError, match=r"part \d+ of \d+ of the run is missing"):
         await load_result(tmp_path, "nightly")
 
 
