@@ -105,16 +105,24 @@ class EventKeeper:
     async def _send_spool(self, path: Path, *, young_too: bool) -> None:
         if path in self._kept and not self._kept[path].receipt.ok:
             return
-        spool = await self._thread.run(Spool.claim, path, create=False)
+        spool = await self._thread.run(self._claim_if_due, path, young_too=young_too or path in self._kept)
         if spool is None:
             return
         is_safe = self._kept.pop(path, None) is not None
         try:
-            if not is_safe and (young_too or not spool.seconds_left):
+            if not is_safe:
                 payload = await self._thread.run(spool.as_payload)
                 is_safe = payload is None or await self._accept(path, payload)
         finally:
             await self._thread.run(spool.release, remove=is_safe)
+
+    def _claim_if_due(self, path: Path, *, young_too: bool) -> Spool | None:
+        with self._writer.looking:
+            spool = Spool.claim(path, create=False)
+            if spool is None or young_too or not spool.seconds_left:
+                return spool
+            spool.release()
+        return None
 
     async def _accept(self, path: Path, payload: Payload) -> bool:
         delivery = self._outbox.new_delivery()

@@ -1,6 +1,7 @@
 """One process's way to the spools. Every call here blocks, and all are made on one thread."""
 
 import secrets
+import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,6 +28,8 @@ class SpoolWriter:
         """Set while the outbox takes no more, so that spools do not grow past its cap in its place."""
         self.on_ready: Callable[[], object] = lambda: None
         """Called when a spool is ready to become an object, or there are lines in memory."""
+        self.looking = threading.Lock()
+        """Held while looking at a spool's age. A look by the router must not make the spool seem taken."""
         self._find_group = find_group
         self._group: Group | None = None
         self._spool: Spool | None = None
@@ -63,7 +66,8 @@ class SpoolWriter:
         with fork_gate:
             is_first, self._group = self._group is None, self._group or self._find_group()
         self._group.create()
-        spool = self._inherit(self._group) if is_first else None
+        with self.looking:
+            spool = self._inherit(self._group) if is_first else None
         while spool is None:
             spool = Spool.claim(self._group.events / f"{self.name}-{next(self.sequence)}.db", create=True)
         return spool
