@@ -1,8 +1,8 @@
 """The asynchronous router."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from types import TracebackType
@@ -178,6 +178,16 @@ class Router:
             raise RuntimeError("the router is not open; use it inside `async with`")
         return self._outbox
 
+    @contextmanager
+    def _holding_open(self) -> Iterator[Outbox]:
+        """Closing waits for what is being accepted inside this."""
+        outbox = self._open_outbox()
+        self._accepting += 1
+        try:
+            yield outbox
+        finally:
+            self._accepting -= 1
+
     async def write_report(self, report: Report, *, status: EndStatus = "completed") -> Delivery:
         """Return once the redacted report is durable; delivery goes on behind. An invalid one raises `ReportError`.
 
@@ -185,9 +195,7 @@ class Router:
         """
         if status not in get_args(EndStatus):
             raise ValueError("status must be completed, failed, cancelled or interrupted")
-        outbox = self._open_outbox()
-        self._accepting += 1
-        try:
+        with self._holding_open() as outbox:
             is_small = len(getattr(report, "samples", ())) <= _SAMPLES_SEALED_INLINE and not self.redactor.has_detectors
             payload = self.redactor.seal(report) if is_small else await self._threads.run(self.redactor.seal, report)
             delivery = outbox.new_delivery()
@@ -196,19 +204,13 @@ class Router:
                 manifest = await self._threads.run(sealing.seal_status, payload, status)
                 first.append(await outbox.accept(manifest, delivery, durable_only=self._durable_only))
             await outbox.accept(payload, delivery, after=first, durable_only=self._durable_only)
-        finally:
-            self._accepting -= 1
         return delivery
 
     async def write_dashboard(self, dashboard: Sealable, id: str) -> Delivery:
         """Send a dashboard of `evalsinks.analytics` to the stores, as `dashboards/<id>.html`."""
-        outbox = self._open_outbox()
-        self._accepting += 1
-        try:
+        with self._holding_open() as outbox:
             payload, delivery = await self._threads.run(dashboard.seal, id, self.redactor), outbox.new_delivery()
             await outbox.accept(payload, delivery, durable_only=self._durable_only)
-        finally:
-            self._accepting -= 1
         return delivery
 
     def emit(self, event: Mapping[str, Any]) -> None:
@@ -233,15 +235,11 @@ class Router:
 
         Returns once they are durable. One bad line raises `ReportError`, and none is accepted.
         """
-        self._open_outbox()
-        self._accepting += 1
-        try:
+        with self._holding_open():
             sealed = await self._threads.run(seal_lines, self.redactor, lines)
             if not sealed:
                 return EventsAccepted(0, True)
             durable = await asyncio.wrap_future(self._events.store(sealed, durable_only=self._durable_only))
-        finally:
-            self._accepting -= 1
         return EventsAccepted(sealed.count(b"\n"), durable)
 
     def run(
