@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from evalsinks import BlockingRouter, OutboxFullError, Router, decode, encode
+from evalsinks.api.relay import Relay
 from evalsinks.delivery import outbox
 from evalsinks.delivery.maintenance import survey
 from evalsinks.testing import MemorySink, example_report
@@ -96,6 +97,14 @@ async def test_dead_letters_left_by_others_count_towards_the_cap():
             lambda: router.stats()["scripted"].dead and router._outbox.size_on_disk() and not router._outbox._held()
         )
         assert not (await router.write_report(example_report())).receipt.durable
+
+
+async def test_the_service_has_no_room_when_dead_letters_fill_the_cap():
+    async with Router([down(kind="rejected")]) as router:
+        await router.write_report(example_report(samples=3000))
+    async with Relay([MemorySink("scripted")], max_outbox_bytes=400_000) as relay:
+        await until(lambda: relay.stats()["scripted"].dead and not relay._outbox._held())
+        assert not await relay.has_room()
 
 
 async def test_durable_only_refuses_instead():

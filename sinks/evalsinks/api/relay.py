@@ -89,7 +89,7 @@ class Relay(Router):
     async def has_room(self) -> bool:
         """Judged afresh, since a service that says it is full is sent nothing that would show otherwise."""
         outbox = self._open_outbox()
-        size, cap = sum(held.size for held in outbox._held()), outbox.policy.max_outbox_bytes
+        size, cap = outbox.size_on_disk(), outbox.policy.max_outbox_bytes
         if outbox.is_durable:
             return size < cap
         return size < cap * _NEARLY_FULL and await self._threads.run(self._can_write)
