@@ -1,103 +1,66 @@
 """Send eval results and workers' events once; they reach files, S3 and OpenTelemetry, redacted and durable."""
 
-from evalsinks.api.blocking import BlockingRouter
-from evalsinks.api.comparing import compare
-from evalsinks.api.router import Router
-from evalsinks.delivery.finishing import IncompleteRunError
-from evalsinks.delivery.outbox import OutboxFullError
-from evalsinks.delivery.outcomes import Delivery, Failure, Outcome, Receipt, SinkStats
-from evalsinks.delivery.run import Run
-from evalsinks.delivery.run_keeper import RunInUseError
-from evalsinks.delivery.sink import Hint, Sink, SinkError, Store
-from evalsinks.destinations.file import FileSink
-from evalsinks.destinations.http import HttpSink
-from evalsinks.destinations.otel import OTelSink
-from evalsinks.destinations.reading import list_results, list_results_blocking, load_result, load_result_blocking
-from evalsinks.destinations.s3 import S3Sink
-from evalsinks.redaction.payload import Payload
-from evalsinks.redaction.redactor import Redactor
-from evalsinks.redaction.scrubbing import RedactionError
-from evalsinks.report.codec import decode, encode
-from evalsinks.report.errors import ReportError, UnknownVersionError
-from evalsinks.report.evidence import (
-    ConversationExcerpt,
-    Diagnostic,
-    Evidence,
-    MessageIndex,
-    Reference,
-    StructuredError,
-    StructuredOutput,
-    Timing,
-    Tokens,
-    ToolOperation,
-    Usage,
-)
-from evalsinks.report.gate import Gate
-from evalsinks.report.model import (
-    Assessment,
-    Evaluator,
-    Finding,
-    Measurement,
-    Provenance,
-    Report,
-    Sample,
-    StatusCount,
-    Summary,
-)
-from evalsinks.state import SettingsError
+import importlib as _importlib
 
-__all__ = [
-    "Assessment",
-    "BlockingRouter",
-    "ConversationExcerpt",
-    "Delivery",
-    "Diagnostic",
-    "Evaluator",
-    "Evidence",
-    "Failure",
-    "FileSink",
-    "Finding",
-    "Gate",
-    "Hint",
-    "HttpSink",
-    "IncompleteRunError",
-    "Measurement",
-    "MessageIndex",
-    "OTelSink",
-    "OutboxFullError",
-    "Outcome",
-    "Payload",
-    "Provenance",
-    "Receipt",
-    "RedactionError",
-    "Redactor",
-    "Reference",
-    "Report",
-    "ReportError",
-    "Router",
-    "Run",
-    "RunInUseError",
-    "S3Sink",
-    "Sample",
-    "SettingsError",
-    "Sink",
-    "SinkError",
-    "SinkStats",
-    "StatusCount",
-    "Store",
-    "StructuredError",
-    "StructuredOutput",
-    "Summary",
-    "Timing",
-    "Tokens",
-    "ToolOperation",
-    "UnknownVersionError",
-    "Usage",
-    "compare",
-    "decode",
-    "encode",
-    "list_results",
-    "list_results_blocking",
-    "load_result",
-    "load_result_blocking",
-]
+# A name loads when it is first used, so a program pays only for what it needs. `__init__.pyi` lists the same names.
+_NAMES_BY_MODULE = {
+    "api.blocking": ["BlockingRouter"],
+    "api.comparing": ["compare"],
+    "api.router": ["Router"],
+    "delivery.finishing": ["IncompleteRunError"],
+    "delivery.outbox": ["OutboxFullError"],
+    "delivery.outcomes": ["Delivery", "Failure", "Outcome", "Receipt", "SinkStats"],
+    "delivery.run": ["Run"],
+    "delivery.run_keeper": ["RunInUseError"],
+    "delivery.sink": ["Hint", "Sink", "SinkError", "Store"],
+    "destinations.file": ["FileSink"],
+    "destinations.http": ["HttpSink"],
+    "destinations.otel": ["OTelSink"],
+    "destinations.reading": ["list_results", "list_results_blocking", "load_result", "load_result_blocking"],
+    "destinations.s3": ["S3Sink"],
+    "redaction.payload": ["Payload"],
+    "redaction.redactor": ["Redactor"],
+    "redaction.scrubbing": ["RedactionError"],
+    "report.codec": ["decode", "encode"],
+    "report.errors": ["ReportError", "UnknownVersionError"],
+    "report.evidence": [
+        "ConversationExcerpt",
+        "Diagnostic",
+        "Evidence",
+        "MessageIndex",
+        "Reference",
+        "StructuredError",
+        "StructuredOutput",
+        "Timing",
+        "Tokens",
+        "ToolOperation",
+        "Usage",
+    ],
+    "report.gate": ["Gate"],
+    "report.model": [
+        "Assessment",
+        "Evaluator",
+        "Finding",
+        "Measurement",
+        "Provenance",
+        "Report",
+        "Sample",
+        "StatusCount",
+        "Summary",
+    ],
+    "state": ["SettingsError"],
+}
+_HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
