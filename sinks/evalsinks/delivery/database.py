@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from evalsinks import logs
 from evalsinks.delivery import salvage
-from evalsinks.delivery.locks import Lock, fork_gate, keep_for_ever, read_note
+from evalsinks.delivery.locks import Lock, keep_for_ever, read_note
+from evalsinks.forks import fork_gate
 from evalsinks.state import make_private_folder, sync_folder
 
 STORAGE_ERRORS = (OSError, sqlite3.Error)

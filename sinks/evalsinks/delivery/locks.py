@@ -2,39 +2,11 @@
 
 import fcntl
 import os
-import threading
-from contextlib import ContextDecorator, suppress
+from contextlib import suppress
 from pathlib import Path
 
+from evalsinks.forks import fork_gate
 
-class _ForkGate(ContextDecorator):
-    """Held around a lock, a database or a late import. A fork waits, so the child never copies one in mid-change."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._changed = threading.Condition()
-        self._users = 0
-
-    def __enter__(self) -> None:
-        with self._changed:
-            self._users += 1
-
-    def __exit__(self, *exception: object) -> None:
-        with self._changed:
-            self._users -= 1
-            self._changed.notify_all()
-
-    def shut(self) -> None:
-        self._changed.acquire()
-        self._changed.wait_for(lambda: not self._users, timeout=30)
-
-    def reopen(self) -> None:
-        self._changed.release()
-
-
-fork_gate = _ForkGate()
 _held: set["Lock"] = set()
 
 
@@ -103,9 +75,8 @@ def keep_for_ever(inherited: object) -> None:
 
 
 def _disown_in_child() -> None:
-    fork_gate.reset()
     while _held:
         os.close(_held.pop()._descriptor)  # Closed, not unlocked: unlocking would free the parent's lock too.
 
 
-os.register_at_fork(before=fork_gate.shut, after_in_parent=fork_gate.reopen, after_in_child=_disown_in_child)
+os.register_at_fork(after_in_child=_disown_in_child)

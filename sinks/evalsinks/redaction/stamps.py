@@ -24,4 +24,9 @@ def observe(stamp: int) -> None:
         _latest = max(_latest, stamp // STEP * STEP)
 
 
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+def _renew_lock() -> None:
+    global _lock  # noqa: PLW0603
+    _lock = threading.Lock()  # A thread of the parent may have held the old one.
+
+
+os.register_at_fork(after_in_child=_renew_lock)

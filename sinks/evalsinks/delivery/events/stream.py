@@ -16,11 +16,10 @@ from weakref import WeakSet
 from evalsinks import logs
 from evalsinks.delivery.events.writer import SpoolWriter
 from evalsinks.delivery.groups import Group
-from evalsinks.delivery.locks import fork_gate
+from evalsinks.forks import fork_gate
 from evalsinks.redaction.events.drafts import Draft, Drafter
 from evalsinks.redaction.events.sealing import seal_or_withhold
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.redaction.scrubbing import phones
 
 T = TypeVar("T")
 
@@ -175,4 +174,3 @@ def _forget_parents() -> None:
 
 
 os.register_at_fork(after_in_child=_forget_parents)
-phones.guard = fork_gate  # One gate for both: with two, a fork could hold one while it waits for the other.

@@ -11,8 +11,8 @@ from evalsinks import logs
 from evalsinks.delivery.database import STORAGE_ERRORS
 from evalsinks.delivery.events.spool import Spool, is_spool
 from evalsinks.delivery.groups import Group
-from evalsinks.delivery.locks import fork_gate
 from evalsinks.delivery.outbox import OutboxFullError, why_not_durable
+from evalsinks.forks import fork_gate
 
 _TRIES_TO_INHERIT = 16
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, Self
 
-from evalsinks.delivery.locks import fork_gate
 from evalsinks.delivery.sink import Hint
 from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.otel.settings import Settings, Signal, TlsFiles
+from evalsinks.forks import fork_gate
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.state import StrPath

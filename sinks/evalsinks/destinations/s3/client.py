@@ -8,13 +8,13 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Generic, Self, TypeVar
 
-from evalsinks.delivery.locks import fork_gate
 from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.s3 import lookups, quiet, signing
 from evalsinks.destinations.s3.lookups import Keys, Place
 from evalsinks.destinations.s3.replies import Reply
 from evalsinks.destinations.s3.settings import Settings
 from evalsinks.destinations.s3.transport import Transport, uses_tls
+from evalsinks.forks import fork_gate
 from evalsinks.redaction.payload import digest_of
 
 T = TypeVar("T")

@@ -1,13 +1,10 @@
 """Looking a number up in `phonenumbers`, which is slow to load and so is loaded, a region at a time, when needed."""
 
-from contextlib import AbstractContextManager, nullcontext
-
-guard: AbstractContextManager[object] = nullcontext()
-"""Held during a look-up. Delivery puts its fork gate here: a child would wait for ever on an import that it copied."""
+from evalsinks.forks import fork_gate
 
 
 def is_dialable(number: str, region: str | None = None, *, assigned: bool = True) -> bool:
-    with guard:
+    with fork_gate:  # A child would wait for ever on an import that it copied.
         import phonenumbers
 
         try:
