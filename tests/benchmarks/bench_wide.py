@@ -1,0 +1,78 @@
+"""Every shape of report through every interface, to a folder, MinIO and OTLP together, against careful code.
+
+Ours also validates, redacts and keeps a durable queue. The destinations are other processes, whose CPU is not counted.
+`SHAPES=heavy,secret` and `INTERFACES=HTTP` choose rows and columns by parts of their names.
+"""
+
+import contextlib
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+from tests.benchmarks import Figure
+from tests.benchmarks.bench_otel import distant_receiver
+from tests.benchmarks.distance import far_away
+from tests.benchmarks.interfaces import INTERFACES, Places, careful_code
+from tests.benchmarks.shapes import SHAPES
+from tests.support.s3 import S3Server
+
+_SHARE_FOR_THE_BASELINE = 0.15  # It is slower, and takes the same time for each report however many there are.
+
+
+def _timed(sender, shape, count):
+    """Elapsed and CPU seconds for each report."""
+    prepared = sender.prepare(shape.documents(count))
+    wall, cpu = time.perf_counter(), sender.cpu_seconds()
+    sender.send(prepared)
+    return (time.perf_counter() - wall) / count, (sender.cpu_seconds() - cpu) / count
+
+
+def _figures(shape, baseline, senders, rounds):
+    few = max(1, round(shape.reports * _SHARE_FOR_THE_BASELINE / (1 + 100 * shape.latency)))
+    sides = [(baseline, few), *((sender, shape.reports) for sender in senders.values())]
+    measured = [[_timed(sender, shape, count) for sender, count in sides] for _ in range(rounds)]
+    (their_wall, their_cpu), *ours = (
+        map(statistics.median, zip(*side, strict=True)) for side in zip(*measured, strict=True)
+    )
+    for name, (wall, cpu) in zip(senders, ours, strict=True):
+        what, detail = f"{shape.name}, {name}", f"{1 / wall:.1f} against {1 / their_wall:.1f} reports a second"
+        yield Figure(f"{what}: rate", their_wall / wall, "times", at_least=10 if shape.latency else 3, detail=detail)
+        detail = f"{cpu * 1000:.1f} against {their_cpu * 1000:.1f} ms"
+        yield Figure(f"{what}: CPU", cpu / their_cpu, "times", at_most=1 / 3, detail=detail)
+
+
+def _at_one_distance(server, latency, shapes, interfaces, rounds):
+    with contextlib.ExitStack() as stack:
+        otlp, _ = stack.enter_context(distant_receiver(latency))
+        endpoint = stack.enter_context(far_away(server.endpoint, latency))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        places = Places(scratch, endpoint, server.new_bucket(), otlp, server.environment)
+        baseline = stack.enter_context(careful_code(places))
+        senders = {name: stack.enter_context(INTERFACES[name](places)) for name in interfaces}
+        for sender in (baseline, *senders.values()):  # Opens connections and starts helpers.
+            _timed(sender, shapes[0], 2)
+        for shape in shapes:
+            yield from _figures(shape, baseline, senders, rounds)
+
+
+def side_by_side(shapes, interfaces, rounds):
+    with S3Server() as server, mock.patch.dict(os.environ, server.environment):
+        if not server.is_minio:
+            sys.exit("This benchmark needs minio on PATH.")
+        for latency in dict.fromkeys(shape.latency for shape in shapes):
+            alike = [shape for shape in shapes if shape.latency == latency]
+            yield from _at_one_distance(server, latency, alike, interfaces, rounds)
+
+
+def _is_chosen(name, variable):
+    return any(part in name for part in os.environ.get(variable, "").split(","))
+
+
+def run():
+    shapes = [shape for shape in SHAPES if _is_chosen(shape.name, "SHAPES")]
+    interfaces = [name for name in INTERFACES if _is_chosen(name, "INTERFACES")]
+    return side_by_side(shapes, interfaces, rounds=int(os.environ.get("ROUNDS", "3")))
