@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from evalsinks import Delivery, OutboxFullError, Payload, Receipt, SinkStats
-from evalsinks.api.relay import Place, Relay
+from evalsinks.api.relay import Relay
+from evalsinks.delivery.outbox_file import Place
 from evalsinks.delivery.threads import Threads
 from evalsinks.state import write_once
 from evalsinks_service.queues.base import QueueError, identity_of, polled, shelf_name

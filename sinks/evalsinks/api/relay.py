@@ -1,30 +1,15 @@
 """The router behind the service, which takes payloads that are already sealed."""
 
 import secrets
-import sqlite3
-import tempfile
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
-
-import msgspec
 
 from evalsinks.api.router import Router
-from evalsinks.delivery.backlog import Backlog
-from evalsinks.delivery.database import STORAGE_ERRORS, peek_at, was_damaged
-from evalsinks.delivery.outbox import Ticket
-from evalsinks.delivery.outbox_file import RECEIPTS_FILE, dropped_mark
-from evalsinks.delivery.outcomes import Delivery, Failure, Outcome, Receipt
+from evalsinks.delivery.outbox_file import RECEIPTS_FILE, Place, peek_outcomes
+from evalsinks.delivery.outcomes import Delivery, Receipt
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.state import SettingsError, write_once
 
 _NEARLY_FULL = 0.9
-
-
-class Place(NamedTuple):
-    """A payload's file and row in the outbox. Unlike a `Delivery`, it outlives the process."""
-
-    writer: str
-    row: int
 
 
 class Relay(Router):
@@ -51,40 +36,18 @@ class Relay(Router):
     async def accept(self, payload: Payload, after: Sequence[Place] = ()) -> tuple[Place, Delivery]:
         require_payload(payload)
         outbox = self._open_outbox()
-        own = outbox._disk
-        tickets = [Ticket(own, place.row, True) for place in after if own and place.writer == _writer(own)]
         delivery = outbox.new_delivery()
-        ticket = await outbox.accept(payload, delivery, after=tickets, durable_only=True)
-        return Place(_writer(ticket.backlog), ticket.id), delivery
+        ticket = await outbox.accept(payload, delivery, after=outbox.tickets_at(after), durable_only=True)
+        return ticket.backlog.file.place_of(ticket.id), delivery
 
     async def receipt_at(self, place: Place) -> Receipt | None:
-        """How things stand by the outbox's file, which keeps a row only for a sink that lacks the payload.
-
-        None if a row is gone that may have been dropped, damaged or removed with its folder instead.
-        """
+        """How things stand by the outbox's file, or None if that cannot vouch for the payload."""
         outbox = self._open_outbox()
-        path, sinks = outbox.group.folder / f"{place.writer}.db", len(outbox.lanes)
-        rows = f"id BETWEEN {place.row * sinks} AND {place.row * sinks + sinks - 1}"
-
-        def read() -> list[tuple[int, int, int, bytes | None]]:
-            try:
-                return peek_at(path, f"SELECT sink, dead, attempts, error FROM deliveries WHERE {rows}")
-            except sqlite3.Error:
-                if path.exists():
-                    raise OSError("the outbox cannot be read") from None
-                return []  # A file is removed once it is empty.
-
-        def may_have_lost() -> bool:
-            return not path.with_name(RECEIPTS_FILE).exists() or dropped_mark(path).exists() or was_damaged(path)
-
-        found = await self._threads.run(read)
-        if len(found) < sinks and await self._threads.run(may_have_lost):
+        outcomes = await self._threads.run(peek_outcomes, outbox.group.folder, place, len(outbox.lanes))
+        if outcomes is None:
             return None
-        outcomes = dict.fromkeys(outbox.stats(), Outcome("delivered"))
-        for sink, dead, attempts, error in found:
-            failure = msgspec.json.decode(error or b"null", type=Failure | None)
-            outcomes[outbox.lanes[sink].name] = Outcome("dead" if dead else "pending", attempts, failure)
-        return Receipt(outcomes)
+        by_name = {lane.name: outcomes[lane.index] for lane in outbox.lanes}
+        return Receipt({name: by_name[name] for name in outbox.stats()})
 
     async def has_room(self) -> bool:
         """Judged afresh, since a service that says it is full is sent nothing that would show otherwise."""
@@ -92,21 +55,4 @@ class Relay(Router):
         size, cap = outbox.size_on_disk(), outbox.policy.max_outbox_bytes
         if outbox.is_durable:
             return size < cap
-        return size < cap * _NEARLY_FULL and await self._threads.run(self._can_write)
-
-    def _can_write(self) -> bool:
-        outbox = self._open_outbox()
-        try:
-            outbox.group.create()
-            with tempfile.TemporaryFile(dir=outbox.group.folder, buffering=0) as probe:
-                probe.write(b"probe")
-            if outbox._disk:
-                outbox._disk.file.database.require_room(1 << 20)
-        except STORAGE_ERRORS:
-            return False
-        return True
-
-
-def _writer(backlog: Backlog) -> str:
-    path = backlog.file.database.path
-    return path.stem if path else ""
+        return size < cap * _NEARLY_FULL and await self._threads.run(outbox.can_write)

@@ -18,7 +18,7 @@ from evalsinks.delivery.database import STORAGE_ERRORS, Database
 from evalsinks.delivery.group_commit import GroupCommit
 from evalsinks.delivery.groups import Group
 from evalsinks.delivery.lane import Lane
-from evalsinks.delivery.outbox_file import Entry, OutboxFile, Tally
+from evalsinks.delivery.outbox_file import Entry, OutboxFile, Place, Tally
 from evalsinks.delivery.outcomes import Delivery, Failure, Outcome, SinkStats
 from evalsinks.delivery.outlet import Outlet
 from evalsinks.delivery.policy import Policy
@@ -141,6 +141,25 @@ class Outbox:
     def size_on_disk(self) -> int:
         sizes = {held.file.database.path: held.size for held in self._held() if held is not self._memory}
         return sum(sizes.values()) + self._adoption.size_of_the_rest(sizes)
+
+    def tickets_at(self, places: Sequence[Place]) -> list[Ticket]:
+        """Those of the places that are in this process's own file, the only ones that a payload can come after."""
+        own = self._disk
+        return [Ticket(own, place.row, True) for place in places if own and place == own.file.place_of(place.row)]
+
+    def can_write(self) -> bool:
+        """Whether the disk would take a payload now. It blocks."""
+        import tempfile
+
+        try:
+            self.group.create()
+            with tempfile.TemporaryFile(dir=self.group.folder, buffering=0) as probe:
+                probe.write(b"probe")
+            if self._disk:
+                self._disk.file.database.require_room(1 << 20)
+        except STORAGE_ERRORS:
+            return False
+        return True
 
     def _append(self, file: OutboxFile, items: list[tuple[Payload, str | None]]) -> list[Entry]:
         entries = file.append(items)

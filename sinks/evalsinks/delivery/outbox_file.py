@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from evalsinks.delivery import salvage
-from evalsinks.delivery.database import Database, Schema, peek_at
+from evalsinks.delivery.database import Database, Schema, peek_at, was_damaged
 from evalsinks.delivery.outcomes import Failure, Outcome, SinkStats
 from evalsinks.redaction.payload import Payload, _mint
 
@@ -54,6 +54,13 @@ class Entry(NamedTuple):
     attempts: int = 0
 
 
+class Place(NamedTuple):
+    """A payload's file and row. Unlike a `Delivery`, it outlives the process."""
+
+    writer: str
+    row: int
+
+
 @dataclass(slots=True)
 class Tally:
     """What a file holds for one sink."""
@@ -85,6 +92,9 @@ class OutboxFile:
             if database:
                 database.close()
             raise
+
+    def place_of(self, id: int) -> Place:
+        return Place(self.database.path.stem if self.database.path else "", id)
 
     def append(self, items: Sequence[tuple[Payload, str | None]]) -> list[Entry]:
         """Store payloads for every sink, durably, under consecutive ids."""
@@ -174,7 +184,7 @@ class OutboxFile:
             ids = [id for (id,) in self.database.query(sql, str([*sinks]), pending_too)]
             if ids and (path := self.database.path) and path.with_name(RECEIPTS_FILE).exists():
                 with suppress(OSError):  # Dropping is the way out of a full disk.
-                    dropped_mark(path).touch(mode=0o600)
+                    _dropped_mark(path).touch(mode=0o600)
             self._forget(ids)
         self.database.shrink()
         return len(ids)
@@ -191,9 +201,32 @@ class OutboxFile:
         self.database.close(remove=empty)
 
 
-def dropped_mark(path: Path) -> Path:
+def _dropped_mark(path: Path) -> Path:
     """It outlives the file, and says that a row which is gone need not have been delivered."""
     return path.with_suffix(".dropped")
+
+
+def peek_outcomes(folder: Path, place: Place, sinks: int) -> list[Outcome] | None:
+    """Each sink's, by the file, which keeps a row only for a sink that lacks the payload. Raises `OSError`.
+
+    None if a row is gone that may have been dropped, damaged or removed with its folder instead.
+    """
+    path, first = folder / f"{place.writer}.db", place.row * sinks
+    sql = f"SELECT sink, dead, attempts, error FROM deliveries WHERE id BETWEEN {first} AND {first + sinks - 1}"
+    try:
+        rows = peek_at(path, sql)
+    except sqlite3.Error:
+        if path.exists():
+            raise OSError("the outbox cannot be read") from None
+        rows = []  # A file is removed once it is empty.
+    if len(rows) < sinks and (
+        _dropped_mark(path).exists() or was_damaged(path) or not (folder / RECEIPTS_FILE).exists()
+    ):
+        return None
+    lacking = {
+        sink: Outcome("dead" if dead else "pending", tries, _failure(error)) for sink, dead, tries, error in rows
+    }
+    return [lacking.get(sink, Outcome("delivered")) for sink in range(sinks)]
 
 
 def peek_tallies(path: Path, sinks: int) -> list[Tally]:
