@@ -1,11 +1,22 @@
+import asyncio
 import json
 import os
+from types import SimpleNamespace
 
 import pytest
 
-from evalsinks import HttpSink, Router
+from evalsinks import HttpSink, Redactor, Router
+from evalsinks.redaction.events.sealing import seal_lines, seal_object
+from evalsinks.redaction.stamps import next_stamp
+from evalsinks_service.intake.intake import Intake
+from evalsinks_service.intake.sealer import Sealer
+from evalsinks_service.metrics import Metrics
+from evalsinks_service.queues.local import RunFolder
+from evalsinks_service.settings import Settings
 from tests.service.helpers import all_bytes, fake_key
 from tests.support.service import eventually
+
+STAMPED = {"Evalsinks-Stamp": "1700000000000000000"}
 
 
 def stored(service, name):
@@ -28,20 +39,47 @@ def test_events_are_sealed_whether_plain_or_said_to_be_sealed(service, count):
     ("extra", "headers", "copies"),
     [
         ({}, [{}, {}], 2),
-        ({"timestamp": "2026-01-01T00:00:00Z"}, [{}, {}], 1),
-        ({"ts": 1790000000.25}, [{}, {}], 1),
-        ({"job": {"ts": "2026-01-01T00:00:00Z"}}, [{}, {}], 2),
-        ({"time": "2026-01-01"}, [{}, {}], 2),
-        ({"time": 5_000_000_000}, [{}, {}], 2),
+        ({"timestamp": "2026-01-01T00:00:00Z"}, [{}, {}], 2),
+        ({"ts": 1790000000.25}, [{}, {}], 2),
+        ({}, [STAMPED] * 2, 2),
         ({}, [{"Idempotency-Key": "a"}] * 2, 1),
+        ({}, [{"Idempotency-Key": "a", **STAMPED}] * 2, 1),
         ({"ts": 1790000000}, [{"Idempotency-Key": "a"}, {"Idempotency-Key": "b"}], 2),
-        ({}, [{"Evalsinks-Stamp": "1700000000000000000"}] * 2, 1),
     ],
 )
-def test_a_repeat_is_stored_once_where_it_can_be_told_from_a_new_event(service, extra, headers, copies):
+def test_equal_events_are_all_kept_unless_the_senders_key_says_that_they_are_one(service, extra, headers, copies):
     name = f"tick {os.urandom(3).hex()}"
     ids = {service.post("/v1/events?wait=60", {"event": name, **extra}, each).json["id"] for each in headers}
     assert len(ids) == len(stored(service, name)) == copies
+
+
+def test_a_key_used_again_for_other_events_loses_neither(service):
+    for name in ("first under a key", "second under a key"):
+        service.post("/v1/events?wait=60", {"event": name}, {"Idempotency-Key": "reused"})
+        assert len(stored(service, name)) == 1
+
+
+async def test_a_repeat_after_midnight_is_the_same_payload(tmp_path):
+    redactor, midnight, payloads = Redactor(key="k" * 16), 20_000 * 86400 * 10**9, []
+
+    async def submit(payload, after):
+        payloads.append((payload.key, payload.body, payload.stamp))
+        return "id"
+
+    queue = SimpleNamespace(runs=RunFolder(tmp_path), submit=submit)
+    intake = await asyncio.to_thread(lambda: Intake(queue, Sealer(redactor, Settings(), tmp_path), Metrics(redactor)))
+    for stamp in (midnight - 10**9, midnight + 10**9):
+        await intake.events(b'{"event": "tick"}', stamp, "a", is_stamped=False)
+    assert payloads[0] == payloads[1]
+
+
+async def test_the_librarys_retry_is_stored_once_and_another_workers_twin_is_kept(service):
+    lines, stamp = seal_lines(Redactor(key="k" * 16), b'{"event": "twins"}'), next_stamp()
+    async with HttpSink(service.url, token=service.token) as sink:
+        for writer in ("one", "one", "other"):
+            await sink.write(seal_object(writer, 1, lines, stamp))
+    eventually(lambda: not any(sink["pending"] for sink in service.sinks().values()))
+    assert len(stored(service, "twins")) == 2
 
 
 def test_one_bad_line_refuses_all_and_is_named_by_number(service):

@@ -10,7 +10,7 @@ import msgspec
 from starlette.responses import Response
 
 from evalsinks import Outcome, Receipt
-from evalsinks.destinations.http import BATCH_TYPE, STAMP_HEADER, STREAMED_HEADER
+from evalsinks.destinations.http import BATCH_TYPE, REQUEST_KEY_HEADER, STAMP_HEADER, STREAMED_HEADER
 from evalsinks.redaction import received, stamps
 from evalsinks.report import keys
 from evalsinks.report.runs import RunManifest
@@ -21,7 +21,6 @@ from evalsinks_service.logs import log
 from evalsinks_service.queues.base import QueueError
 
 MAX_WAIT = 60
-REQUEST_KEY_HEADER = "Idempotency-Key"
 _MAX_FINISH_BYTES = 1024
 _STREAMED: dict[str | None, Literal["report", "part"] | None] = {None: None, "report": "report", "part": "part"}
 

@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 
 from evalsinks import Assessment, Report, Sample
-from evalsinks.destinations.http import JSON, STAMP_HEADER, STREAMED_HEADER
+from evalsinks.destinations.http import JSON, REQUEST_KEY_HEADER, STAMP_HEADER, STREAMED_HEADER
 from evalsinks.redaction.received import NewSamples
 from evalsinks.report.codec import VERSION, Envelope
 from evalsinks_service.http import problems, registry
 from evalsinks_service.http.calls import Route
-from evalsinks_service.http.ingest import MAX_WAIT, REQUEST_KEY_HEADER
+from evalsinks_service.http.ingest import MAX_WAIT
 
 Json = dict[str, Any]
 

@@ -1,6 +1,6 @@
 """Every route, and the role that it needs. The app enforces this table, and the OpenAPI document is made from it."""
 
-from evalsinks.destinations.http import BATCH_TYPE, EVENTS_TYPE, JSON, STAMP_HEADER, STREAMED_HEADER
+from evalsinks.destinations.http import BATCH_TYPE, EVENTS_TYPE, JSON, REQUEST_KEY_HEADER, STAMP_HEADER, STREAMED_HEADER
 from evalsinks.redaction.received import NewSamples
 from evalsinks.report.codec import Envelope
 from evalsinks.report.runs import RunManifest
@@ -27,7 +27,7 @@ ROUTES = [
     Route("POST", "/v1/runs/{id}/status", ["writer"], ingest.post_status, _ACCEPTED, {JSON: RunManifest}, _STAMPED),
     Route("DELETE", "/v1/runs/{id}", ["admin"], ingest.delete_run, {204: None}),
     Route("POST", "/v1/events", ["writer"], ingest.post_events,
-          _ACCEPTED, {EVENTS_TYPE: str, JSON: dict}, [*_STAMPED, ingest.REQUEST_KEY_HEADER]),
+          _ACCEPTED, {EVENTS_TYPE: str, JSON: dict}, [*_STAMPED, REQUEST_KEY_HEADER]),
     Route("GET", "/v1/deliveries/{id}", ["writer", "reader"], ingest.get_delivery,
           {200: ingest.Accepted}, parameters=["wait"]),
     Route("GET", "/v1/sinks", ["reader"], operating.get_sinks, {200: operating.Sinks}),

@@ -1,7 +1,6 @@
 """What the service does with each kind of thing that it is sent."""
 
 import asyncio
-import re
 import secrets
 import time
 from collections import Counter
@@ -27,9 +26,8 @@ from evalsinks_service.queues.base import Queue, QueueError, shelf_name
 
 JOINER = "~"
 _REFUSING_SECONDS = 0.1
-_TIME_FIELDS = ("time", "timestamp", "@timestamp", "ts")
-_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d|(?:1[6-9]|2\d)\d{8}")  # To the second, at least.
-_SEARCHED_BYTES = 64 << 10
+_HASHED_INLINE = 64 << 10
+_DAY_NANOS = 86400 * 10**9
 _WORST_FIRST = ("dead", "pending", "delivered")
 
 
@@ -139,22 +137,20 @@ class Intake:
         return await self._submit(sealing.seal_manifest(manifest, stamp), after)
 
     async def events(self, body: bytes, stamp: int, request_key: str | None, *, is_stamped: bool) -> str:
-        """Equal bodies are one request if the sender's key or stamp is equal too, or they carry times of their own.
-
-        Otherwise nothing tells a repeat from the same thing happening again, and both are kept.
-        """
-        if not (request_key or is_stamped or _has_own_time(body)):
-            name = secrets.token_hex(8)
-        else:
-            digest = digest_of(body) if len(body) <= _SEARCHED_BYTES else await self._thread.run(digest_of, body)
+        """Only the sender's key makes equal bodies one request: the same thing can happen twice at the same time."""
+        name = secrets.token_hex(8)
+        if request_key:
+            digest = digest_of(body) if len(body) <= _HASHED_INLINE else await self._thread.run(digest_of, body)
             # Keyed, since a plain hash would let someone test guesses at what was masked.
-            name = self._sealer.redactor.scrubber.marker("request", f"{digest} {request_key} {is_stamped and stamp}")[
-                -17:-1
-            ]
-            if not is_stamped:
-                day = times.from_nanos(stamp)[:10]
-                stamp = int(await self._queue.runs.keep(f"events/{day}", f"first-{name}", b"%d" % stamp))
+            name = self._sealer.redactor.scrubber.marker("request", f"{digest} {request_key}")[-17:-1]
+            stamp = stamp if is_stamped else await self._first_stamp(name, stamp)
         return await self._submit((await self._sealer.run(received.events, body, name, stamp)).restore())
+
+    async def _first_stamp(self, request: str, stamp: int) -> int:
+        """A repeat must have it too, since it gives the events their time and their day's folder."""
+        yesterday, today = (f"events/{times.from_nanos(stamp - ago)[:10]}" for ago in (_DAY_NANOS, 0))
+        shelf, name = self._queue.runs, f"first-{request}"
+        return int(await shelf.read(yesterday, name) or await shelf.keep(today, name, b"%d" % stamp))
 
     async def finish(self, run: str, expected: int | None) -> FinishedRun:
         """Write the report of all the samples so far. They are kept, so it can be done again."""
@@ -196,17 +192,6 @@ class Intake:
             receipts.append(receipt)
         outcomes = {name: min((r.outcomes[name] for r in receipts), key=_rank) for name in receipts[0].outcomes}
         return Receipt(outcomes, True, sum((Counter(receipt.redactions) for receipt in receipts), Counter()))
-
-
-def _has_own_time(lines: bytes) -> bool:
-    """A date, or a time within a field, can be the same for two events, and the second would be lost."""
-    try:
-        first = msgspec.json.decode(lines[:_SEARCHED_BYTES].lstrip().partition(b"\n")[0], type=dict[str, object])
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return False
-    return any(
-        isinstance(value, str | int | float) and _MOMENT.match(str(value)) for value in map(first.get, _TIME_FIELDS)
-    )
 
 
 def _rank(outcome: Outcome) -> int:

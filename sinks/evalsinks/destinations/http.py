@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 TOKEN_VARIABLE = "EVALSINKS_TOKEN"
 STAMP_HEADER = "Evalsinks-Stamp"
 STREAMED_HEADER = "Evalsinks-Streamed"
+REQUEST_KEY_HEADER = "Idempotency-Key"
 JSON = "application/json"
 BATCH_TYPE = "application/vnd.evalsinks.samples+jsonl"
 EVENTS_TYPE = "application/jsonl"
@@ -75,7 +76,7 @@ def _request_for(payload: Payload) -> _Request:
         streamed = {STREAMED_HEADER: "part" if "/" in payload.key else "report"} if payload.streamed else {}
         return _Request("/v1/reports", headers | streamed)
     if payload.kind == "events":
-        return _Request("/v1/events", headers | {"Content-Type": EVENTS_TYPE})
+        return _Request("/v1/events", headers | {"Content-Type": EVENTS_TYPE, REQUEST_KEY_HEADER: payload.key})
     run = f"/v1/runs/{quote(payload.key.split('/')[1], safe='')}"
     if payload.kind == "samples":
         return _Request(f"{run}/samples", headers | {"Content-Type": BATCH_TYPE})
