@@ -1,11 +1,12 @@
 """Every shape of report through every interface, to a folder, MinIO and OTLP together, against careful code.
 
 Ours also validates, redacts and keeps a durable queue. The destinations are other processes, whose CPU is not counted.
-`SHAPES=heavy,secret` and `INTERFACES=HTTP` choose rows and columns by parts of their names.
+`SHAPES='heavy|secret'` and `INTERFACES=HTTP` choose rows and columns by pattern, and `ROUNDS` their repeats.
 """
 
 import contextlib
 import os
+import re
 import statistics
 import sys
 import tempfile
@@ -69,7 +70,7 @@ def side_by_side(shapes, interfaces, rounds):
 
 
 def _is_chosen(name, variable):
-    return any(part in name for part in os.environ.get(variable, "").split(","))
+    return re.search(os.environ.get(variable, ""), name)
 
 
 def run():
