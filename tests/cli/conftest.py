@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from evalsinks_service.cli import main
+from evalsinks_service.cli import app
 from evalsinks_service.cli.output import OWN_FAULT
 
 
@@ -26,11 +26,8 @@ def cli(monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, stdin=b""):
-        monkeypatch.setattr(sys, "argv", ["evalsinks", *map(str, arguments)])
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        result = Result(stopped.value.code, *capsys.readouterr())
+        result = Result(app.run(list(map(str, arguments))), *capsys.readouterr())
         if result.status == OWN_FAULT:
             print(result.err)  # So that a failing test shows the frames.
         return result

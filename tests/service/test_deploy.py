@@ -15,7 +15,7 @@ import yaml
 
 from evalsinks.api import settings as library
 from evalsinks.api import wiring
-from evalsinks_service.cli import build_app
+from evalsinks_service.cli.app import parse
 from evalsinks_service.settings import Settings
 from tests.service.helpers import report
 
@@ -32,12 +32,6 @@ def needs(program):
 def run(*command, env=None):
     env = {"PATH": os.environ["PATH"], **(env or {})}
     return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-
-
-def assert_parses(arguments):
-    import typer.main
-
-    typer.main.get_command(build_app(arguments[0])).commands[arguments[0]].make_context("evalsinks", arguments[1:])
 
 
 @pytest.mark.parametrize(
@@ -59,7 +53,7 @@ def test_each_manifest_fits_the_schema(manifest):
     kubernetes_validate.validate(manifest, kubernetes_validate.utils.latest_version(), strict=True)
     if template := manifest.get("spec", {}).get("template"):
         [container] = template["spec"]["containers"]
-        assert_parses(container["args"])
+        parse(container["args"])
         pause = int(container["lifecycle"]["preStop"]["exec"]["command"][1])
         assert template["spec"]["terminationGracePeriodSeconds"] > pause + DRAIN + 5
         assert {"secretRef": {"name": "evalsinks"}} in container["envFrom"]
@@ -80,7 +74,7 @@ def test_compose_is_valid_and_has_no_default_password():
     assert (result.returncode, result.stderr) == (0, "")
     project = json.loads(result.stdout)
     for name in ("serve", "replica", "worker"):
-        assert_parses(project["services"][name]["command"])
+        parse(project["services"][name]["command"])
     assert {port["host_ip"] for each in project["services"].values() for port in each.get("ports", ())} == {"127.0.0.1"}
     assert all(Path(config["file"]).exists() for config in project["configs"].values())
     node = project["services"]["nats-1"]["environment"]
@@ -90,13 +84,13 @@ def test_compose_is_valid_and_has_no_default_password():
 def test_the_image_runs_as_a_user_a_command_that_exists():
     lines = dict(line.split(" ", 1) for line in (DEPLOY / "Dockerfile").read_text().splitlines() if " " in line)
     assert lines["USER"] == "10001:10001"
-    assert_parses(json.loads(lines["CMD"]))
+    parse(json.loads(lines["CMD"]))
 
 
 @needs("systemd-analyze")
 def test_the_unit_is_valid_and_hardened(tmp_path):
     text = (DEPLOY / "systemd/evalsinks.service").read_text()
-    assert_parses(re.search(r"^ExecStart=\S+ (.*)", text, re.MULTILINE)[1].split())
+    parse(re.search(r"^ExecStart=\S+ (.*)", text, re.MULTILINE)[1].split())
     unit = tmp_path / "evalsinks.service"
     unit.write_text(text.replace("/opt/evalsinks/bin/evalsinks", sys.executable))  # It must exist to be verified.
     result = run("systemd-analyze", "verify", "--recursive-errors=no", unit)

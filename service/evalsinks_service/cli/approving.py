@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated
 
-from typer import Argument, Option
+from cyclopts import Parameter
 
 from evalsinks_service.cli import output
 from evalsinks_service.cli.governing import Name, Note, PageNumber, Who, actor, opened, print_lines, print_page, tell
@@ -13,7 +13,7 @@ from evalsinks_service.cli.starting import print_checks, print_lineage
 from evalsinks_service.registry import approval
 from evalsinks_service.registry.model import Event, Page, RegistryError, Request, Verdict
 
-RequestId = Annotated[int, Argument(metavar="REQUEST", help="A request's number, from `requests`.")]
+RequestId = Annotated[int, Parameter("REQUEST", help="A request's number, from `requests`.")]
 
 
 def _waiting(request: Request) -> str:
@@ -35,10 +35,12 @@ def _print_record(page: Page[Event]) -> None:
 
 
 def workflow(
-    setup: Setup,
-    name: Annotated[str | None, Argument(metavar="[NAME]")] = None,
+    name: Annotated[str | None, Parameter("NAME", help="The workflow's name.")] = None,
+    /,
+    *,
+    setup: Setup = Setup(),
     reviewers: Annotated[
-        list[str] | None, Option(metavar="RESPONSIBILITY=NAME,...", help="Repeat it for each responsibility.")
+        list[str] | None, Parameter(metavar="RESPONSIBILITY=NAME,...", help="Repeat it for each responsibility.")
     ] = None,
     who: Who = None,
     as_json: AsJson = False,
@@ -59,7 +61,9 @@ def workflow(
     print_page(Page(rows, 1, False), ["Workflow", "Responsibility", "Reviewers"], tuple, empty)
 
 
-def request(name: Name, setup: Setup, note: Note = "", who: Who = None, as_json: AsJson = False) -> None:
+def request(
+    name: Name, /, *, setup: Setup = Setup(), note: Note = "", who: Who = None, as_json: AsJson = False
+) -> None:
     """Ask for approval of a draft, with its passing simulation as evidence."""
     with opened(setup) as db:
         made = approval.request(db, actor(who), name, note)
@@ -67,8 +71,10 @@ def request(name: Name, setup: Setup, note: Note = "", who: Who = None, as_json:
 
 
 def requests(
-    setup: Setup,
-    id: Annotated[int | None, Argument(metavar="[REQUEST]", help="Show this one's evidence and changes.")] = None,
+    id: Annotated[int | None, Parameter("REQUEST", help="Show this one's evidence and changes.")] = None,
+    /,
+    *,
+    setup: Setup = Setup(),
     page: PageNumber = 1,
     as_json: AsJson = False,
 ) -> None:
@@ -93,7 +99,14 @@ def requests(
 
 
 def review(
-    id: RequestId, verdict: Verdict, setup: Setup, note: Note = "", who: Who = None, as_json: AsJson = False
+    id: RequestId,
+    verdict: Verdict,
+    /,
+    *,
+    setup: Setup = Setup(),
+    note: Note = "",
+    who: Who = None,
+    as_json: AsJson = False,
 ) -> None:
     """Give a verdict on a request, or comment. All but accept need --note."""
     with opened(setup) as db:
@@ -101,7 +114,9 @@ def review(
     tell(done, as_json, _standing(done))
 
 
-def withdraw(id: RequestId, setup: Setup, note: Note = "", who: Who = None, as_json: AsJson = False) -> None:
+def withdraw(
+    id: RequestId, /, *, setup: Setup = Setup(), note: Note = "", who: Who = None, as_json: AsJson = False
+) -> None:
     """Take back your own request."""
     with opened(setup) as db:
         done = approval.withdraw(db, actor(who), id, note)
@@ -109,7 +124,12 @@ def withdraw(id: RequestId, setup: Setup, note: Note = "", who: Who = None, as_j
 
 
 def record(
-    setup: Setup, name: Annotated[str, Argument(metavar="[NAME]")] = "", page: PageNumber = 1, as_json: AsJson = False
+    name: Annotated[str, Parameter("NAME", help="Only what was done to this.")] = "",
+    /,
+    *,
+    setup: Setup = Setup(),
+    page: PageNumber = 1,
+    as_json: AsJson = False,
 ) -> None:
     """Show who did what, newest first."""
     with opened(setup) as db:

@@ -4,27 +4,26 @@ import asyncio
 from collections.abc import Sequence
 from typing import Annotated
 
-import typer
+from cyclopts import Parameter
+from cyclopts.validators import Number as Range
 from msgspec.structs import replace
 
 from evalsinks.api import wiring
 from evalsinks.delivery.outlet import Attempt, Outlet
 from evalsinks_service.cli import output
-from evalsinks_service.cli.options import AsJson, Setup, To, grouped
-
-app = typer.Typer()
+from evalsinks_service.cli.options import AsJson, Setup, To
 
 
-@app.command()
-@grouped
 def check(
-    setup: Setup,
-    urls: Annotated[list[str] | None, typer.Argument(metavar="[URL]...", help="The same as --to.")] = None,
+    *urls: Annotated[str, Parameter("URL", help="The same as --to.")],
+    setup: Setup = Setup(),
     to: To = None,
-    wait: Annotated[float, typer.Option(min=0.01, metavar="SECONDS", help="How long a sink may take.")] = 10,
+    wait: Annotated[
+        float,
+        Parameter(validator=Range(gte=0.01), metavar="SECONDS", help="How long a sink may take. The default is 10."),
+    ] = 10,
     as_json: AsJson = False,
-) -> None:
-    """Try each sink, and say what is wrong and what to change. Nothing is stored."""
+) -> int:
     sinks = wiring.resolve_sinks(setup.settings.sinks([*(urls or ()), *(to or ())]))
     outlets = wiring.make_outlets(sinks, setup.redactor, replace(setup.settings.delivery, attempt_timeout=wait))
     results = dict(zip((outlet.name for outlet in outlets), asyncio.run(_check_all(outlets)), strict=True))
@@ -34,7 +33,7 @@ def check(
         output.print_json({"ok": ok, "sinks": described})
     else:
         output.print_table(["Sink", "Result", "Details"], [_row(name, result) for name, result in results.items()])
-    raise typer.Exit(0 if ok else output.NOT_DELIVERED)
+    return 0 if ok else output.NOT_DELIVERED
 
 
 async def _check_all(outlets: Sequence[Outlet]) -> list[Attempt]:

@@ -7,49 +7,40 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Argument, Option
+from cyclopts import Parameter
 
 import evalsinks
 from evalsinks import Gate, ReportError
 from evalsinks.report.gate import CONDITIONS
 from evalsinks_service.cli import compare_json, compare_view, document, output, sources
 from evalsinks_service.cli.inputs import Importing
-from evalsinks_service.cli.options import AsJson, Setup, grouped
+from evalsinks_service.cli.options import AsJson, Setup
 from evalsinks_service.cli.sources import From, Limit, Loaded, Sources
-
-app = typer.Typer()
 
 _OTHER_SPELLINGS = dict.fromkeys(("worse", "regressions", "regressed"), "regression")
 
 
-def _gate_option(help: str, *declarations: str, metavar: str | None = None) -> object:
-    return Option(*declarations, metavar=metavar, help=help, rich_help_panel="The gate")
-
-
+@Parameter("*", group="The gate")
 @dataclass(frozen=True)
 class Gating:
     fail_on: Annotated[
         list[str] | None,
-        _gate_option(
-            f"Exit with 1 on a regression, or on any case that is {', '.join(CONDITIONS[1:-1])} or {CONDITIONS[-1]}. "
+        Parameter(
+            help="Exit with 1 on a regression, or on any case that is "
+            f"{', '.join(CONDITIONS[1:-1])} or {CONDITIONS[-1]}. "
             "`significant` fails when a pass rate's paired interval is wholly below zero. "
             "Repeat it for more. What cannot be judged fails too.",
             metavar="WHAT",
         ),
     ] = None
     max_drop: Annotated[
-        list[str] | None, _gate_option("How far a score's mean may fall, as in f1=0.01.", metavar="NAME=N")
+        list[str] | None, Parameter(help="How far a score's mean may fall, as in f1=0.01.", metavar="NAME=N")
     ] = None
     max_rise: Annotated[
-        list[str] | None, _gate_option("How far a score's mean may rise, as in latency=0.2.", metavar="NAME=N")
+        list[str] | None, Parameter(help="How far a score's mean may rise, as in latency=0.2.", metavar="NAME=N")
     ] = None
-    allow_partial: Annotated[bool, _gate_option("Accept missing cases and uncompleted runs.", "--allow-partial")] = (
-        False
-    )
-    allow_incompatible: Annotated[
-        bool, _gate_option("Leave out evaluators whose revision changed.", "--allow-incompatible")
-    ] = False
+    allow_partial: Annotated[bool, Parameter(help="Accept missing cases and uncompleted runs.")] = False
+    allow_incompatible: Annotated[bool, Parameter(help="Leave out evaluators whose revision changed.")] = False
 
     def gate(self, scrub: Callable[[str], str]) -> Gate | None:
         """A threshold alone makes a gate too, or it would be ignored in silence."""
@@ -78,25 +69,26 @@ def _thresholds(texts: Sequence[str], scrub: Callable[[str], str]) -> dict[str, 
     return found
 
 
-@app.command()
-@grouped
 def compare(
-    baseline: Annotated[str, Argument(metavar="BASELINE", help=sources.HELP)],
-    candidate: Annotated[str, Argument(metavar="CANDIDATE", help="The same.")],
-    setup: Setup,
-    gating: Gating,
-    importing: Importing,
+    baseline: Annotated[str, Parameter("BASELINE", help=sources.HELP)],
+    candidate: Annotated[str, Parameter("CANDIDATE", help="The same.")],
+    /,
+    *,
+    setup: Setup = Setup(),
+    gating: Gating = Gating(),
+    importing: Importing = Importing(),
     store: From = None,
-    baseline_target: Annotated[str | None, Option(metavar="NAME", help="Its target, in a file with several.")] = None,
-    candidate_target: Annotated[str | None, Option(metavar="NAME", help="The same for the candidate.")] = None,
+    baseline_target: Annotated[
+        str | None, Parameter(metavar="NAME", help="Its target, in a file with several.")
+    ] = None,
+    candidate_target: Annotated[str | None, Parameter(metavar="NAME", help="The same for the candidate.")] = None,
     limit: Limit = 20,
-    as_markdown: Annotated[bool, Option("--markdown", help="Print Markdown, for a pull request.")] = False,
+    as_markdown: Annotated[bool, Parameter("--markdown", help="Print Markdown, for a pull request.")] = False,
     markdown_file: Annotated[
-        Path | None, Option(metavar="FILE", help="Also append Markdown to this file, such as $GITHUB_STEP_SUMMARY.")
+        Path | None, Parameter(metavar="FILE", help="Also append Markdown to this file, such as $GITHUB_STEP_SUMMARY.")
     ] = None,
     as_json: AsJson = False,
-) -> None:
-    """Show what got worse since a baseline, and with --fail-on, gate on it."""
+) -> int:
     if as_json and as_markdown:
         raise ReportError("choose --json or --markdown; to get both, use --markdown-file")
     scrub = setup.redactor.scrub
@@ -119,7 +111,7 @@ def compare(
         document.print_text([*sections, compare_view.verdict(verdict)])  # A log is read from its end.
     if markdown_file:
         _append(markdown_file, as_text, setup)
-    raise typer.Exit(0 if verdict is None or verdict.ok else output.GATE_FAILED)
+    return 0 if verdict is None or verdict.ok else output.GATE_FAILED
 
 
 def _append(path: Path, text: str, setup: Setup) -> None:
@@ -139,4 +131,4 @@ def _chosen(found: Sequence[Loaded], side: str, wanted: str | None, scrub: Calla
     output.complain(f"choose one of the {side}'s targets with --{side}-target, by name or number:")
     for number, each in numbered.items():
         print(f"{number:4}  {output.printable(each.report.target)}", file=sys.stderr)
-    raise typer.Exit(output.BAD_INPUT)
+    raise output.Refused

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from cyclopts import Parameter
+from cyclopts.validators import Number as Range
 
 from evalsinks_service.cli import output
 from evalsinks_service.cli.options import Setup
@@ -15,16 +16,20 @@ from evalsinks_service.registry.model import Actor, Job, Page
 
 Who = Annotated[
     str | None,
-    Option("--as", envvar="EVALSINKS_USER", metavar="NAME", help="Your name in the record. The default is your login."),
+    Parameter(
+        "--as", env_var="EVALSINKS_USER", metavar="NAME", help="Your name in the record. The default is your login."
+    ),
 ]
-Name = Annotated[
-    str, Argument(metavar="NAME[@VERSION]", help="A registered report. The default is its latest version.")
+Name = Annotated[str, Parameter("NAME[@VERSION]", help="A registered report. The default is its latest version.")]
+PageNumber = Annotated[
+    int, Parameter("--page", validator=Range(gte=1, lte=1_000_000), metavar="N", help="Which page of the list.")
 ]
-PageNumber = Annotated[int, Option("--page", min=1, max=1_000_000, metavar="N", help="Which page of the list.")]
-Note = Annotated[str, Option(metavar="TEXT", help="For the record.")]
+Note = Annotated[str, Parameter(metavar="TEXT", help="For the record.")]
 Expect = Annotated[
     list[str] | None,
-    Option(metavar="FIGURE=VALUE", help="What the example data must give, as Accuracy=0.625 or Accuracy=0.62+-0.01."),
+    Parameter(
+        metavar="FIGURE=VALUE", help="What the example data must give, as Accuracy=0.625 or Accuracy=0.62+-0.01."
+    ),
 ]
 
 

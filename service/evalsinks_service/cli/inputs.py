@@ -8,41 +8,95 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, BinaryIO, Literal, NamedTuple, cast
 
-from typer import Argument, Option
+from cyclopts import Parameter
 
 from evalsinks import RedactionError, ReportError
 from evalsinks.integrations.importers import Imported, ImportOptions, NotResultsError, read_results, without_companions
 from evalsinks_service.cli import output
 from evalsinks_service.cli.options import Setup
 
-Paths = Annotated[list[Path], Argument(metavar="FILE...", help="Files or folders of results, or - for standard input.")]
+File = Annotated[Path, Parameter("FILE", required=True, help="Files or folders of results, or - for standard input.")]
 
 INPUT_ERRORS = (ReportError, RedactionError, OSError)
 STANDARD_INPUT = Path("-")
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".eval", ".csv", ".tsv")
 _BATCH = f"{'[0-9a-f]' * 12}-[0-9]*.jsonl"
-_PANEL = "Reading other runners' files"
 
 
+@Parameter("*", group="Reading other runners' files")
 @dataclass(frozen=True)
 class Importing:
     pass_if: Annotated[
         list[str] | None,
-        Option(
-            metavar="RULE", help="When a score passes, as in 'f1>=0.5'. Repeat it for more.", rich_help_panel=_PANEL
+        Parameter(
+            metavar="RULE",
+            help="When a score passes, as in 'f1>=0.5'. Repeat it for more.",
         ),
     ] = None
-    id: Annotated[str | None, Option(help="The report's id.", rich_help_panel=_PANEL)] = None
-    suite: Annotated[str | None, Option(help="The suite's name.", rich_help_panel=_PANEL)] = None
-    target: Annotated[str | None, Option(help="The target's name.", rich_help_panel=_PANEL)] = None
-    id_column: Annotated[str | None, Option(help="A table's column of scenario ids.", rich_help_panel=_PANEL)] = None
-    score_column: Annotated[
-        list[str] | None, Option(help="A table's column of scores. Repeat it for more.", rich_help_panel=_PANEL)
+    id: Annotated[
+        str | None,
+        Parameter(
+            metavar="ID",
+            help="The report's id.",
+        ),
     ] = None
-    trial_column: Annotated[str | None, Option(help="A table's column of trials.", rich_help_panel=_PANEL)] = None
-    target_column: Annotated[str | None, Option(help="A table's column of targets.", rich_help_panel=_PANEL)] = None
-    decimal: Annotated[Literal[".", ","] | None, Option(help="A table's decimal mark.", rich_help_panel=_PANEL)] = None
-    encoding: Annotated[str | None, Option(help="A table's encoding, if not UTF-8.", rich_help_panel=_PANEL)] = None
+    suite: Annotated[
+        str | None,
+        Parameter(
+            metavar="NAME",
+            help="The suite's name.",
+        ),
+    ] = None
+    target: Annotated[
+        str | None,
+        Parameter(
+            metavar="NAME",
+            help="The target's name.",
+        ),
+    ] = None
+    id_column: Annotated[
+        str | None,
+        Parameter(
+            metavar="NAME",
+            help="A table's column of scenario ids.",
+        ),
+    ] = None
+    score_column: Annotated[
+        list[str] | None,
+        Parameter(
+            metavar="NAME",
+            help="A table's column of scores. Repeat it for more.",
+        ),
+    ] = None
+    trial_column: Annotated[
+        str | None,
+        Parameter(
+            metavar="NAME",
+            help="A table's column of trials.",
+        ),
+    ] = None
+    target_column: Annotated[
+        str | None,
+        Parameter(
+            metavar="NAME",
+            help="A table's column of targets.",
+        ),
+    ] = None
+    decimal: Annotated[
+        Literal[".", ","] | None,
+        Parameter(
+            metavar="MARK",
+            show_choices=False,
+            help="A table's decimal mark: . or ,",
+        ),
+    ] = None
+    encoding: Annotated[
+        str | None,
+        Parameter(
+            metavar="NAME",
+            help="A table's encoding, if not UTF-8.",
+        ),
+    ] = None
 
     def options(self, setup: Setup) -> ImportOptions:
         from_environment = os.environ.get("EVALSINKS_PASS_IF", "").strip()

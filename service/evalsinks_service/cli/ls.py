@@ -7,17 +7,16 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated
 
-import typer
+from cyclopts import Parameter
+from cyclopts.validators import Number as Range
 
 from evalsinks import FileSink, SettingsError, Summary, list_results_blocking
 from evalsinks.destinations.reading import Entry, Listing, Skipped
 from evalsinks.destinations.urls import sink_from_url
 from evalsinks_service.cli import document, output, sources
 from evalsinks_service.cli.document import Name, Number, Table, Text
-from evalsinks_service.cli.options import AsJson, Setup, grouped
+from evalsinks_service.cli.options import AsJson, Setup
 from evalsinks_service.cli.output import Styled
-
-app = typer.Typer()
 
 STATUS_STYLES = {"completed": "", "running": "cyan", "cancelled": "yellow", "interrupted": "yellow", "failed": "red"}
 _ROWS_ON_A_TERMINAL = 30
@@ -25,23 +24,22 @@ _SKIPPED_SHOWN = 5
 _NARROWEST = 16
 
 
-@app.command("ls")
-@grouped
-def list_stored(
-    setup: Setup,
-    url: Annotated[
-        str | None, typer.Argument(metavar="[URL]", help="A folder or bucket. The default is where `send` writes.")
-    ] = None,
+def ls(
+    url: Annotated[str | None, Parameter("URL", help="A folder or bucket. The default is where `send` writes.")] = None,
+    /,
+    *,
+    setup: Setup = Setup(),
     limit: Annotated[
         int | None,
-        typer.Option(min=0, metavar="N", help="Only the newest N, or with 0 all. A terminal gets 30 by default."),
+        Parameter(
+            validator=Range(gte=0), metavar="N", help="Only the newest N, or with 0 all. A terminal gets 30 by default."
+        ),
     ] = None,
-    after: Annotated[str | None, typer.Option(metavar="NEXT", help="Go on from the `next` of a JSON page.")] = None,
-    suite: Annotated[str | None, typer.Option(help="Only this suite.")] = None,
-    target: Annotated[str | None, typer.Option(help="Only this target.")] = None,
+    after: Annotated[str | None, Parameter(metavar="NEXT", help="Go on from the `next` of a JSON page.")] = None,
+    suite: Annotated[str | None, Parameter(metavar="NAME", help="Only this suite.")] = None,
+    target: Annotated[str | None, Parameter(metavar="NAME", help="Only this target.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the reports and runs in a folder or bucket, newest first."""
     url, scrub = url or sources.default_store(setup), setup.redactor.scrub
     if isinstance(sink := sink_from_url(url), FileSink) and not os.path.isdir(sink.path):
         hint = "; to read one file, use `evalsinks show`" if os.path.exists(sink.path) else ""

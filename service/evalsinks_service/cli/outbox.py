@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Annotated
 
-import typer
+from cyclopts import App, Parameter
 
 from evalsinks import SettingsError
 from evalsinks.api.stored import OutOfReach, StoredSinks
@@ -13,54 +13,49 @@ from evalsinks.delivery import maintenance
 from evalsinks.delivery.groups import Address
 from evalsinks.delivery.maintenance import Changed, Survey, Waiting
 from evalsinks_service.cli import delivering, output
-from evalsinks_service.cli.options import AsJson, Setup, Wait, grouped
+from evalsinks_service.cli.options import AsJson, Setup, Wait
 
-outbox = typer.Typer(help="See and handle what has not reached its sinks yet.", no_args_is_help=True)
-app = typer.Typer()
-app.add_typer(outbox, name="outbox")
+outbox = App("outbox")
 
 _GROUPS_AT_ONCE = 8
 
-Only = Annotated[list[str] | None, typer.Option("--sink", metavar="NAME", help="Only this sink, as `ls` names it.")]
+Only = Annotated[list[str] | None, Parameter("--sink", metavar="NAME", help="Only this sink, as `ls` names it.")]
 
 
-@outbox.command("ls")
-@grouped
-def list_outbox(setup: Setup, as_json: AsJson = False) -> None:
+@outbox.command(name="ls")
+def list_outbox(*, setup: Setup = Setup(), as_json: AsJson = False) -> None:
     """Show what is pending and dead for each sink, and the runs that can be resumed."""
     _print(maintenance.survey(setup.state_folder), as_json)
 
 
-@outbox.command()
-@grouped
-def drain(setup: Setup, wait: Wait = None, as_json: AsJson = False) -> None:
+@outbox.command
+def drain(*, setup: Setup = Setup(), wait: Wait = None, as_json: AsJson = False) -> int:
     """Send everything that is pending, and recover interrupted runs. Exits with 3 if anything remains."""
-    _drain_and_exit(setup, wait, as_json, {})
+    return _drain(setup, wait, as_json, {})
 
 
-@outbox.command()
-@grouped
-def retry(setup: Setup, sink: Only = None, wait: Wait = None, as_json: AsJson = False) -> None:
+@outbox.command
+def retry(*, setup: Setup = Setup(), sink: Only = None, wait: Wait = None, as_json: AsJson = False) -> int:
     """Send dead letters again, each to the sink that refused it. Exits with 3 if anything remains."""
     _chosen(maintenance.survey(setup.state_folder), sink or ())
     revived = maintenance.revive(setup.state_folder, sink or ())
     _name_owners(revived)
     if not as_json:
         output.say(f"Retrying {output.count(revived.total, 'dead letter')}.")
-    _drain_and_exit(setup, wait, as_json, {"retried": revived.total})
+    return _drain(setup, wait, as_json, {"retried": revived.total})
 
 
-@outbox.command()
-@grouped
+@outbox.command
 def drop(
-    setup: Setup,
+    *,
+    setup: Setup = Setup(),
     sink: Only = None,
-    pending: Annotated[bool, typer.Option("--pending", help="Drop what is pending too.")] = False,
-    run: Annotated[str | None, typer.Option(metavar="ID", help="Drop this unfinished run's samples instead.")] = None,
-    ended_runs: Annotated[bool, typer.Option("--ended-runs", help="Drop the runs kept only for resuming.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    pending: Annotated[bool, Parameter(help="Drop what is pending too.")] = False,
+    run: Annotated[str | None, Parameter(metavar="ID", help="Drop this unfinished run's samples instead.")] = None,
+    ended_runs: Annotated[bool, Parameter(help="Drop the runs kept only for resuming.")] = False,
+    yes: Annotated[bool, Parameter(alias="-y", help="Do not ask.")] = False,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Delete dead letters for good, after asking."""
     found = maintenance.survey(setup.state_folder)
     runs = [each for each in found.runs if each.id == run or (ended_runs and each.published)]
@@ -86,7 +81,7 @@ def drop(
     else:
         hint = " To drop what is pending, add --pending." if found.sinks and not (doomed or pending or of_runs) else ""
         output.say(f"Dropped {output.count(dropped.total, 'run' if of_runs else 'payload')}.{hint}")
-    raise typer.Exit(output.NOT_DELIVERED if dropped.owners or found.unreadable else 0)
+    return output.NOT_DELIVERED if dropped.owners or found.unreadable else 0
 
 
 def _agrees(question: str) -> bool:
@@ -106,7 +101,7 @@ def _name_owners(changed: Changed) -> None:
         output.complain(f"process {owner} is using its part of the outbox, which is left alone until it ends")
 
 
-def _drain_and_exit(setup: Setup, wait: float | None, as_json: bool, extra: dict[str, int]) -> None:
+def _drain(setup: Setup, wait: float | None, as_json: bool, extra: dict[str, int]) -> int:
     groups = [StoredSinks(group) for group in maintenance.groups_with_work(setup.state_folder)]
     for name in sorted({sink.name for sinks in groups for sink in sinks if isinstance(sink, OutOfReach)}):
         output.complain(f"{name} cannot be made from a URL here; use the sender's OTEL_* settings, or rerun it")
@@ -115,7 +110,7 @@ def _drain_and_exit(setup: Setup, wait: float | None, as_json: bool, extra: dict
     if not as_json:
         output.say(f"Delivered {output.count(delivered, 'payload')}.")
     _print(left, as_json, {"ok": left.is_clear, "delivered": delivered, **extra})
-    raise typer.Exit(0 if left.is_clear else output.NOT_DELIVERED)
+    return 0 if left.is_clear else output.NOT_DELIVERED
 
 
 async def _drain_all(setup: Setup, groups: Sequence[StoredSinks], wait: float | None) -> int:

@@ -17,9 +17,14 @@ GATE_FAILED = 1
 BAD_INPUT = 2
 NOT_DELIVERED = 3
 OWN_FAULT = 70
+INTERRUPTED = 130
 
 STATE_STYLES = {"delivered": "green", "pending": "yellow", "dead": "red"}
 _QUIET_SECONDS = 0.5
+
+
+class Refused(Exception):
+    """Ends the command with `BAD_INPUT`, once the reason has been printed."""
 
 
 class Styled(NamedTuple):

@@ -3,19 +3,12 @@
 import json
 import sys
 
-import typer
-
 from evalsinks_service.cli import output
-from evalsinks_service.cli.inputs import INPUT_ERRORS, Importing, Paths, Reader
-from evalsinks_service.cli.options import AsJson, Setup, grouped
-
-app = typer.Typer()
+from evalsinks_service.cli.inputs import INPUT_ERRORS, File, Importing, Reader
+from evalsinks_service.cli.options import AsJson, Setup
 
 
-@app.command()
-@grouped
-def redact(paths: Paths, setup: Setup, importing: Importing, as_json: AsJson = False) -> None:
-    """Print exactly the bytes that `send` would store, a line for each report. Nothing is sent."""
+def redact(*paths: File, setup: Setup = Setup(), importing: Importing = Importing(), as_json: AsJson = False) -> int:
     reader = Reader(paths, setup, importing)
     previews = []
     separator = b""
@@ -39,4 +32,4 @@ def redact(paths: Paths, setup: Setup, importing: Importing, as_json: AsJson = F
             output.complain(f"{source.shown} would be stored as {payload.key}; {output.masked(payload.redactions)}")
     if as_json:
         output.print_json({"ok": not reader.problems, "reports": previews, "errors": reader.problems_as_json()})
-    raise typer.Exit(output.BAD_INPUT if reader.problems else 0)
+    return output.BAD_INPUT if reader.problems else 0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from cyclopts import Parameter
 
 from evalsinks_service.cli import approving, output, starting
 from evalsinks_service.cli.governing import (
@@ -20,29 +20,30 @@ from evalsinks_service.cli.governing import (
     print_page,
     tell,
 )
-from evalsinks_service.cli.options import AsJson, Setup, grouped
-from evalsinks_service.cli.report import app, pairs, report
+from evalsinks_service.cli.options import AsJson, Setup
+from evalsinks_service.cli.report import pairs, report
 from evalsinks_service.registry import lineage as lineages
 from evalsinks_service.registry import reports
 from evalsinks_service.registry.model import METADATA, Content, Version
 
-__all__ = ["app"]
+__all__ = ["report"]
 
-command = report.command(rich_help_panel="The registry")
-SnapshotId = Annotated[int, Argument(metavar="SNAPSHOT", help="A snapshot's number, from `info`.")]
+command = report.command(group="The registry")
+SnapshotId = Annotated[int, Parameter("SNAPSHOT", help="A snapshot's number, from `info`.")]
 
 
+@Parameter("*")
 @dataclass(frozen=True)
 class Editing:
-    set: Annotated[list[str] | None, Option(metavar="FIELD=TEXT", help=f"Metadata: one of {', '.join(METADATA)}.")] = (
-        None
-    )
-    group: Annotated[str | None, Option(metavar="TEXT", help="Short for --set group=TEXT.")] = None
-    workflow: Annotated[str | None, Option(metavar="NAME", help="The workflow that approves it.")] = None
-    notes: Annotated[str | None, Option(metavar="TEXT", help="Notes for its readers.")] = None
+    set: Annotated[
+        list[str] | None, Parameter(metavar="FIELD=TEXT", help=f"Metadata: one of {', '.join(METADATA)}.")
+    ] = None
+    group: Annotated[str | None, Parameter(metavar="TEXT", help="Short for --set group=TEXT.")] = None
+    workflow: Annotated[str | None, Parameter(metavar="NAME", help="The workflow that approves it.")] = None
+    notes: Annotated[str | None, Parameter(metavar="TEXT", help="Notes for its readers.")] = None
     expect: Expect = None
-    remove: Annotated[list[str] | None, Option(metavar="NAME", help="An attachment or a resource to drop.")] = None
-    reason: Annotated[str, Option(metavar="TEXT", help="Why, for the snapshot.")] = ""
+    remove: Annotated[list[str] | None, Parameter(metavar="NAME", help="An attachment or a resource to drop.")] = None
+    reason: Annotated[str, Parameter(metavar="TEXT", help="Why, for the snapshot.")] = ""
 
     def as_edit(self) -> reports.Edit:
         metadata = pairs(self.set, "--set") | ({} if self.group is None else {"group": self.group})
@@ -55,16 +56,17 @@ def _tell_version(version: Version, as_json: bool) -> None:
 
 
 @command
-@grouped
 def register(
-    file: Annotated[Path, Argument(metavar="FILE", help="A report definition.")],
-    editing: Editing,
-    setup: Setup,
-    name: Annotated[str | None, Option("--name", metavar="NAME", help="The default is the file's name.")] = None,
-    example_data: Annotated[Path | None, Option(metavar="FILE", help="In place of the definition's own.")] = None,
-    made_up: Annotated[bool, Option("--made-up", help="Declare that nothing in the example data is real.")] = False,
-    resource: Annotated[list[Path] | None, Option(metavar="FILE", help="A module that it imports.")] = None,
-    attach: Annotated[list[Path] | None, Option(metavar="FILE", help="A text file to keep with it.")] = None,
+    file: Annotated[Path, Parameter("FILE", help="A report definition.")],
+    /,
+    *,
+    editing: Editing = Editing(),
+    setup: Setup = Setup(),
+    name: Annotated[str | None, Parameter(metavar="NAME", help="The default is the file's name.")] = None,
+    example_data: Annotated[Path | None, Parameter(metavar="FILE", help="In place of the definition's own.")] = None,
+    made_up: Annotated[bool, Parameter(help="Declare that nothing in the example data is real.")] = False,
+    resource: Annotated[list[Path] | None, Parameter(metavar="FILE", help="A module that it imports.")] = None,
+    attach: Annotated[list[Path] | None, Parameter(metavar="FILE", help="A text file to keep with it.")] = None,
     who: Who = None,
     as_json: AsJson = False,
 ) -> None:
@@ -87,8 +89,9 @@ def register(
 
 
 @command
-@grouped
-def edit(name: Name, editing: Editing, setup: Setup, who: Who = None, as_json: AsJson = False) -> None:
+def edit(
+    name: Name, /, *, editing: Editing = Editing(), setup: Setup = Setup(), who: Who = None, as_json: AsJson = False
+) -> None:
     """Change a draft's metadata, workflow, notes or expected values."""
     with opened(setup) as db:
         version = reports.edit(db, actor(who), name, editing.as_edit())
@@ -96,11 +99,12 @@ def edit(name: Name, editing: Editing, setup: Setup, who: Who = None, as_json: A
 
 
 @command
-@grouped
 def search(
-    setup: Setup,
-    words: Annotated[list[str] | None, Argument(metavar="[WORD...]")] = None,
-    where: Annotated[list[str] | None, Option(metavar="FIELD=TEXT", help="state, or a field of the metadata.")] = None,
+    *words: Annotated[str, Parameter("WORD", help="Only reports with these words.")],
+    setup: Setup = Setup(),
+    where: Annotated[
+        list[str] | None, Parameter(metavar="FIELD=TEXT", help="state, or a field of the metadata.")
+    ] = None,
     page: PageNumber = 1,
     as_json: AsJson = False,
 ) -> None:
@@ -133,8 +137,7 @@ def _print_content(content: Content) -> None:
 
 
 @command
-@grouped
-def info(name: Name, setup: Setup, page: PageNumber = 1, as_json: AsJson = False) -> None:
+def info(name: Name, /, *, setup: Setup = Setup(), page: PageNumber = 1, as_json: AsJson = False) -> None:
     """Show a report, its versions and its snapshots."""
     with opened(setup) as db:
         details = reports.details(db, name, page)
@@ -156,11 +159,14 @@ def info(name: Name, setup: Setup, page: PageNumber = 1, as_json: AsJson = False
 
 
 @command
-@grouped
 def snapshot(
     id: SnapshotId,
-    setup: Setup,
-    file: Annotated[str | None, Option(metavar="NAME", help="Write this one of its files to standard output.")] = None,
+    /,
+    *,
+    setup: Setup = Setup(),
+    file: Annotated[
+        str | None, Parameter(metavar="NAME", help="Write this one of its files to standard output.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a snapshot, with its source."""
@@ -178,12 +184,13 @@ def snapshot(
 
 
 @command
-@grouped
 def diff(
     id: SnapshotId,
-    setup: Setup,
+    /,
+    *,
+    setup: Setup = Setup(),
     since: Annotated[
-        int | None, Option(metavar="SNAPSHOT", help="The default is the last approved version before it.")
+        int | None, Parameter(metavar="SNAPSHOT", help="The default is the last approved version before it.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -197,8 +204,7 @@ def diff(
 
 
 @command
-@grouped
-def restore(id: SnapshotId, setup: Setup, who: Who = None, as_json: AsJson = False) -> None:
+def restore(id: SnapshotId, /, *, setup: Setup = Setup(), who: Who = None, as_json: AsJson = False) -> None:
     """Make an earlier snapshot the draft's content again."""
     with opened(setup) as db:
         version = reports.restore(db, actor(who), id)
@@ -206,8 +212,7 @@ def restore(id: SnapshotId, setup: Setup, who: Who = None, as_json: AsJson = Fal
 
 
 @command
-@grouped
-def clone(name: Name, setup: Setup, who: Who = None, as_json: AsJson = False) -> None:
+def clone(name: Name, /, *, setup: Setup = Setup(), who: Who = None, as_json: AsJson = False) -> None:
     """Make the next draft from the latest approved version."""
     with opened(setup) as db:
         version = reports.clone(db, actor(who), name)
@@ -215,8 +220,7 @@ def clone(name: Name, setup: Setup, who: Who = None, as_json: AsJson = False) ->
 
 
 @command
-@grouped
-def lineage(name: Name, setup: Setup, page: PageNumber = 1, as_json: AsJson = False) -> None:
+def lineage(name: Name, /, *, setup: Setup = Setup(), page: PageNumber = 1, as_json: AsJson = False) -> None:
     """Show what a report uses and what uses it. `jobs ID` shows a dashboard's own lineage."""
     with opened(setup) as db:
         found = lineages.of_report(db, name, page)
@@ -233,6 +237,6 @@ def lineage(name: Name, setup: Setup, page: PageNumber = 1, as_json: AsJson = Fa
 
 
 for each in starting.COMMANDS:
-    report.command(rich_help_panel="Jobs and dashboards")(grouped(each))
+    report.command(group="Jobs and dashboards")(each)
 for each in approving.COMMANDS:
-    report.command(rich_help_panel="Approval")(grouped(each))
+    report.command(group="Approval")(each)

@@ -11,20 +11,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-from typer import Argument, Option
+from cyclopts import App, Parameter
 
 from evalsinks import Receipt, SettingsError
 from evalsinks_service.cli import delivering, output
 from evalsinks_service.cli.inputs import Importing
-from evalsinks_service.cli.options import AsJson, Setup, Wait, grouped
+from evalsinks_service.cli.options import AsJson, Setup, Wait
 
 if TYPE_CHECKING:
     from evalsinks.analytics import Dashboard, DashboardDefinition, Dataset
 
-report = typer.Typer(help="Turn runs and tables into dashboards.", no_args_is_help=True)
-app = typer.Typer()
-app.add_typer(report, name="report")
+report = App("report")
 
 
 @contextmanager
@@ -39,7 +36,7 @@ def analytics(setup: Setup) -> Iterator[None]:
             yield
     except AnalyticsError as error:
         complain(setup.shown(error))
-        raise typer.Exit(output.BAD_INPUT) from None
+        raise output.Refused from None
 
 
 def complain(message: str) -> None:
@@ -56,27 +53,28 @@ def pairs(given: Sequence[str] | None, option: str) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in split}
 
 
+@Parameter("*")
 @dataclass(frozen=True)
 class Feed:
     """What a dashboard runs on."""
 
     data: Annotated[
         list[str] | None,
-        Option(
+        Parameter(
             metavar="SOURCE",
             help="A CSV, Parquet or JSON Lines table; or runs: a file of results, a folder, or s3://bucket/prefix, "
             "with /ID.json for one stored run. Repeat it for more runs.",
         ),
     ] = None
     challenger: Annotated[
-        list[str] | None, Option(metavar="SOURCE", help="Data to compare with --data. Repeat it for more.")
+        list[str] | None, Parameter(metavar="SOURCE", help="Data to compare with --data. Repeat it for more.")
     ] = None
-    example: Annotated[bool, Option("--example", help="Use the report's example data.")] = False
+    example: Annotated[bool, Parameter(help="Use the report's example data.")] = False
     param: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="A parameter. REPORT.KEY sets one report's alone.")
+        list[str] | None, Parameter(metavar="KEY=VALUE", help="A parameter. REPORT.KEY sets one report's alone.")
     ] = None
     column: Annotated[
-        list[str] | None, Option(metavar="NAME=COLUMN", help="The data's column for one that a report needs.")
+        list[str] | None, Parameter(metavar="NAME=COLUMN", help="The data's column for one that a report needs.")
     ] = None
 
     def configure(self, definition: "DashboardDefinition") -> "DashboardDefinition":
@@ -94,27 +92,29 @@ class Feed:
         return [load_data(*each, needs=definition.needs, options=options, redactor=setup.redactor) for each in sources]
 
 
-@report.command()
-@grouped
+@report.command
 def run(
-    names: Annotated[list[str], Argument(metavar="NAME...", help="Reports or dashboards: names from `ls`, or files.")],
-    feed: Feed,
-    importing: Importing,
-    setup: Setup,
+    *names: Annotated[str, Parameter("NAME", required=True, help="Reports or dashboards: names from `ls`, or files.")],
+    feed: Feed = Feed(),
+    importing: Importing = Importing(),
+    setup: Setup = Setup(),
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="The page to write. With no other output, the default is NAME.html.")
+        Path | None,
+        Parameter(metavar="FILE", help="The page to write. With no other output, the default is NAME.html."),
     ] = None,
-    export: Annotated[Path | None, Option(metavar="FOLDER", help="Write every grid, whole, as CSV.")] = None,
+    export: Annotated[Path | None, Parameter(metavar="FOLDER", help="Write every grid, whole, as CSV.")] = None,
     to: Annotated[
-        list[str] | None, Option(metavar="URL", help="Send the page to a sink, as dashboards/ID.html.")
+        list[str] | None, Parameter(metavar="URL", help="Send the page to a sink, as dashboards/ID.html.")
     ] = None,
-    dashboard_id: Annotated[str | None, Option(metavar="ID", help="The ID for --to. The default is DATA-NAME.")] = None,
+    dashboard_id: Annotated[
+        str | None, Parameter(metavar="ID", help="The ID for --to. The default is DATA-NAME.")
+    ] = None,
     show_content: Annotated[
-        bool, Option("--show-content", help="Keep a table's text, scrubbed, in the page that --out writes.")
+        bool, Parameter(help="Keep a table's text, scrubbed, in the page that --out writes.")
     ] = False,
     wait: Wait = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Run reports on data, and write their dashboard as one HTML file."""
     if show_content and (to or as_json or export):
         raise SettingsError("--show-content is for a local page alone; it cannot go with --to, --json or --export")
@@ -148,9 +148,7 @@ def run(
         delivering.print_outcomes([receipt] if receipt else [])
     for message in (*dashboard.notices, *dashboard.errors):
         complain(message)
-    raise typer.Exit(
-        output.BAD_INPUT if dashboard.errors else output.NOT_DELIVERED if receipt and not receipt.ok else 0
-    )
+    return output.BAD_INPUT if dashboard.errors else output.NOT_DELIVERED if receipt and not receipt.ok else 0
 
 
 def check_destination(out: Path | None, inputs: Sequence[str]) -> None:
@@ -177,12 +175,13 @@ async def _send(dashboard: "Dashboard", id: str, setup: Setup, to: Sequence[str]
     return delivery.receipt
 
 
-@report.command()
-@grouped
+@report.command
 def new(
-    name: Annotated[str, Argument(metavar="NAME", help="Writes NAME.py and its example data.")],
-    setup: Setup,
-    like: Annotated[str | None, Option("--from", metavar="NAME", help="Copy this report or dashboard.")] = None,
+    name: Annotated[str, Parameter("NAME", help="Writes NAME.py and its example data.")],
+    /,
+    *,
+    setup: Setup = Setup(),
+    like: Annotated[str | None, Parameter("--from", metavar="NAME", help="Copy this report or dashboard.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a working definition, to change as you like."""
@@ -196,11 +195,12 @@ def new(
         output.say(f"Wrote {' and '.join(files)}. Try it: evalsinks report run {files[0]} --example")
 
 
-@report.command()
-@grouped
+@report.command
 def ls(
-    setup: Setup,
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="Show this one's columns and parameters.")] = None,
+    name: Annotated[str | None, Parameter("NAME", help="Show this one's columns and parameters.")] = None,
+    /,
+    *,
+    setup: Setup = Setup(),
     as_json: AsJson = False,
 ) -> None:
     """List the ready-made reports and dashboards, and the definitions in this folder."""

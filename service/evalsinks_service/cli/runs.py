@@ -4,33 +4,38 @@ import asyncio
 from collections.abc import Sequence
 from typing import Annotated
 
-import typer
+from cyclopts import App, Parameter
+from cyclopts.validators import Number as Range
 
 from evalsinks.delivery.finishing import Finished
 from evalsinks_service.cli import delivering, output
-from evalsinks_service.cli.options import AsJson, Setup, Wait, grouped
+from evalsinks_service.cli.options import AsJson, Setup, Wait
 
-runs = typer.Typer(help="Work with live runs.", no_args_is_help=True)
-app = typer.Typer()
-app.add_typer(runs, name="runs")
+runs = App("runs")
 
 _CONFLICTS_SHOWN = 20
 
 
-@runs.command()
-@grouped
+@runs.command
 def finish(
-    id: Annotated[str, typer.Argument(metavar="ID", help="The id that the workers joined.")],
-    source: Annotated[str, typer.Option("--from", metavar="URL", help="The folder or bucket with their batches.")],
-    setup: Setup,
+    id: Annotated[str, Parameter("ID", help="The id that the workers joined.")],
+    /,
+    *,
+    source: Annotated[str, Parameter("--from", metavar="URL", help="The folder or bucket with their batches.")],
+    setup: Setup = Setup(),
     expected: Annotated[
         int | None,
-        typer.Option("--expected", "--expect", min=0, help="Refuse while there are fewer samples than this."),
+        Parameter(
+            alias="--expect",
+            metavar="N",
+            validator=Range(gte=0),
+            help="Refuse while there are fewer samples than this.",
+        ),
     ] = None,
-    to: Annotated[list[str] | None, typer.Option(metavar="URL", help="Where to write. The default is --from.")] = None,
+    to: Annotated[list[str] | None, Parameter(metavar="URL", help="Where to write. The default is --from.")] = None,
     wait: Wait = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Assemble the report of a run that several workers added to."""
     manifest, conflicts, delivery = asyncio.run(_finish(setup, id, source, expected, to or [source], wait))
     receipt = delivery.receipt
@@ -42,7 +47,7 @@ def finish(
         for scenario, trial in conflicts[:_CONFLICTS_SHOWN]:
             output.say(f"{scenario}, trial {trial}: the workers' results differ, and the earliest is kept")
         delivering.print_outcomes([receipt])
-    raise typer.Exit(0 if receipt.ok else output.NOT_DELIVERED)
+    return 0 if receipt.ok else output.NOT_DELIVERED
 
 
 async def _finish(

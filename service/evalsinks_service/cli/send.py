@@ -6,18 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import typer
-
 from evalsinks import Delivery, FileSink, ReportError, Router
 from evalsinks.delivery.threads import Threads
 from evalsinks.integrations.importers import Imported
 from evalsinks.integrations.importers.writing import write_imported
 from evalsinks.report import keys
 from evalsinks_service.cli import delivering, output
-from evalsinks_service.cli.inputs import INPUT_ERRORS, Importing, Input, Paths, Reader
-from evalsinks_service.cli.options import AsJson, Setup, To, Wait, grouped
-
-app = typer.Typer()
+from evalsinks_service.cli.inputs import INPUT_ERRORS, File, Importing, Input, Reader
+from evalsinks_service.cli.options import AsJson, Setup, To, Wait
 
 
 class _Sent(NamedTuple):
@@ -32,12 +28,14 @@ class _Unread:
     count: int
 
 
-@app.command()
-@grouped
 def send(
-    paths: Paths, setup: Setup, importing: Importing, to: To = None, wait: Wait = None, as_json: AsJson = False
-) -> None:
-    """Redact results and send them to every sink."""
+    *paths: File,
+    setup: Setup = Setup(),
+    importing: Importing = Importing(),
+    to: To = None,
+    wait: Wait = None,
+    as_json: AsJson = False,
+) -> int:
     reader = Reader(paths, setup, importing)
     unread = _Unread(len(reader.inputs))
     try:
@@ -60,7 +58,7 @@ def send(
         masked = sum((Counter(receipt.redactions) for receipt in receipts), Counter[str]())
         output.say(f"{what}: {output.count(sum(each.samples for each in sent), 'sample')}, {output.masked(masked)}")
         delivering.print_outcomes(receipts)
-    raise typer.Exit(output.BAD_INPUT if reader.problems else 0 if delivered else output.NOT_DELIVERED)
+    return output.BAD_INPUT if reader.problems else 0 if delivered else output.NOT_DELIVERED
 
 
 async def _send_all(

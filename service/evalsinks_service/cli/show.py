@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import chain
 from typing import Annotated, NamedTuple
 
-import typer
+from cyclopts import Parameter
 
 from evalsinks import Assessment, Report, Sample
 from evalsinks.destinations.reading import Result
@@ -16,10 +16,8 @@ from evalsinks.report.gate import score_name
 from evalsinks_service.cli import document, ls, output, sources
 from evalsinks_service.cli.document import Name, Section, Table, Text, decimal, heading, line, whole
 from evalsinks_service.cli.inputs import Importing
-from evalsinks_service.cli.options import AsJson, Setup, grouped
+from evalsinks_service.cli.options import AsJson, Setup
 from evalsinks_service.cli.sources import From, Limit, Loaded, Sources
-
-app = typer.Typer()
 
 
 class _Score(NamedTuple):
@@ -38,19 +36,18 @@ class _Evaluator(NamedTuple):
     scores: list[_Score]
 
 
-@app.command()
-@grouped
 def show(
-    name: Annotated[str, typer.Argument(metavar="RESULT", help=sources.HELP)],
-    setup: Setup,
-    importing: Importing,
-    stored_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The id, if RESULT is a store.")] = None,
+    name: Annotated[str, Parameter("RESULT", help=sources.HELP)],
+    stored_id: Annotated[str | None, Parameter("ID", help="The id, if RESULT is a store.")] = None,
+    /,
+    *,
+    setup: Setup = Setup(),
+    importing: Importing = Importing(),
     store: From = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Print a run's progress until it ends.")] = False,
+    follow: Annotated[bool, Parameter(alias="-f", help="Print a run's progress until it ends.")] = False,
     limit: Limit = 20,
     as_json: AsJson = False,
 ) -> None:
-    """Summarise a report or a run: each evaluator, and the failing cases."""
     reader = Sources(setup, importing.options(setup), store if stored_id is None else name)
     found = reader.load(stored_id or name, follow=_Progress() if follow else None, by_id=stored_id is not None)
     if as_json:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Annotated, NamedTuple
 from urllib.parse import unquote
 
-from typer import Exit, Option
+from cyclopts import Parameter
+from cyclopts.validators import Number as Range
 
 from evalsinks import Report, ReportError, SettingsError, SinkError, Store
 from evalsinks.api.comparing import scrubbed
@@ -24,9 +25,19 @@ from evalsinks_service.cli.options import Setup
 
 From = Annotated[
     str | None,
-    Option("--from", metavar="URL", help="The folder or bucket to look ids up in. The default is where `send` writes."),
+    Parameter(
+        "--from", metavar="URL", help="The folder or bucket to look ids up in. The default is where `send` writes."
+    ),
 ]
-Limit = Annotated[int, Option(min=0, metavar="N", help="Show this many cases in each table, or with 0 all.")]
+Limit = Annotated[
+    int,
+    Parameter(
+        show_default=True,
+        validator=Range(gte=0),
+        metavar="N",
+        help="Show this many cases in each table, or with 0 all.",
+    ),
+]
 Progress = Callable[[Result], None]
 
 POLL_SECONDS = 2.0
@@ -78,7 +89,7 @@ class Sources:
             return [each._replace(report=scrubbed(each.report, self._setup.redactor)) for each in found]
         except (*INPUT_ERRORS, SettingsError, SinkError) as error:
             output.complain(f"{shown}: {output.explain(error)}")
-        raise Exit(output.BAD_INPUT)
+        raise output.Refused
 
     def _read(
         self, name: str, stored: _Stored | None, warn: Callable[[str], None], follow: Progress | None

@@ -5,8 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-from typer import Argument, Option
+from cyclopts import Parameter
 
 from evalsinks.destinations.urls import has_scheme
 from evalsinks_service.cli import output
@@ -20,8 +19,8 @@ from evalsinks_service.registry import running
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.registry.model import Dashboard, Job, Pin, RegistryError
 
-Out = Annotated[Path | None, Option(metavar="FILE", help="Write the job's dashboard to this page.")]
-Param = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A parameter.")]
+Out = Annotated[Path | None, Parameter(metavar="FILE", help="Write the job's dashboard to this page.")]
+Param = Annotated[list[str] | None, Parameter(metavar="KEY=VALUE", help="A parameter.")]
 
 
 def print_lineage(job: Job) -> None:
@@ -63,20 +62,22 @@ def _figure(value: float | None) -> str:
     return "" if value is None else f"{value:.7g}"
 
 
-def _end(job: Job, numbers: Any, as_json: bool) -> None:
+def _end(job: Job, numbers: Any, as_json: bool) -> int:
     _print_job(job, numbers, as_json)
-    raise typer.Exit(output.BAD_INPUT if job.error else output.GATE_FAILED if job.passed is False else 0)
+    return output.BAD_INPUT if job.error else output.GATE_FAILED if job.passed is False else 0
 
 
 def simulate(
     name: Name,
-    setup: Setup,
+    /,
+    *,
+    setup: Setup = Setup(),
     expect: Expect = None,
     param: Param = None,
     out: Out = None,
     who: Who = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Run a report on its example data, against its expected values. Exits with 1 if one is not met."""
     check_destination(out, [])
     with opened(setup) as db:
@@ -84,20 +85,20 @@ def simulate(
             db, running.simulate(db, actor(who), name, pairs(expect, "--expect"), pairs(param, "--param"))
         )
         numbers = _collect(db, job, out)
-    _end(job, numbers, as_json)
+    return _end(job, numbers, as_json)
 
 
 def start(
-    name: Annotated[
-        str, Argument(metavar="NAME[@VERSION]", help="A dashboard, or a report's latest approved version.")
-    ],
-    feed: Feed,
-    importing: Importing,
-    setup: Setup,
+    name: Annotated[str, Parameter("NAME[@VERSION]", help="A dashboard, or a report's latest approved version.")],
+    /,
+    *,
+    feed: Feed = Feed(),
+    importing: Importing = Importing(),
+    setup: Setup = Setup(),
     out: Out = None,
     who: Who = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Run a registered report or dashboard as a recorded job, and wait for it."""
     if feed.example and feed.data:
         raise RegistryError("--example takes the place of --data")
@@ -121,13 +122,15 @@ def start(
         )
         job = running.run(db, queued)
         numbers = _collect(db, job, out)
-    _end(job, numbers, as_json)
+    return _end(job, numbers, as_json)
 
 
 def jobs(
-    setup: Setup,
-    id: Annotated[int | None, Argument(metavar="[JOB]", help="Show this one's lineage and numbers.")] = None,
-    run: Annotated[str, Option(metavar="ID", help="Only those that read this run.")] = "",
+    id: Annotated[int | None, Parameter("JOB", help="Show this one's lineage and numbers.")] = None,
+    /,
+    *,
+    setup: Setup = Setup(),
+    run: Annotated[str, Parameter(metavar="ID", help="Only those that read this run.")] = "",
     out: Out = None,
     page: PageNumber = 1,
     as_json: AsJson = False,
@@ -146,13 +149,18 @@ def jobs(
 
 
 def combine(
-    name: Annotated[str, Argument(metavar="DASHBOARD")],
-    reports: Annotated[list[str], Argument(metavar="REPORT[@VERSION]...", help="The default is the latest approved.")],
-    setup: Setup,
-    title: Annotated[str, Option(metavar="TEXT")] = "",
-    description: Annotated[str, Option(metavar="TEXT")] = "",
-    param: Annotated[list[str] | None, Option(metavar="REPORT.KEY=VALUE", help="A parameter to keep.")] = None,
-    column: Annotated[list[str] | None, Option(metavar="REPORT.NAME=COLUMN", help="A column's name to keep.")] = None,
+    name: Annotated[str, Parameter("DASHBOARD", help="Its name.")],
+    /,
+    *reports: Annotated[
+        str, Parameter("REPORT[@VERSION]", required=True, help="The default version is the latest approved.")
+    ],
+    setup: Setup = Setup(),
+    title: Annotated[str, Parameter(metavar="TEXT", help="The page's heading.")] = "",
+    description: Annotated[str, Parameter(metavar="TEXT", help="What it is for.")] = "",
+    param: Annotated[list[str] | None, Parameter(metavar="REPORT.KEY=VALUE", help="A parameter to keep.")] = None,
+    column: Annotated[
+        list[str] | None, Parameter(metavar="REPORT.NAME=COLUMN", help="A column's name to keep.")
+    ] = None,
     who: Who = None,
     as_json: AsJson = False,
 ) -> None:
@@ -171,7 +179,7 @@ def combine(
     tell(saved, as_json, f"{saved.name} has {', '.join(pin.use for pin in saved.reports)}.")
 
 
-def dashboards(setup: Setup, page: PageNumber = 1, as_json: AsJson = False) -> None:
+def dashboards(*, setup: Setup = Setup(), page: PageNumber = 1, as_json: AsJson = False) -> None:
     """List the named dashboards."""
     with opened(setup) as db:
         found = boards.listed(db, page)
@@ -184,4 +192,4 @@ def dashboards(setup: Setup, page: PageNumber = 1, as_json: AsJson = False) -> N
     )
 
 
-COMMANDS: list[Callable[..., None]] = [simulate, start, jobs, combine, dashboards]
+COMMANDS: list[Callable[..., int | None]] = [simulate, start, jobs, combine, dashboards]

@@ -1,19 +1,12 @@
 """`evalsinks validate`."""
 
-import typer
-
 from evalsinks.report import keys
 from evalsinks_service.cli import output
-from evalsinks_service.cli.inputs import INPUT_ERRORS, Importing, Paths, Reader
-from evalsinks_service.cli.options import AsJson, Setup, grouped
-
-app = typer.Typer()
+from evalsinks_service.cli.inputs import INPUT_ERRORS, File, Importing, Reader
+from evalsinks_service.cli.options import AsJson, Setup
 
 
-@app.command()
-@grouped
-def validate(paths: Paths, setup: Setup, importing: Importing, as_json: AsJson = False) -> None:
-    """Check that results are valid and could be sent. Nothing is sent."""
+def validate(*paths: File, setup: Setup = Setup(), importing: Importing = Importing(), as_json: AsJson = False) -> int:
     reader = Reader(paths, setup, importing)
     valid = []
     with output.progress("Checking") as update:
@@ -30,4 +23,4 @@ def validate(paths: Paths, setup: Setup, importing: Importing, as_json: AsJson =
         output.print_json({"ok": not reader.problems, "reports": reports, "errors": reader.problems_as_json()})
     elif valid:
         output.print_table(["File", "Report", "Samples", "Result"], [(*row, "valid") for row in valid])
-    raise typer.Exit(output.BAD_INPUT if reader.problems else 0)
+    return output.BAD_INPUT if reader.problems else 0
