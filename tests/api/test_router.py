@@ -329,7 +329,7 @@ async def test_retrying_dead_letters_leaves_other_receipts_live():
     assert ([outcome.state for outcome in receipt.outcomes.values()], len(picky.objects)) == (["dead", "delivered"], 1)
 
 
-async def test_a_backlog_follows_a_mended_key_but_not_another_project(receiver, monkeypatch):
+async def test_a_backlog_does_not_follow_another_projects_headers(receiver, monkeypatch):
     async def run_with(headers, report=None):
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", headers)
         async with Router([receiver.url], drain_timeout=0 if report else 60) as router:
@@ -341,7 +341,7 @@ async def test_a_backlog_follows_a_mended_key_but_not_another_project(receiver, 
     await run_with("x-project=one,authorization=wrong", example_report())
     receiver.always(Answer())
     assert await run_with("x-project=two,authorization=wrong") == 0
-    assert await run_with("x-project=one,authorization=right") == 1
+    assert await run_with("x-project=one,authorization=wrong") == 1
 
 
 async def test_closing_waits_for_one_long_write_that_is_moving_along():

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from evalsinks import HttpSink, Redactor, Router, Sample, SettingsError, SinkError, decode
 from evalsinks.destinations.http import HttpHint
-from evalsinks.redaction.payload import digest_of
+from evalsinks.redaction.payload import _mint, digest_of
 from evalsinks.redaction.runs import seal_streamed
 from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report.runs import decode_manifest
@@ -143,3 +143,9 @@ def test_a_bad_url_is_refused_without_an_echo(url):
     with pytest.raises(SettingsError) as raised:
         Router(url)
     assert "CANARY" not in str(raised.value)
+
+
+async def test_a_dashboard_is_refused_rather_than_called_delivered():
+    page = _mint("dashboard", "dashboards/example.html", b"<p>", next_stamp())
+    error = await failure_of(HttpSink(f"http://{HOST}:{free_port()}", token="any"), page)
+    assert (error.kind, error.hint) == ("rejected", HttpHint.NO_DASHBOARDS)

@@ -4,7 +4,7 @@ import gzip
 import io
 import os
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple, Self
 from urllib.parse import quote, urlencode
 
@@ -46,7 +46,9 @@ class HttpHint(Hint):
     CLOCK = "This machine's clock is more than five minutes ahead of the service's. Set it right."
     INVALID = "The service refused the payload. Its redaction rules may mask the run's id, or its release be older."
     TOO_LARGE = "The payload is past the service's limits. Raise them under [service.limits]."
-    NO_DASHBOARDS = "The service takes no dashboards, since it could not check them for secrets. This one was not sent."
+    NO_DASHBOARDS = (
+        "The service takes no dashboards, which it cannot check for secrets. Send them to a folder or bucket."
+    )
 
 
 _REFUSALS: dict[int, tuple[ErrorClass, HttpHint]] = {
@@ -145,10 +147,10 @@ class HttpSink:
             return tls, proxy if not proxy or "://" in proxy else f"http://{proxy}"
         raise SinkError("misconfigured", HttpHint.CERTIFICATE_FILE)
 
-    async def write(self, payload: Payload) -> Sequence[Hint] | None:
+    async def write(self, payload: Payload) -> None:
         require_payload(payload)
         if payload.kind == "dashboard":
-            return [HttpHint.NO_DASHBOARDS]
+            raise SinkError("rejected", HttpHint.NO_DASHBOARDS)
         path, headers = _request_for(payload)
         body: bytes | io.BytesIO = payload.body
         if len(payload.body) >= _COMPRESSED_FROM:
@@ -156,7 +158,6 @@ class HttpSink:
             headers["Content-Encoding"] = "gzip"
         if not (await self._call("POST", path, 202, headers, body)).id:
             raise SinkError("misconfigured", HttpHint.NOT_THE_SERVICE)
-        return None
 
     async def check(self) -> None:
         roles = (await self._call("GET", "/v1/token", 200, {}, None)).roles

@@ -106,9 +106,17 @@ class Settings:
         self.name = _spelled(base and base.masked(), masked, chosen)
         self.url = _spelled(base, own, chosen, compression) if self.name == _spelled(base, own, chosen) else None
         self.resource = _resource(resource)
-        # Credentials are left out, so that mending a wrong one does not strand the backlog.
-        routing = {pair for each in self.endpoints for pair in each.headers.items() if not _is_credential(*pair)}
-        self.audience = repr((self.resource["service.name"], sorted(routing)))
+        sent = {pair for each in self.endpoints for pair in each.headers.items()}
+        keys = {pair for pair in sent if _is_credential(*pair)}
+        self.audience = repr((self.resource["service.name"], sorted(sent - keys)))
+        self.account = _fingerprint(keys, self.name)
+
+
+def _fingerprint(keys: Collection[tuple[str, str]], address: str) -> str:
+    """It is stored and shown, and a key can be a mere password. So it is salted, slow to make and short."""
+    if not keys:
+        return "none"
+    return hashlib.pbkdf2_hmac("sha256", repr(sorted(keys)).encode(), ascii(address).encode(), 20_000, 4).hex()
 
 
 def _pairs(text: str) -> list[tuple[str, str | None]]:

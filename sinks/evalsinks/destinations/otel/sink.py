@@ -41,7 +41,7 @@ class OTelSink:
         self._settings = Settings(url, signals, headers, compression, timeout, tls, resource)
         self.name = name or self._settings.name
         self.url = self._settings.url
-        self.audience = self._settings.audience
+        self.audience, self.account = self._settings.audience, self._settings.account
         self._redactor: Redactor | None = None
         self._threads = Threads(1)  # Building holds the interpreter's lock, so more would not help.
         self._pid = os.getpid()

@@ -1,0 +1,79 @@
+"""Projects that share a state folder and an address, and differ in their keys."""
+
+import asyncio
+import re
+import secrets
+
+import pytest
+
+from evalsinks import OTelSink, Router, SettingsError
+from evalsinks.api.stored import OutOfReach, StoredSinks
+from evalsinks.delivery.groups import REPLACED_VARIABLE, all_groups
+from evalsinks.testing import example_report
+from tests.support.otlp import Answer, attributes
+
+
+@pytest.fixture
+def project(receiver, tmp_path, monkeypatch):
+    """Runs a program with this key, which sends a report with this id. The destination takes it only if `is_up`."""
+
+    async def run(key, id, *, is_up=True):
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", f"x-api-key={key}" if key else "")
+        receiver.always(Answer(200 if is_up else 401))
+        async with Router(receiver.url, state_dir=tmp_path, drain_timeout=10 if is_up else 0) as router:
+            await router.write_report(example_report(id))
+
+    return run
+
+
+def keys_by_run(receiver):
+    accepted = [request for request in receiver.of("traces") if request.accepted]
+    return {
+        attributes(span)["evalsinks.run.id"]: request.headers["x-api-key"]
+        for request in accepted
+        for span in request.records
+    }
+
+
+def new_key():
+    return secrets.token_hex(16)
+
+
+async def test_a_backlog_goes_only_with_the_key_that_it_was_meant_for(project, receiver, tmp_path):
+    ours, theirs = new_key(), new_key()
+    await project(ours, "ours", is_up=False)
+    ((_, group),) = await asyncio.to_thread(list, all_groups(tmp_path))
+    assert not isinstance(StoredSinks(group)[0], OutOfReach)
+    await project(theirs, "theirs")
+    assert isinstance(StoredSinks(group)[0], OutOfReach)
+    assert not any(ours.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    await project(ours, "later")
+
+    assert keys_by_run(receiver) == {"theirs": theirs, "ours": ours, "later": ours}
+
+
+@pytest.mark.parametrize("has_key", [True, False])
+async def test_a_replaced_key_is_told_how_to_take_the_backlog(project, receiver, monkeypatch, caplog, has_key):
+    old, new = has_key and new_key(), new_key()
+    await project(old, "stranded", is_up=False)
+    await project(new, "first")
+    assert keys_by_run(receiver) == {"first": new}
+
+    (pair,) = re.findall(rf"{REPLACED_VARIABLE}=(\S+)", caplog.text)
+    monkeypatch.setenv(REPLACED_VARIABLE, pair)
+    await project(other := new_key(), "another-projects")
+    await project(new, "second")
+    assert keys_by_run(receiver) == {"first": new, "another-projects": other, "stranded": new, "second": new}
+
+
+async def test_nothing_is_said_of_a_project_that_has_no_backlog(project, caplog):
+    await project(new_key(), "first")
+    await project(new_key(), "second")
+    assert REPLACED_VARIABLE not in caplog.text
+
+
+def test_a_malformed_list_of_replaced_keys_is_refused_unquoted(monkeypatch):
+    monkeypatch.setenv(REPLACED_VARIABLE, key := new_key())
+    with pytest.raises(SettingsError, match="old:new") as caught:
+        Router(OTelSink("otlp+http://127.0.0.1:1"))
+    assert key not in str(caught.value)
