@@ -5,8 +5,12 @@ attribute has the same as fields, for structlog; importing that here would stall
 """
 
 import logging
+from contextvars import ContextVar
 
 LOGGER_NAME = "evalsinks"
+
+delivering = ContextVar("delivering", default=False)
+"""True in a sink's calls and in the tasks that they start, whose logs must not become events for it to deliver."""
 
 
 def warn(message: str, **details: object) -> None:

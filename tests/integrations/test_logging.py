@@ -10,7 +10,7 @@ import warnings
 import pytest
 import structlog
 
-from evalsinks import BlockingRouter, Router, logs
+from evalsinks import BlockingRouter, Redactor, Router, logs
 from evalsinks.integrations.logging import EventHandler
 from evalsinks.integrations.structlog import EventProcessor
 from evalsinks.redaction.events.policy import CONTENT, CREDENTIAL, TEXT
@@ -19,7 +19,12 @@ from tests.faults.children import ROOT
 from tests.support.events import events_at, events_in
 
 PRIVATE = "privateword"
+STARTED = "the worker has started"
 log = logging.getLogger("app")
+
+
+def said():
+    return f"{PRIVATE} in private"
 
 
 @pytest.fixture
@@ -78,6 +83,74 @@ def test_positional_arguments_are_judged_by_the_template(router, attach, templat
     assert sent(router)[0][2]["args"] == expected
 
 
+@pytest.fixture(params=["logging", "structlog", "emit"])
+def write(request, router, attach):
+    if request.param == "logging":
+        attach(EventHandler(router))
+        return log.info
+    if request.param == "structlog":
+        return structlog.wrap_logger(structlog.ReturnLogger(), [EventProcessor(router)]).info
+    return lambda message: router.emit({"event": message})
+
+
+def test_what_a_program_puts_in_a_message_is_judged_as_arguments(router, write):
+    job, seconds, count, api_key = "a-1", 1.25, 3, PRIVATE
+
+    def work():  # Apart from the expected messages, which would fit as templates too.
+        write(f"job {job} took {seconds:.1f} s, 100% sure: {said()!r}")
+        write(f"job {job if count else 'none'} had the answer {PRIVATE}")
+        write(f"token count {count}, password {PRIVATE}")
+        write(f"heard {said()} in {count} s")  # "in" could part the first value anywhere.
+        write("replied " + said())
+        write("replied {} to {job}".format(said(), job=job))  # noqa: UP032
+        write("sent %(what)s by 100%%" % {"what": said()})  # noqa: UP031
+        write(f"mailed {'ann' if count else job}@example.org")
+        write(f"logged in with {api_key}{count}")
+        write(STARTED)
+        write("job %s {is} late")
+
+    work()
+    assert [message for _, message, _ in sent(router)] == [
+        f"job a-1 took 1.2 s, 100% sure: {TEXT}",
+        f"job a-1 had the answer {CONTENT}",
+        f"token count 3, password {CREDENTIAL}",
+        f"heard {TEXT} in {TEXT} s",
+        f"replied {TEXT}",
+        f"replied {TEXT} to a-1",
+        f"sent {TEXT} by 100%",
+        router.redactor.scrubber.scrub("mailed ann@example.org"),
+        f"logged in with {CREDENTIAL}",
+        STARTED,
+        "job %s {is} late",
+    ]
+
+
+def test_logged_text_that_nobody_wrote_is_withheld_with_its_place(router, attach):
+    def half_formatted():
+        log.info(f"{said()} took %d s", 2)
+
+    attach(EventHandler(router))
+    log.info(said())
+    line = sys._getframe().f_lineno - 1
+    half_formatted()
+    structlog.wrap_logger(structlog.ReturnLogger(), [EventProcessor(router)]).info(said())
+    log.info("_".join(["job", "done"]))
+    assert [message for _, message, _ in sent(router)] == [
+        f"{TEXT} at test_logging.py:{line}",
+        f"{TEXT} took %d s",
+        TEXT,
+        "job_done",
+    ]
+
+
+def test_messages_can_be_allowed(attach):
+    with BlockingRouter([MemorySink()], redactor=Redactor(allow_fields=["event"])) as router:
+        attach(EventHandler(router))
+        log.info(said())
+        router.emit({"event": f"heard {said()}"})
+    assert [event["event"] for event in events_at(router.sinks[0])] == [said(), f"heard {said()}"]
+
+
 def test_fields_with_the_events_own_names_are_kept(router, attach):
     attach(EventHandler(router))
     log.info("in", extra={"event": "login", "level": 3, "time": 1.5})
@@ -100,29 +173,36 @@ def test_asyncio_does_not_quote_a_failed_callbacks_arguments(router, attach):
     ]
 
 
-def test_structlogs_default_logger_gives_its_template(router):
+def test_what_structlogs_default_logger_formats_is_judged_as_arguments(router):
     capture = structlog.testing.LogCapture()
     structlog.configure(processors=[EventProcessor(router), capture])
-    structlog.get_logger().info("said %s", f"{PRIVATE} twice")
-    structlog.get_logger().log(logging.ERROR, "%(job)s said %(reply)s", {"job": "a-1", "reply": PRIVATE})
-    structlog.get_logger().exception("answer %s", PRIVATE)
+
+    def work():
+        structlog.get_logger().info("said %s", said())
+        structlog.get_logger().log(logging.ERROR, "%(job)s said %(reply)s", {"job": "a-1", "reply": PRIVATE})
+        structlog.get_logger().exception("answer %s", PRIVATE)
+
+    work()
     assert sent(router) == [
-        ("info", "said %s", {"args": [TEXT]}),
-        ("error", "%(job)s said %(reply)s", {"job": "a-1", "reply": CONTENT}),
-        ("error", "answer %s", {"args": [CONTENT]}),
+        ("info", f"said {TEXT}", {}),
+        ("error", f"a-1 said {CONTENT}", {}),
+        ("error", f"answer {CONTENT}", {}),
     ]
-    assert capture.entries[0]["event"] == f"said {PRIVATE} twice"
+    assert capture.entries[0]["event"].endswith(said())
 
 
-async def test_structlogs_async_methods_give_their_template():
+async def test_so_is_what_its_async_methods_format():
+    async def work(logger):
+        await logger.ainfo("said %s", said())
+        await logger.ainfo("%(job)s replied", {"job": "a-1"})
+        await logger.ainfo("said nothing", n=1)
+
     async with Router([sink := MemorySink()]) as router:
         logger = structlog.wrap_logger(structlog.ReturnLogger(), [EventProcessor(router)])
-        await logger.ainfo("said %s", PRIVATE)
-        await logger.ainfo("%(job)s replied", {"job": PRIVATE})
-        await logger.ainfo("said nothing", n=1)
+        await work(logger)
     assert [(event["event"], event["fields"]) for event in events_at(sink)] == [
-        ("said %s", {"args": TEXT}),
-        ("%(job)s replied", {"args": TEXT}),
+        (f"said {TEXT}", {}),
+        ("a-1 replied", {}),
         ("said nothing", {"n": 1}),
     ]
 
@@ -145,7 +225,8 @@ def test_no_way_of_logging_an_exception_lets_its_text_out(router, attach):
 def test_messages_that_were_formatted_elsewhere_are_withheld(router, attach):
     records = queue.SimpleQueue()
     attach(logging.handlers.QueueHandler(records))
-    log.info("said %s", f"{PRIVATE} twice")
+    log.info("%s", said())
+    line = sys._getframe().f_lineno - 1
     logging.captureWarnings(True)
     try:
         warnings.showwarning(PRIVATE, UserWarning, "a.py", 1)
@@ -153,13 +234,14 @@ def test_messages_that_were_formatted_elsewhere_are_withheld(router, attach):
         logging.captureWarnings(False)
     logging.handlers.QueueListener(records, EventHandler(router)).handle(records.get())
     EventHandler(router).handle(records.get())
-    assert [message for _, message, _ in sent(router)] == [TEXT, TEXT]
+    assert [message for _, message, _ in sent(router)] == [f"{TEXT} at test_logging.py:{line}", TEXT]
 
 
 async def test_our_own_logs_and_those_of_sinks_do_not_come_back(attach):
     class Chatty(MemorySink):
         async def write(self, payload):
             log.info("writing")
+            await asyncio.create_task(asyncio.to_thread(log.info, "still writing"))
             await super().write(payload)
 
     async with Router([sink := Chatty()]) as router:

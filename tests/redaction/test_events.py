@@ -150,6 +150,12 @@ def test_messages_names_values_and_long_numbers_are_scrubbed():
     assert not any(str(secret) in json.dumps(event) for secret in (mail, API_KEY, card))
 
 
+def test_matches_are_counted_by_kind():
+    counts = collections.Counter()
+    seal_lines(redactor, b'{"a": "ann@example.org", "b": ["ann@example.org"]}\n{"c": "10.2.3.4"}\n{}', None, counts)
+    assert (counts["email"], counts.total()) == (2, 3)
+
+
 def test_a_message_is_one_line_of_bounded_length():
     assert sealed({"event": f"failed\n{PRIVATE}"})["event"] == f"failed {TEXT}"
     assert sealed({"event": "é" * 3000})["event"] == TOO_LARGE
@@ -221,7 +227,7 @@ def test_the_words_of_the_exception_being_handled_are_taken_out():
         raise ValueError(PRIVATE)
     except ValueError as error:
         event = sealed({"event": f"gave up: {error}", "error": str(error), "job": "a-1"})
-    assert (event["event"], event["fields"]) == (f"gave up: {EXCEPTION}", {"error": EXCEPTION, "job": "a-1"})
+    assert (event["event"], event["fields"]) == ("gave up: [withheld: exception]", {"error": EXCEPTION, "job": "a-1"})
     assert "exception" not in event
 
 

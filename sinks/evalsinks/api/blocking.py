@@ -8,10 +8,12 @@ import threading
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
+from contextvars import Context
 from datetime import datetime
 from types import TracebackType
 from typing import Any, NamedTuple, Self, TypeVar, Unpack
 
+from evalsinks import logs
 from evalsinks.api import wiring
 from evalsinks.api.dashboards import Sealable
 from evalsinks.api.router import EventsAccepted, Router, RouterOptions
@@ -33,7 +35,8 @@ class _Portal:
         self._submitting = threading.RLock()
         self._calls: set[Future[Any]] = set()
         self._stopped = False
-        self._loop = asyncio.SelectorEventLoop()
+        (ours := Context()).run(logs.delivering.set, True)  # A new loop logs, and that must not become an event.
+        self._loop = ours.run(asyncio.SelectorEventLoop)
         self._loop.set_default_executor(Threads(8))  # Name look-ups must still work while the interpreter exits.
         self._thread = threading.Thread(target=self._loop.run_forever, name="evalsinks router", daemon=True)
         self._thread.start()

@@ -66,6 +66,7 @@ def _report_fault(error: str, frames: tuple[str, ...]) -> None:
 
 
 async def _guarded(call: Callable[[], Awaitable[object]]) -> Attempt:
+    logs.delivering.set(True)  # For this task alone.
     try:
         hints = await call()
     except BaseException as error:  # SystemExit would stop the loop. This task is ours, so its cancellation is too.

@@ -6,8 +6,7 @@ from typing import Any
 from evalsinks import logs
 from evalsinks.api.blocking import BlockingRouter
 from evalsinks.api.router import Router
-from evalsinks.integrations import log_records
-from evalsinks.integrations.structlog import has_processor
+from evalsinks.integrations import log_records, structlog
 
 
 class EventHandler(logging.Handler):
@@ -29,9 +28,9 @@ class EventHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            origin = log_records.origin(record.name or "")
-            if origin != "evalsinks" and not (origin == "structlog" and has_processor(self.router)):
-                event = log_records.event_of(record, is_formatted=origin != "application")
+            is_structlogs = structlog.is_logging()
+            if not (log_records.is_ours(record.name) or (is_structlogs and structlog.has_processor(self.router))):
+                event = log_records.event_of(record, is_rendered=is_structlogs)
                 self.router.emit(context | event if (context := self.context()) else event)
         except Exception as error:  # Not `handleError`, which prints the message and its arguments.
             logs.warn("a log record could not be read, and is not sent", error=type(error).__name__)

@@ -8,11 +8,11 @@ from enum import Enum
 from itertools import islice
 from typing import Any, get_args
 
-from evalsinks.redaction.events import exceptions, policy
+from evalsinks.redaction.events import exceptions, messages, policy
 from evalsinks.redaction.events.fields import MAX_VALUES, Copier, Names, as_name, as_plain
 from evalsinks.redaction.events.model import Event, Frame, Level, Raised
+from evalsinks.redaction.events.policy import MAX_MESSAGE
 
-MAX_MESSAGE = 2048
 _MAX_SOURCE_NAME = 512
 
 Draft = tuple[Event, list[str]]
@@ -36,17 +36,27 @@ class Drafter:
 
     def __init__(self, allow_fields: Collection[str]) -> None:
         self._names = Names(allow_fields)
+        self._trusts_messages = "event" in allow_fields
 
     def draft(self, given: object) -> Draft:
         """Never raises. The time, the trace context and the exception being handled are those of this call."""
         try:
             own = given.copy() if type(given) is dict and len(given) <= 2 * MAX_VALUES else _own_copy(given)
+            if type(message := own.get("event", "")) is not str or message not in messages.written:
+                own["event"] = self._written_part(message)
             event, texts = self._from_mapping(own, sys.exception())
         except Exception:
             event, texts = Event(datetime.now(UTC), "info", policy.OBJECT, {}), []
         if (tracing := sys.modules.get("opentelemetry.trace")) is not None:  # Otherwise there can be no span.
             _add_trace_context(event, tracing)
         return event, texts
+
+    def _written_part(self, message: Any) -> object:
+        if type(message) is messages.Logged:
+            text = _as_message(message.text)
+            is_named = issubclass(type(message.text), Enum)
+            return text if self._trusts_messages or is_named else messages.of_log(text, message.place, message.caller)
+        return messages.of_event(message) if type(message) is str and not self._trusts_messages else message
 
     def from_json(self, given: dict[str, Any]) -> Draft:
         """A plain object from another process, whose context is not ours."""

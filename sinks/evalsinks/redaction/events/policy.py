@@ -17,6 +17,7 @@ FAILED = "[withheld: redaction failed]"
 MARKS = frozenset({TEXT, CONTENT, CREDENTIAL, OBJECT, EXCEPTION, TOO_LARGE, FAILED})
 
 MAX_IDENTIFIER = 128
+MAX_MESSAGE = 2048
 
 # A name's last word says what it holds: `system_prompt` is content, and `prompt_tokens` and `response_id` are not.
 _CONTENT = word_set("""
@@ -46,7 +47,9 @@ _NAME = re.compile(rf"(?:{_LETTER}|{MARKER}){{0,{MAX_IDENTIFIER}}}(?: (?:{_LETTE
 
 def passes_by_shape(text: str) -> bool:
     """Markers count as one character, so what has passed once passes again after scrubbing."""
-    return text in MARKS or bool(_MASKED_IDENTIFIER.fullmatch(text) or _SPACED_TIME.fullmatch(text))
+    if is_plain_identifier(text) or text in MARKS:
+        return True
+    return bool(("[" in text and _MASKED_IDENTIFIER.fullmatch(text)) or _SPACED_TIME.fullmatch(text))
 
 
 def can_be_a_name(text: str) -> bool:

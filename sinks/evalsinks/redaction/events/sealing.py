@@ -1,6 +1,7 @@
 """Scrubbing drafts into lines, and making an object of lines."""
 
 import codecs
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import chain
@@ -10,7 +11,7 @@ import msgspec
 
 from evalsinks import logs
 from evalsinks.redaction.events import policy
-from evalsinks.redaction.events.drafts import MAX_MESSAGE, Draft, Drafter, rewritten
+from evalsinks.redaction.events.drafts import Draft, Drafter, rewritten
 from evalsinks.redaction.events.fields import MAX_TEXT, REST
 from evalsinks.redaction.events.model import VERSION, Event, encode_event
 from evalsinks.redaction.payload import Payload, _mint
@@ -26,7 +27,7 @@ _SEALED_TOGETHER = 4096
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def seal_drafts(redactor: Redactor, drafts: Sequence[Draft]) -> bytes:
+def seal_drafts(redactor: Redactor, drafts: Sequence[Draft], redactions: Counter[str] | None = None) -> bytes:
     """The events' lines. If a rule fails, it raises `RedactionError` and leaves the drafts as they were."""
     found = redactor.scrubber.changes(set(chain.from_iterable([texts for _, texts in drafts])))
     if found:
@@ -34,6 +35,8 @@ def seal_drafts(redactor: Redactor, drafts: Sequence[Draft]) -> bytes:
         for event, texts in drafts:
             if not changed.isdisjoint(texts):
                 _apply(found, event)
+                if redactions is not None:
+                    redactions.update(kind for text in texts if text in found for kind in found[text].kinds)
     lines = [encode_event(event) for event, _ in drafts]
     if max(map(len, lines), default=0) > MAX_LINE_BYTES:
         lines = [_fitted(event) for event, _ in drafts]
@@ -59,14 +62,17 @@ def seal_or_withhold(redactor: Redactor, drafts: Sequence[Draft]) -> bytes:
     return b"".join(lines)
 
 
-def seal_lines(redactor: Redactor, data: bytes, received: datetime | None = None) -> bytes:
+def seal_lines(
+    redactor: Redactor, data: bytes, received: datetime | None = None, redactions: Counter[str] | None = None
+) -> bytes:
     """Seal JSON Lines from elsewhere: event/v1, or plain objects as `emit` takes. One bad line raises `ReportError`.
 
-    A plain object gets the time `received`, by default now.
+    A plain object gets the time `received`, by default now. Matches are counted by kind in `redactions`.
     """
     if len(data) > MAX_INPUT_BYTES:
         raise ReportError(f"is larger than {MAX_INPUT_BYTES >> 20} MiB; send fewer events at a time")
-    return b"".join([seal_drafts(redactor, drafts) for drafts in _read(Drafter(redactor.allow_fields), data, received)])
+    batches = _read(Drafter(redactor.allow_fields), data, received)
+    return b"".join([seal_drafts(redactor, drafts, redactions) for drafts in batches])
 
 
 def seal_object(writer: str, sequence: int, lines: bytes, stamp: int) -> Payload:
@@ -109,7 +115,7 @@ def _apply(found: dict[str, Scrubbed], event: Event) -> None:
         scrubbed = found[text].text if text in found else text
         return scrubbed if len(scrubbed) <= limit else policy.TOO_LARGE
 
-    event.event, event.fields = change(event.event, MAX_MESSAGE), rewritten(event.fields, change)
+    event.event, event.fields = change(event.event, policy.MAX_MESSAGE), rewritten(event.fields, change)
     for raised in [event.exception, *event.exception.causes] if event.exception else ():
         raised.type = change(raised.type)
         for frame in raised.frames:
