@@ -134,6 +134,32 @@ async def test_cases_can_join_a_run_that_is_already_open(tmp_path, caplog):
     assert "a case could not be recorded" in caplog.text
 
 
+async def test_cases_with_one_name_stay_apart_whichever_ends_first(tmp_path):
+    second_has_ended = asyncio.Event()
+
+    class Ordering(CaseLifecycle):
+        async def teardown(self, result):
+            await second_has_ended.wait() if self.case.inputs == "right" else second_has_ended.set()
+
+    dataset = dataset_of("right", "wrong")
+    dataset.cases[1].name = "right"
+    lifecycle = record(dataset, to=tmp_path, id="run", wrap=Ordering)
+    own = await dataset.evaluate(agent, lifecycle=lifecycle, repeat=2, progress=False)
+    report = stored(tmp_path, "run")[1]
+    assert {key: case["EqualsExpected"][0] for key, case in cases(report).items()} == {
+        (name, trial): status for name, status in [("right", "pass"), ("right#2", "fail")] for trial in (0, 1)
+    }
+    assert report_of(EvaluationReportAdapter.dump_json(own)).samples == report.samples
+
+
+async def test_in_one_run_datasets_keep_their_unnamed_cases_and_a_second_go_is_a_trial(tmp_path):
+    first, second = dataset_of(None), dataset_of(None)
+    async with Router(tmp_path) as router, router.run("run", suite="s", target="t") as run:
+        for dataset in (first, second, first):
+            await dataset.evaluate(agent, lifecycle=record_in(run), progress=False)
+    assert list(cases(stored(tmp_path, "run")[1])) == [("Case 1", 0), ("Case 1", 1), ("Case 1#2", 0)]
+
+
 def test_a_blocking_run_works_too(tmp_path):
     with BlockingRouter(tmp_path) as router, router.run("run", suite="s", target="t") as run:
         asyncio.run(dataset_of("right").evaluate(agent, lifecycle=record_in(run), progress=False))

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 import anyio.lowlevel
 import anyio.to_thread
@@ -17,7 +18,7 @@ from evalsinks.delivery.run import Run
 from evalsinks.integrations import hook_settings
 from evalsinks.integrations.live import Recorder, contained
 from evalsinks.integrations.mapping import names
-from evalsinks.integrations.mapping.pydantic_evals import RESULT_GROUPS, outcome_of, repeats_of, sample
+from evalsinks.integrations.mapping.pydantic_evals import RESULT_GROUPS, Scenarios, outcome_of, repeats_of, sample
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import keys
@@ -27,7 +28,8 @@ from evalsinks.report.runs import RunStatus
 
 __all__ = ["Recording", "record", "record_in"]
 
-Lifecycle = Callable[[Case[Any, Any, Any]], CaseLifecycle[Any, Any, Any]]
+AnyCase = Case[Any, Any, Any]
+Lifecycle = Callable[[AnyCase], CaseLifecycle[Any, Any, Any]]
 Result = ReportCase[Any, Any, Any] | ReportCaseFailure[Any, Any, Any]
 
 
@@ -68,22 +70,38 @@ def _rules(pass_if: Sequence[str] | None) -> PassRules:
     return PassRules(hook_settings.pass_if(hook_settings.load()) if pass_if is None else pass_if)
 
 
-def _sample(result: Result, rules: PassRules) -> Sample:
-    case = dict(vars(result))
-    if isinstance(result, ReportCase):
-        case |= {group: {name: vars(each) for name, each in case[group].items()} for group in RESULT_GROUPS}
-        case["evaluator_failures"] = map(vars, result.evaluator_failures)
-    return sample(outcome_of(case), rules)
+class _Mapper:
+    """Makes one run's samples."""
+
+    def __init__(self) -> None:
+        self._scenarios = Scenarios()
+        self._cases: dict[int, AnyCase] = {}  # Kept alive, so that no other gets the same `id`.
+
+    def begin(self, case: AnyCase) -> None:
+        """Cases begin in the dataset's order and end in any, so names are claimed now."""
+        self._cases[id(case)] = case
+        if case.name:
+            self._scenarios.claim(case.name, id(case))
+
+    def sample(self, case: AnyCase, result: Result, rules: PassRules) -> Sample:
+        dumped = dict(vars(result))
+        if isinstance(result, ReportCase):
+            dumped |= {group: {name: vars(each) for name, each in dumped[group].items()} for group in RESULT_GROUPS}
+            dumped["evaluator_failures"] = map(vars, result.evaluator_failures)
+        return sample(self._scenarios.placed(outcome_of(dumped), id(case)), rules)
+
+
+_mappers: WeakKeyDictionary[Run | BlockingRun, _Mapper] = WeakKeyDictionary()
 
 
 class _Listener(Protocol):
-    async def case_ended(self, result: Result | None, *, aborts: bool) -> None: ...
+    mapper: _Mapper
+
+    async def case_ended(self, case: AnyCase, result: Result | None, *, aborts: bool) -> None: ...
 
 
 class _Recorded(CaseLifecycle[Any, Any, Any]):
-    def __init__(
-        self, case: Case[Any, Any, Any], *, begin: Callable[[], Awaitable[_Listener]], wrap: Lifecycle | None
-    ) -> None:
+    def __init__(self, case: AnyCase, *, begin: Callable[[], Awaitable[_Listener]], wrap: Lifecycle | None) -> None:
         super().__init__(case)
         self._begin, self._wrap = begin, wrap
         self._listener: _Listener | None = None
@@ -92,6 +110,7 @@ class _Recorded(CaseLifecycle[Any, Any, Any]):
     async def setup(self) -> None:
         with contained("a case will not be recorded"):
             self._listener = await self._begin()
+            self._listener.mapper.begin(self.case)
         if self._wrap:  # Made here, so that `teardown` still runs if making it fails.
             self._wrapped = self._wrap(self.case)
         await self._wrapped.setup()
@@ -109,21 +128,21 @@ class _Recorded(CaseLifecycle[Any, Any, Any]):
         finally:
             with anyio.CancelScope(shield=True), contained("a case could not be recorded"):
                 if self._listener:
-                    await self._listener.case_ended(result, aborts=aborts)
+                    await self._listener.case_ended(self.case, result, aborts=aborts)
 
 
 class _Adding:
     def __init__(self, run: Run | BlockingRun, rules: PassRules) -> None:
-        self._run, self._rules = run, rules
+        self._run, self._rules, self.mapper = run, rules, _mappers.setdefault(run, _Mapper())
 
     async def begin_case(self) -> _Listener:
         return self
 
-    async def case_ended(self, result: Result | None, *, aborts: bool) -> None:
+    async def case_ended(self, case: AnyCase, result: Result | None, *, aborts: bool) -> None:
         if result is not None and isinstance(self._run, Run):
-            await self._run.add(_sample(result, self._rules))
+            await self._run.add(self.mapper.sample(case, result, self._rules))
         elif result is not None:
-            await anyio.to_thread.run_sync(self._run.add, _sample(result, self._rules))
+            await anyio.to_thread.run_sync(self._run.add, self.mapper.sample(case, result, self._rules))
 
 
 class _Evaluation:
@@ -132,15 +151,15 @@ class _Evaluation:
     def __init__(self, id: str, recorder: Recorder, cases: int, rules: PassRules) -> None:
         self.id, self.under_way, self.has_ended = id, 0, False
         self._recorder, self._cases, self._rules = recorder, cases, rules
-        self._finished, self._repeats = 0, 1
+        self._finished, self._repeats, self.mapper = 0, 1, _Mapper()
         self._stopped_as: RunStatus | None = None
 
-    async def case_ended(self, result: Result | None, *, aborts: bool) -> None:
+    async def case_ended(self, case: AnyCase, result: Result | None, *, aborts: bool) -> None:
         self.under_way -= 1
         if result is not None:
             self._finished, self._repeats = self._finished + 1, repeats_of(vars(result))
             with contained("a case could not be recorded"):
-                made = [_sample(result, self._rules)]
+                made = [self.mapper.sample(case, result, self._rules)]
                 self._recorder.add(self.id, lambda: made)
         if aborts or result is None:
             self._stopped_as = self._stopped_as or ("failed" if aborts else "cancelled")
@@ -168,7 +187,7 @@ class Recording:
         self._suite, self._target = suite, target
         self._evaluation: _Evaluation | None = None
 
-    def __call__(self, case: Case[Any, Any, Any]) -> CaseLifecycle[Any, Any, Any]:
+    def __call__(self, case: AnyCase) -> CaseLifecycle[Any, Any, Any]:
         return _Recorded(case, begin=self._begin_case, wrap=self._wrap)
 
     async def _begin_case(self) -> _Listener:

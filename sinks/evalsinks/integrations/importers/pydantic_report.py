@@ -1,11 +1,12 @@
 """A pydantic-evals report, saved with `EvaluationReportAdapter.dump_json`."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from evalsinks.integrations.importers.base import Draft, Job
 from evalsinks.integrations.mapping import names
-from evalsinks.integrations.mapping.pydantic_evals import Outcome, outcome_of, sample
+from evalsinks.integrations.mapping.pydantic_evals import Outcome, Scenarios, outcome_of, sample
 from evalsinks.report.errors import ReportError
 
 
@@ -21,7 +22,10 @@ def recognises(document: Mapping[str, Any]) -> bool:
 
 def read_document(report: Mapping[str, Any], job: Job) -> list[Draft]:
     """Read a report whose cases and failures have been through `slim`."""
-    made = [sample(outcome, job.rules) for outcome in (*report["cases"], *(report.get("failures") or ()))]
+    made, scenarios, seen = [], Scenarios(), Counter[tuple[str, int]]()
+    for outcome in (*report["cases"], *(report.get("failures") or ())):
+        seen[key := (outcome.scenario, outcome.trial)] += 1
+        made.append(sample(scenarios.placed(outcome, seen[key]), job.rules))
     if not made:
         raise ReportError("the pydantic-evals report has no cases to import")
     suite, target = report.get("dataset_name") or "pydantic-evals", report.get("name") or names.UNKNOWN

@@ -44,9 +44,9 @@ def file_name(text: str) -> str:
     return text if _FILE_NAME.fullmatch(text) else digest(text)
 
 
-def unused(wanted: str, taken: Container[str]) -> str:
-    """The name, with the first of `#2`, `#3`, ... that makes it new."""
-    candidate, count = name(wanted), 1
+def unused(wanted: str, taken: Container[str], uses: int = 0) -> str:
+    """The name, with the first of `#2`, `#3`, ... that makes it new. Its known `uses` save searching from the start."""
+    candidate, count = name(wanted), max(uses, 1)
     while candidate in taken:
         count += 1
         candidate = name(f"{wanted}#{count}")

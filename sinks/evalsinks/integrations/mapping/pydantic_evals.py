@@ -1,6 +1,7 @@
 """pydantic-evals' cases, as `EvaluationReportAdapter` dumps them."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -22,6 +23,32 @@ class Outcome(NamedTuple):
     error: TargetError | None
     results: dict[str, tuple[str, list[Score] | None]]
     evidence: list[Evidence]
+
+
+class Scenarios:
+    """One run's cases. They can share a name: each dataset has its `Case 1`, and a dataset's list can be added to."""
+
+    def __init__(self) -> None:
+        self._given: dict[tuple[str, int], str] = {}
+        self._uses = Counter[str]()
+        self._trials: dict[str, set[int]] = {}
+
+    def claim(self, name: str, case: int) -> str:
+        """The case's scenario: its name, with `#2` and so on if another has that."""
+        if (name, case) not in self._given:
+            scenario = self._given[name, case] = names.unused(name, self._trials, self._uses[name])
+            self._uses[name] += 1
+            self._trials[scenario] = set()
+        return self._given[name, case]
+
+    def placed(self, outcome: Outcome, case: int) -> Outcome:
+        """A case that is evaluated again gets further trials."""
+        trials = self._trials[scenario := self.claim(outcome.scenario, case)]
+        trial = outcome.trial
+        while trial in trials:
+            trial += 1
+        trials.add(trial)
+        return outcome._replace(scenario=scenario, trial=trial)
 
 
 def _repeat(case: Mapping[str, Any]) -> tuple[int, int]:
