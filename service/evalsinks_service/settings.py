@@ -61,6 +61,7 @@ class RegistrySettings(_Table, frozen=True, kw_only=True):
     job_seconds: _Seconds = 300.0
     job_memory_bytes: Annotated[int, Meta(ge=512 << 20)] = 4 << 30
     jobs_at_once: Annotated[int, Meta(ge=1, le=64)] = 2
+    keep_job_days: Annotated[int, Meta(ge=1, le=36_500)] = 90
     scan_seconds: _Seconds = 60.0
 
 

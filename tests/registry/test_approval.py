@@ -4,12 +4,24 @@ from contextlib import closing
 
 import pytest
 
-from evalsinks_service.registry import approval, dashboards, expectations, jobs, reports
+from evalsinks_service.registry import approval, dashboards, expectations, jobs, reports, running
+from evalsinks_service.registry.child import Answer
 from evalsinks_service.registry.database import Registry
-from evalsinks_service.registry.model import Actor, ConflictError, Dashboard, ForbiddenError, Pin, RegistryError
+from evalsinks_service.registry.model import (
+    Actor,
+    ConflictError,
+    Dashboard,
+    Data,
+    ForbiddenError,
+    NotFoundError,
+    Pin,
+    RegistryError,
+)
 from evalsinks_service.registry.reports import Edit
 from evalsinks_service.settings import Settings
 from tests.registry.helpers import ANA, BO, CY, approve, record_simulation, register
+
+EVE = Actor("eve", "http")
 
 
 @pytest.fixture
@@ -106,7 +118,7 @@ def test_an_edit_withdraws_the_request_and_its_acceptances(db, asked):
 
 def test_nobody_approves_their_own_request_and_outsiders_cannot_act(db, asked):
     approval.save_workflow(db, ANA, "standard", {"MRM": ["ana", "eve"]})
-    for who in (ANA, Actor("eve", "http")):
+    for who in (ANA, EVE):
         with pytest.raises(ForbiddenError):
             approval.review(db, who, asked, "accept")
     with pytest.raises(ForbiddenError):
@@ -118,8 +130,53 @@ def test_nobody_approves_their_own_request_and_outsiders_cannot_act(db, asked):
         approval.review(db, ANA, again.id, "accept")
     approval.withdraw(db, ANA, again.id)
     approval.save_workflow(db, ANA, "standard", {"MRM": ["ana"], "Legal": ["bo"]})
-    with pytest.raises(ForbiddenError, match="only reviewer for MRM"):
+    with pytest.raises(ForbiddenError, match="every reviewer for MRM"):
         approval.request(db, ANA, "agreement")
+
+
+def test_nobody_reviews_a_draft_that_they_changed_whoever_requests_it(db, tmp_path):
+    register(db, tmp_path)
+    approval.save_workflow(db, ANA, "standard", {"MRM": ["ana", "bo"], "Legal": ["cy"]})
+    record_simulation(db)
+    asked = approval.request(db, EVE, "agreement")
+    assert (asked.authors, asked.reviewers) == (["ana"], {"bo", "cy"})
+    with pytest.raises(ForbiddenError, match="draft that they changed"):
+        approval.review(db, ANA, asked.id, "accept")
+    approval.review(db, ANA, asked.id, "comment", "I can explain.")
+    assert [approval.review(db, who, asked.id, "accept").state for who in (BO, CY)] == ["open", "approved"]
+
+    reports.clone(db, CY, "agreement")
+    reports.edit(db, BO, "agreement", Edit(notes="New"))
+    record_simulation(db)
+    assert approval.request(db, EVE, "agreement").reviewers == {"ana", "cy"}
+    reports.restore(db, CY, 1)
+    record_simulation(db)
+    with pytest.raises(ForbiddenError, match="every reviewer for Legal"):
+        approval.request(db, EVE, "agreement")
+
+
+def test_old_jobs_are_pruned_but_evidence_stays(db, tmp_path, monkeypatch):
+    def run():
+        job = running.start(db, ANA, dashboards.plan(db, "agreement"), [["unread"]]).job
+        running.finish(db, job, Answer(data=[Data("agent", "", ["nightly"])], numbers={}, document={}), {})
+        return job.id
+
+    register(db, tmp_path)
+    with monkeypatch.context() as past:
+        past.setattr(jobs, "now", lambda: "2020-01-01T00:00:00Z")
+        past.setattr(jobs, "prune", lambda _: None)
+        record_simulation(db)
+        attached = approve(db).evidence
+        record_simulation(db)
+        reports.clone(db, ANA, "agreement")
+        usable, old = record_simulation(db).id, run()
+        waiting = running.start(db, ANA, dashboards.plan(db, "agreement"), [["unread"]]).job.id
+    new = run()
+    assert [job.id for job in jobs.listed(db).items] == [new, waiting, usable, attached]
+    with pytest.raises(NotFoundError, match="kept for 90 days"):
+        jobs.find(db, old)
+    assert [db.value(f"SELECT group_concat(job) FROM {table}") for table in ("results", "job_runs")] == [str(new)] * 2
+    assert approval.request(db, ANA, "agreement").evidence == usable
 
 
 def test_a_review_shows_the_changes_since_the_last_approved_version(db, tmp_path):

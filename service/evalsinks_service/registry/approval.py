@@ -77,9 +77,6 @@ def request(db: Registry, actor: Actor, reference: str, note: str = "") -> Reque
         if (evidence := evidence_for(db, version)) is None:
             raise ConflictError(f"a request needs a passing simulation of snapshot {version.snapshot}; simulate it")
         workflow = db.one(Workflow, "workflow", "SELECT body FROM workflows WHERE name = ?", version.content.workflow)
-        for duty, names in workflow.responsibilities.items():
-            if names == [actor.name]:
-                raise ForbiddenError(f"you are the only reviewer for {duty}, and nobody approves their own request")
         made = Request(
             id=db.value("SELECT coalesce(max(id), 0) + 1 FROM requests"),
             report=version.report,
@@ -87,19 +84,36 @@ def request(db: Registry, actor: Actor, reference: str, note: str = "") -> Reque
             snapshot=version.snapshot,
             evidence=evidence.id,
             requester=actor.name,
+            authors=_authors(db, version),
             at=now(),
             workflow=workflow,
         )
+        for duty, names in workflow.responsibilities.items():
+            if made.reviewers.isdisjoint(names):
+                raise ForbiddenError(
+                    f"every reviewer for {duty} changed this draft or is requesting it, and nobody approves their own "
+                    "work; add another to the workflow"
+                )
         return _kept(db, actor, made, "requested approval", note)
 
 
+def _authors(db: Registry, version: Version) -> list[str]:
+    """Cloning changes nothing, so it makes nobody an author."""
+    sql = """
+        SELECT DISTINCT actor FROM record WHERE subject = ? AND version = ?
+        AND action IN ('registered', 'edited', 'restored') ORDER BY actor"""
+    return [name for (name,) in db.rows(sql, version.report, version.number)]
+
+
 def review(db: Registry, actor: Actor, id: str | int, verdict: Verdict, note: str = "") -> Request:
-    """The requester may comment, to answer a question. A reviewer may change their verdict until the end."""
+    """The requester and the authors may comment, to answer a question. A reviewer may change their verdict until the end."""
     with db.change():
         found = _open(db, id)
         if actor.name == found.requester and verdict != "comment":
             raise ForbiddenError("nobody reviews their own request; you can comment on it, or withdraw it")
-        if actor.name not in {found.requester, *found.reviewers}:
+        if actor.name in found.authors and verdict != "comment":
+            raise ForbiddenError("nobody reviews a draft that they changed; you can comment on it")
+        if actor.name not in found.parties | found.reviewers:
             raise ForbiddenError("you are not one of this request's reviewers")
         if verdict != "accept" and not note.strip():
             raise RegistryError("say why, or what you need, in a note")

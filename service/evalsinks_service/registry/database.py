@@ -80,7 +80,7 @@ class Registry:
             connection.row_factory = sqlite3.Row
             if (found := connection.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
                 raise RegistryError("the registry was made by a later release of evalsinks; upgrade to use it")
-            connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+            connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
             if not found:
                 schema = (files(__package__) / "schema.sql").read_text(encoding="utf-8")
                 connection.executescript(f"BEGIN; {schema}; PRAGMA user_version = {VERSION}; COMMIT")

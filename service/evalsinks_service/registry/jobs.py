@@ -1,21 +1,30 @@
-"""Jobs as they are recorded: their states, their results, and those that a dead process left behind."""
+"""Jobs as they are recorded: their states, their results, and clearing up old and abandoned ones."""
 
 import shutil
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from evalsinks.delivery.locks import Lock
 from evalsinks_service.registry import code
 from evalsinks_service.registry.database import PAGE_SIZE, Registry, as_body, as_id, now
 from evalsinks_service.registry.model import Job, JobState, NotFoundError, Page
 
+# Evidence stays: that of any request, and the latest simulation of a draft, which a request may yet attach.
+_EXPIRED = """
+    SELECT id FROM jobs WHERE ended < strftime('%Y-%m-%dT%H:%M:%SZ', 'now', ?)
+    AND id NOT IN (SELECT json_extract(body, '$.evidence') FROM requests)
+    AND id NOT IN (
+        SELECT max(id) FROM versions JOIN jobs ON simulates = snapshot
+        WHERE state != 'approved' AND owner IS NULL GROUP BY snapshot
+    ) ORDER BY ended LIMIT 100"""
+
 
 def add(db: Registry, job: Job) -> Job:
     simulates = job.uses[0].snapshot if job.kind == "simulation" else None
     with db.change():
-        job.id = db.value("INSERT INTO jobs VALUES (NULL, ?, ?, '') RETURNING id", db.owner, simulates)
+        prune(db)
+        job.id = db.value("INSERT INTO jobs (owner, simulates) VALUES (?, ?) RETURNING id", db.owner, simulates)
         for use in job.uses:
             db.rows("INSERT OR IGNORE INTO job_reports VALUES (?, ?, ?)", use.report, job.id, use.version)
         advance(db, job, "new")
@@ -24,9 +33,14 @@ def add(db: Registry, job: Job) -> Job:
 
 def advance(db: Registry, job: Job, state: JobState) -> Job:
     job.state, job.history[state] = state, now()
-    owner = None if state in ("completed", "failed") else db.owner
-    db.rows("UPDATE jobs SET owner = ?, body = ? WHERE id = ?", owner, as_body(job), job.id)
+    owner, ended = (None, job.history[state]) if state in ("completed", "failed") else (db.owner, None)
+    db.rows("UPDATE jobs SET owner = ?, ended = ?, body = ? WHERE id = ?", owner, ended, as_body(job), job.id)
     return job
+
+
+def prune(db: Registry) -> None:
+    """Drop some old jobs with their results. Each new job drops up to a hundred, so none holds the lock for long."""
+    db.rows(f"DELETE FROM jobs WHERE id IN ({_EXPIRED})", f"-{db.settings.service.registry.keep_job_days} days")
 
 
 def fail_abandoned(db: Registry) -> None:
@@ -46,7 +60,8 @@ def fail_abandoned(db: Registry) -> None:
 
 def find(db: Registry, id: str | int) -> Job:
     fail_abandoned(db)
-    return db.one(Job, "job", "SELECT body FROM jobs WHERE id = ?", as_id(id))
+    what = f"job; jobs are kept for {db.settings.service.registry.keep_job_days} days"
+    return db.one(Job, what, "SELECT body FROM jobs WHERE id = ?", as_id(id))
 
 
 def listed(db: Registry, page: int = 1, *, run: str = "") -> Page[Job]:
@@ -56,9 +71,10 @@ def listed(db: Registry, page: int = 1, *, run: str = "") -> Page[Job]:
         return db.page(
             Job, page, "SELECT body FROM job_runs JOIN jobs ON id = job WHERE run = ? ORDER BY job DESC", run
         )
-    # Ids have no gaps, so a late page need not step over the earlier ones.
-    sql = "SELECT body FROM jobs WHERE id <= (SELECT max(id) FROM jobs) - ? ORDER BY id DESC"
-    return replace(db.page(Job, 1, sql, (page - 1) * PAGE_SIZE), page=page)
+    # A late page steps over the earlier jobs in the narrow index, and not in the table.
+    first = "SELECT id FROM jobs INDEXED BY jobs_in_order ORDER BY id DESC LIMIT 1 OFFSET ?"
+    found = db.page(Job, 1, f"SELECT body FROM jobs WHERE id <= ({first}) ORDER BY id DESC", (page - 1) * PAGE_SIZE)
+    return Page(found.items, page, found.more)
 
 
 def numbers(db: Registry, id: str | int) -> Any:

@@ -200,7 +200,10 @@ class Workflow(Struct, frozen=True):
 
 
 class Request(Struct, kw_only=True):
-    """A request for approval. It keeps the workflow as it was, and each reviewer's latest verdict."""
+    """A request for approval. It keeps the workflow as it was, and each reviewer's latest verdict.
+
+    `authors` are those who changed this version. Neither they nor the requester review it.
+    """
 
     id: int = 0
     report: str
@@ -208,11 +211,16 @@ class Request(Struct, kw_only=True):
     snapshot: int
     evidence: int
     requester: str
+    authors: list[str]
     at: str
     workflow: Workflow
     state: Literal["open", "approved", "rejected", "withdrawn"] = "open"
     verdicts: dict[str, Verdict] = {}
 
     @property
+    def parties(self) -> set[str]:
+        return {self.requester, *self.authors}
+
+    @property
     def reviewers(self) -> set[str]:
-        return {name for names in self.workflow.responsibilities.values() for name in names} - {self.requester}
+        return {name for names in self.workflow.responsibilities.values() for name in names} - self.parties

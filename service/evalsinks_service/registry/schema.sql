@@ -13,15 +13,22 @@ CREATE TABLE record (
     id INTEGER PRIMARY KEY, at TEXT, actor TEXT, via TEXT, action TEXT, subject TEXT, version INTEGER, request INTEGER,
     note TEXT
 );
+CREATE INDEX record_of_subject ON record (subject, version);
 
--- `owner` is the process that has the job, until it ends. `simulates` is a snapshot.
-CREATE TABLE jobs (id INTEGER PRIMARY KEY, owner TEXT, simulates INTEGER, body TEXT);
+-- `owner` is the process that has the job, until it has `ended`. `simulates` is a snapshot.
+CREATE TABLE jobs (id INTEGER PRIMARY KEY AUTOINCREMENT, owner TEXT, ended TEXT, simulates INTEGER, body TEXT);
+CREATE INDEX jobs_in_order ON jobs (id);
+CREATE INDEX jobs_by_age ON jobs (ended);
 CREATE INDEX simulations ON jobs (simulates) WHERE simulates IS NOT NULL;
 CREATE INDEX unfinished_jobs ON jobs (owner) WHERE owner IS NOT NULL;
-CREATE TABLE results (job INTEGER PRIMARY KEY, numbers TEXT, document TEXT);
-CREATE TABLE job_reports (report TEXT, job INTEGER, version INTEGER, PRIMARY KEY (report, job, version)) WITHOUT ROWID;
+CREATE TABLE results (job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE, numbers TEXT, document TEXT);
+CREATE TABLE job_reports (
+    report TEXT, job INTEGER REFERENCES jobs ON DELETE CASCADE, version INTEGER, PRIMARY KEY (report, job, version)
+) WITHOUT ROWID;
 CREATE INDEX jobs_of_version ON job_reports (report, version, job);
-CREATE TABLE job_runs (run TEXT, job INTEGER, PRIMARY KEY (run, job)) WITHOUT ROWID;
+CREATE INDEX reports_of_job ON job_reports (job);
+CREATE TABLE job_runs (run TEXT, job INTEGER REFERENCES jobs ON DELETE CASCADE, PRIMARY KEY (run, job)) WITHOUT ROWID;
+CREATE INDEX runs_of_job ON job_runs (job);
 
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, status TEXT, suite TEXT, target TEXT, samples INTEGER, passed INTEGER, assessed INTEGER,
