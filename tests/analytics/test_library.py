@@ -103,6 +103,29 @@ def test_accuracy(tmp_path, parameters, right):
     assert numbers("accuracy", table, parameters=parameters)[0]["Accuracy"] == pytest.approx(wilson(right, 4)[:3])
 
 
+def test_accuracy_pairs_a_challengers_table_by_scenario_or_else_by_row(tmp_path):
+    def table(name, rows, header="scenario_id output expected_answer"):
+        return write_csv(tmp_path / f"{name}.csv", header, rows)
+
+    old = [("a", "x", "1"), ("a", "1", "1"), ("b", "2", "2"), ("gone", "3", "3")]
+    tiles, tables = numbers("accuracy", table("old", old), table("new", [("b", "2", "2"), ("a", "1", "1")]))
+    assert (tiles["Change in accuracy"][0], tables["changes"][0]["unpaired"]) == (25, 1)
+    assert tables["moved"] == [{"challenger": "new", "scenario_id": "a", "before": 0.5, "after": 1}]
+
+    sides = {"old": ["11", "22", "33", "44"], "new": ["11", "x2", "33", "44"], "shuffled": ["22", "11", "33", "44"]}
+    old, new, shuffled = (table(name, rows, "output expected_answer") for name, rows in sides.items())
+    tiles, tables = numbers("accuracy", old, new)
+    assert (tiles["Change in accuracy"][0], tables["moved"][0]["scenario_id"]) == (-25, 2)
+    assert "cannot be paired" in build("accuracy", old, shuffled).errors[0]
+
+
+def test_a_report_that_does_not_compare_is_shown_for_each_side(tmp_path):
+    old, new = (write_csv(tmp_path / f"{name}.csv", "latency_seconds", [[n]]) for name, n in (("old", 2), ("new", 1)))
+    reports = build(find_dashboard("latency").for_challengers(), old, new).numbers()["reports"]
+    medians = {each["title"]: each["metrics"]["Median latency"]["value"] for each in reports}
+    assert medians == {"Latency and tokens: old": 2, "Latency and tokens: new": 1}
+
+
 def test_intents(tmp_path):
     rows = [("pay", "pay"), ("pay", " PAY"), ("pay", "stop"), ("stop", "stop"), ("ask", "I think they want a loan")]
     table = write_csv(tmp_path / "t.csv", "expected_intent predicted_intent", rows)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from evalsinks import Redactor, encode
 from evalsinks_service.registry import dashboards, running, runs
-from evalsinks_service.registry.child import Answer
 from evalsinks_service.registry.database import PAGE_SIZE, Registry
 from evalsinks_service.registry.model import Data
+from evalsinks_service.registry.tasks import Answer
 from evalsinks_service.settings import Settings
 from tests.benchmarks import Figure
 from tests.registry.helpers import ANA, Site, approve, register

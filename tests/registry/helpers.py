@@ -3,8 +3,8 @@ import secrets
 from urllib.parse import urlencode
 
 from evalsinks_service.registry import approval, jobs, registering, reports, running
-from evalsinks_service.registry.child import Answer
 from evalsinks_service.registry.model import Actor
+from evalsinks_service.registry.tasks import Answer
 from tests.support.service import ServiceProcess, eventually
 
 ANA, BO, CY = (Actor(name, "command line") for name in ("ana", "bo", "cy"))

@@ -5,7 +5,6 @@ from contextlib import closing
 import pytest
 
 from evalsinks_service.registry import approval, dashboards, expectations, jobs, reports, running
-from evalsinks_service.registry.child import Answer
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.registry.model import (
     Actor,
@@ -18,6 +17,7 @@ from evalsinks_service.registry.model import (
     RegistryError,
 )
 from evalsinks_service.registry.reports import Edit
+from evalsinks_service.registry.tasks import Answer
 from evalsinks_service.settings import Settings
 from tests.registry.helpers import ANA, BO, CY, approve, record_simulation, register
 

@@ -5,8 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import duckdb
 import pytest
 
+from evalsinks import encode
 from evalsinks.state import state_folder
 from evalsinks_service.registry import jobs
 from tests.registry.helpers import ANSWERS, SCORING, SOURCE, write_report
@@ -163,3 +165,36 @@ def test_a_literal_is_masked_before_an_output_can_respell_it(cli, tmp_path):
     cli("report", "start", "agreement", "--data", "march.csv", "--config", "masks.toml")
     stored = all_bytes(state_folder())
     assert (b"CARDS FEES" in stored, b"zebrafish" in stored.lower()) == (True, False)
+
+
+RESPELLING = """
+import gc, os
+import pandas as pd
+from evalsinks.analytics import Column, ReportDefinition
+
+report = ReportDefinition(
+    name="Respelling", object_type="Pipeline", data_schema=[Column("scenario_id", kind="label")], safe_columns=["seen"]
+)
+
+@report.computation
+def compute(data, job):
+    cells = [*data.columns, *(cell for row in data.fetchall() for cell in row)]
+    given = [each for each in gc.get_objects() if type(each).__name__ in ("Task", "RedactionSettings", "Scrubber")]
+    return pd.DataFrame({"seen": [str(each).upper() for each in [*cells, *given, os.environ]]})
+"""
+
+
+@pytest.mark.parametrize("name", ["march.parquet", "march.json"])
+def test_a_credential_that_only_the_parent_knows_never_reaches_a_reports_code(cli, tmp_path, monkeypatch, name):
+    secret = 'purple "zebra' + 'fish" swims'
+    monkeypatch.setenv("DATABASE_PASSWORD", secret)
+    (tmp_path / "respelling.py").write_text(RESPELLING)
+    (tmp_path / "march.json").write_bytes(encode(report_of(sample(f"kept {secret}"))))
+    columns = (
+        f"""'kept {secret}' AS scenario_id, [{{'say': '{secret}'}}] AS nested, 1 AS "{secret.replace('"', '""')}" """
+    )
+    duckdb.connect().sql(f"SELECT {columns}").to_parquet(str(tmp_path / "march.parquet"))
+    cli("report", "register", "respelling.py")
+    result = cli("report", "start", "respelling", "--data", name, "--json")
+    assert (result.status, "KEPT [SECRET." in result.out) == (0, True)
+    assert b"zebrafish" not in all_bytes(state_folder()).lower()

@@ -8,6 +8,7 @@ import pytest
 from evalsinks.analytics import AnalyticsError
 from evalsinks.analytics.catalog import LIBRARY
 from evalsinks_service.registry import dashboards, lineage, registering, reports, running
+from evalsinks_service.registry.changes import differences
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.registry.model import ConflictError, Dashboard, Pin, RegistryError
 from evalsinks_service.registry.reports import Edit
@@ -25,7 +26,7 @@ def test_every_save_is_a_snapshot_that_can_be_compared_and_restored(db, tmp_path
     reports.edit(db, BO, "agreement", Edit({"group": "Support"}, reason="Tidy"))
     third = register(db, tmp_path, SOURCE.replace('"Accuracy"', '"Bias"'))
     assert (third.content.metadata["group"], third.content.metadata["risk_type"]) == ("Support", "Bias")
-    changes = {change.part: change.lines for change in reports.changes(db, 3, 1)}
+    changes = {change.part: change.lines for change in differences(db, 3, 1)}
     assert list(changes) == ["Metadata", "Source"]
     assert {"+Group: Support", "-Risk type: Accuracy"} < set(changes["Metadata"])
     assert reports.restore(db, ANA, 1).digest == first.digest

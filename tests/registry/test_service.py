@@ -258,3 +258,23 @@ def test_a_review_page_shows_why_an_earlier_request_was_rejected(site, db, tmp_p
 def test_a_jobs_error_names_the_table_as_it_was_given(site):
     job = site.api("ana", "POST", "/jobs", {"use": "accuracy", "table": {"name": "march.csv", "content": ""}}).json
     assert site.ended(job["id"])["error"].startswith("march.csv: ")
+
+
+def test_the_form_takes_a_challengers_table_and_its_errors_name_no_flag(site):
+    def table(name, text):
+        return {"name": name, "content": base64.b64encode(text.encode("cp1252")).decode()}
+
+    def ended(**order):
+        return site.ended(site.api("ana", "POST", "/jobs", {"use": "accuracy"} | order).json["id"])
+
+    old, new = (table(f"{name}.csv", f"reply,expected_answer\n{name},new\né,é\n") for name in ("old", "new"))
+    assert ended(table=old)["error"].endswith("such as cp1252, in the reading options")
+    page = site.signed_in("ana").text(f"/jobs/{ended(table=old, encoding='cp1252')['id']}")
+    assert ("In the column mapping, set output" in page, "--column" in page, "/start/accuracy" in page) == (
+        True,
+        False,
+        True,
+    )
+    job = ended(table=old, challengers=[new], encoding="cp1252", columns={"output": "reply"})
+    (report,) = site.api("dee", "GET", f"/jobs/{job['id']}/numbers").json["reports"]
+    assert (job["error"], report["metrics"]["Change in accuracy"]["value"]) == ("", 50)

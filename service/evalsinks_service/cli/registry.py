@@ -24,6 +24,7 @@ from evalsinks_service.cli.options import AsJson, Setup
 from evalsinks_service.cli.report import pairs, report
 from evalsinks_service.registry import lineage as lineages
 from evalsinks_service.registry import reports
+from evalsinks_service.registry.changes import differences
 from evalsinks_service.registry.model import METADATA, Content, Version
 
 __all__ = ["report"]
@@ -196,7 +197,7 @@ def diff(
 ) -> None:
     """Show how a snapshot differs from another."""
     with opened(setup) as db:
-        changes = reports.changes(db, id, since)
+        changes = differences(db, id, since)
     if as_json:
         output.print_json(changes)
     else:

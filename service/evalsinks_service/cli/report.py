@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -126,9 +126,7 @@ def run(
         from evalsinks.analytics import find_dashboard, make_dashboard
 
         definition = find_dashboard(*names)
-        if feed.challenger and not any("challengers" in entry.definition.source for entry in definition.entries):
-            definition = replace(definition, entries=[*definition.entries, *find_dashboard("comparison").entries])
-        definition = feed.configure(definition)
+        definition = feed.configure(definition.for_challengers() if feed.challenger else definition)
         data, *challengers = feed.load(definition, setup, importing)
         dashboard = make_dashboard(definition, data, challengers, redactor=setup.redactor, show_content=show_content)
         exported = dashboard.export(export, keep=map(Path, inputs)) if export else []

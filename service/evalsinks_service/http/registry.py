@@ -13,24 +13,29 @@ from evalsinks import SettingsError
 from evalsinks_service.http.bodies import Body
 from evalsinks_service.http.calls import Call, Route, as_json
 from evalsinks_service.http.problems import Refusal
+from evalsinks_service.http.registry_calls import (
+    MAX_PAGE,
+    READING,
+    REPORT_FILTERS,
+    RUNNING,
+    actor,
+    desk,
+    filters,
+    page,
+    query,
+    refusal,
+    require_reviewer,
+)
 from evalsinks_service.registry import approval, dashboards, jobs, lineage, model, reports, runs
-from evalsinks_service.registry.desk import Desk, Order, Standing
-from evalsinks_service.registry.model import Actor, Dashboard, Event, Job, Page, Pin, Request, Value, Version, Workflow
+from evalsinks_service.registry.changes import Change, differences
+from evalsinks_service.registry.desk import Order
+from evalsinks_service.registry.model import Dashboard, Event, Job, Page, Pin, Request, Value, Version, Workflow
+from evalsinks_service.registry.watching import Standing
 from evalsinks_service.settings import Role
 
 T = TypeVar("T")
 Handler = Callable[[Call], Awaitable[Any]]
 
-READING: Sequence[Role] = ["reader", "author", "reviewer"]
-RUNNING: Sequence[Role] = ["author", "reviewer"]
-REPORT_FILTERS = ("state", *model.FILTERS)
-_MAX_PAGE = 1_000_000
-_ERRORS = {
-    model.NotFoundError: (404, "not_found"),
-    model.ConflictError: (409, "conflict"),
-    model.ForbiddenError: (403, "forbidden"),
-    model.UnavailableError: (503, "registry_unavailable"),
-}
 _TEXTS = {
     "q": "Words that the name or the metadata must have.",
     "report": "A report's name.",
@@ -43,7 +48,7 @@ PARAMETERS: dict[str, dict[str, Any]] = {
     "page": {
         "in": "query",
         "description": "From 1.",
-        "schema": {"type": "integer", "minimum": 1, "maximum": _MAX_PAGE},
+        "schema": {"type": "integer", "minimum": 1, "maximum": MAX_PAGE},
     },
     **{name: {"in": "query", "description": text, "schema": {"type": "string"}} for name, text in _TEXTS.items()},
 }
@@ -70,34 +75,6 @@ class NewDashboard(Struct, frozen=True, forbid_unknown_fields=True):
     reports: list[Pin]
     title: str = ""
     description: str = ""
-
-
-def desk(call: Call) -> Desk:
-    if call.service.desk is None:
-        raise Refusal(404, "not_found", "This instance does not serve the registry; see service.registry.serve.")
-    return call.service.desk
-
-
-def actor(call: Call) -> Actor:
-    assert call.identity
-    return Actor(call.identity.name, "http")
-
-
-def query(call: Call, name: str) -> str:
-    return call.request.query_params.get(name, "").strip()
-
-
-def filters(call: Call, names: Sequence[str]) -> dict[str, str]:
-    return {name: query(call, name) for name in names}
-
-
-def page(call: Call) -> int:
-    return max(1, int(call.number("page", _MAX_PAGE) or 1))
-
-
-def refusal(call: Call, error: SettingsError) -> Refusal:
-    status, code = _ERRORS.get(type(error), (400, "invalid"))  # type: ignore[arg-type]
-    return Refusal(status, code, desk(call).db.redactor.scrub(str(error)))
 
 
 async def _body(call: Call, kind: type[T]) -> T:
@@ -154,7 +131,7 @@ async def get_snapshot(call: Call) -> object:
 
 async def get_changes(call: Call) -> object:
     """How a snapshot differs from another, by default from the last approved version before it."""
-    return await desk(call).do(reports.changes, call.id, query(call, "since") or None)
+    return await desk(call).do(differences, call.id, query(call, "since") or None)
 
 
 async def get_file(call: Call) -> Response:
@@ -196,11 +173,6 @@ async def post_review(call: Call) -> object:
     given = await _body(call, NewReview)
     require_reviewer(call, given.verdict)
     return await desk(call).do(approval.review, actor(call), call.id, given.verdict, given.note)
-
-
-def require_reviewer(call: Call, verdict: str) -> None:
-    if verdict != "comment" and not (call.identity and call.identity.has("reviewer")):
-        raise Refusal(403, "forbidden", "A verdict needs a token with the role reviewer.")
 
 
 async def withdraw_request(call: Call) -> object:
@@ -253,7 +225,7 @@ async def get_record(call: Call) -> object:
 
 async def get_runs(call: Call) -> object:
     """Runs, newest first, each with its sinks' outcomes and its latest jobs."""
-    return await desk(call).runs(filters(call, runs.FILTERS), page(call))
+    return await desk(call).watch.listed(filters(call, runs.FILTERS), page(call))
 
 
 def _route(
@@ -289,7 +261,7 @@ ROUTES = [
     _route("POST", "/reports/{id}/request", ["author"], request_approval, Request, Note),
     _route("GET", "/reports/{id}/lineage", READING, get_lineage, lineage.Lineage, None, ["page"]),
     _route("GET", "/snapshots/{id}", READING, get_snapshot, reports.Saved),
-    _route("GET", "/snapshots/{id}/changes", READING, get_changes, list[reports.Change], None, ["since"]),
+    _route("GET", "/snapshots/{id}/changes", READING, get_changes, list[Change], None, ["since"]),
     _route("GET", "/snapshots/{id}/file", READING, get_file, bytes, None, ["name"]),
     _route("POST", "/snapshots/{id}/restore", ["author"], restore_snapshot, Version),
     _route("GET", "/workflows", READING, get_workflows, list[Workflow]),

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from evalsinks_service.registry import jobs, reports
+from evalsinks_service.registry.changes import Change, differences
 from evalsinks_service.registry.database import Registry, as_body, as_id, now
 from evalsinks_service.registry.model import (
     Actor,
@@ -38,7 +39,7 @@ class Review(Struct, frozen=True):
     request: Request
     evidence: Job
     since: int | None
-    changes: list[reports.Change]
+    changes: list[Change]
     record: list[Event]
     earlier: list[Event]
 
@@ -106,7 +107,7 @@ def _authors(db: Registry, version: Version) -> list[str]:
 
 
 def review(db: Registry, actor: Actor, id: str | int, verdict: Verdict, note: str = "") -> Request:
-    """The requester and the authors may comment, to answer a question. A reviewer may change their verdict until the end."""
+    """The requester and the authors may comment. A reviewer may change their verdict until the end."""
     with db.change():
         found = _open(db, id)
         if actor.name == found.requester and verdict != "comment":
@@ -150,7 +151,7 @@ def details(db: Registry, id: str | int) -> Review:
     record = db.all(Event, "SELECT * FROM record WHERE request = ? ORDER BY id", found.id)
     before = "SELECT * FROM record WHERE subject = ? AND version = ? AND request < ? ORDER BY id"
     earlier = db.all(Event, before, found.report, found.version, found.id)
-    changes = reports.changes(db, found.snapshot)
+    changes = differences(db, found.snapshot)
     return Review(found, jobs.find(db, found.evidence), since.number if since else None, changes, record, earlier)
 
 

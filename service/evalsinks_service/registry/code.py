@@ -15,7 +15,7 @@ from evalsinks.redaction.payload import digest_of
 from evalsinks_service.registry.model import Content, Dashboard, Pin, RegistryError, Version
 
 if TYPE_CHECKING:
-    from evalsinks.analytics import DashboardDefinition, ReportDefinition
+    from evalsinks.analytics import Column, DashboardDefinition, ReportDefinition
 
 ANALYTICS = files("evalsinks") / "analytics"
 
@@ -55,6 +55,13 @@ def content_of(definition: "ReportDefinition") -> Content:
     return Content(
         source=definition.source, metadata=metadata, declared=metadata, data_schema=columns, parameter_schema=parameters
     )
+
+
+def data_schema(content: Content) -> "list[Column]":
+    """From what is stored, so that none of the report's code runs."""
+    from evalsinks.analytics import Column
+
+    return msgspec.convert(content.data_schema, list[Column])
 
 
 @cache

@@ -1,7 +1,7 @@
 """Named dashboards, and what any name stands for when it is run."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -103,14 +103,22 @@ def plan_of(version: Version) -> Plan:
     return Plan(Dashboard(version.report, about["name"], about["description"], [Pin(version.reference)]), [version])
 
 
+def for_challengers(db: Registry, given: Plan) -> Plan:
+    """With the comparison report too, if that is how its data compares."""
+    from evalsinks.analytics.catalog import lacks_comparison
+
+    described = [(each.content.source, code.data_schema(each.content)) for each in given.versions]
+    return given.plus(plan(db, "comparison")) if lacks_comparison(described) else given
+
+
 def fitting_runs(db: Registry, page: int = 1) -> Page[Dashboard]:
     """The reports and dashboards that can be run on a stored run as they are."""
     code.require_analytics()
     from evalsinks.analytics.runs import RUN_COLUMNS
+    from evalsinks.analytics.schema import needed
 
     def fits(pin: Pin, version: Version) -> bool:
-        needed = (column["columnName"] for column in version.content.data_schema if column["mandatory"])
-        return all(pin.columns.get(name, name) in RUN_COLUMNS for name in needed)
+        return needed(code.data_schema(version.content), pin.columns) <= RUN_COLUMNS.keys()
 
     names = [each.name for each in reports.every(db)] + [each.name for each in _every(db)]
     plans = (plan(db, name) for name in names)
@@ -136,27 +144,18 @@ def approved_plan(db: Registry, names: Sequence[str]) -> Plan:
 
 def uses(db: Registry, plan: Plan, parameters: Mapping[str, Value], columns: Mapping[str, str]) -> list[Use]:
     """`key` sets every report that has it, `REPORT.key` that report, and `PLACE.key` the one at that place, from 1."""
-    found, taken = [], set[tuple[str, str]]()
+    code.require_analytics()
+    from evalsinks.analytics.catalog import share_out
 
-    def share(given: Mapping[str, Any], schema: list[dict[str, Any]], field: str, *prefixes: str) -> dict[str, Any]:
-        spelled = {f"{prefix}{entry[field]}": entry[field] for prefix in prefixes for entry in schema}
-        taken.update((field, written) for written in spelled)
-        return {key: given[written] for written, key in spelled.items() if written in given}
-
-    for place, (pin, version) in enumerate(plan.parts, 1):
-        content, prefixes = version.content, ("", f"{version.report}.", f"{place}.")
-        given = replace(
-            pin,
-            parameters=pin.parameters | share(parameters, content.parameter_schema, "key", *prefixes),
-            columns=pin.columns | share(columns, content.data_schema, "columnName", *prefixes),
-        )
-        values, title = _resolved(db, given, version, complete=True), pin.title or content.metadata["name"]
+    keys = [(each.report, [one["key"] for one in each.content.parameter_schema]) for each in plan.versions]
+    names = [(each.report, [one["columnName"] for one in each.content.data_schema]) for each in plan.versions]
+    shares = share_out(parameters, keys, "parameter"), share_out(columns, names, "column")
+    found = []
+    for (pin, version), values, mapped in zip(plan.parts, *shares, strict=True):
+        given = replace(pin, parameters=pin.parameters | values, columns=pin.columns | mapped)
         identity = version.report, version.number, version.state, version.snapshot, version.digest
-        found.append(Use(*identity, title, values, given.columns))
-    for what, field, names in (("parameter", "key", parameters), ("column", "columnName", columns)):
-        if any((field, name) not in taken for name in names):
-            known = sorted(name for kind, name in taken if kind == field and "." not in name)
-            raise RegistryError(f"no report here takes such a {what}; they take {', '.join(known) or 'none'}")
+        title = pin.title or version.content.metadata["name"]
+        found.append(Use(*identity, title, _resolved(db, given, version, complete=True), given.columns))
     return found
 
 

@@ -64,6 +64,13 @@ class File(Struct, frozen=True):
     size: int
 
 
+class Table(Struct, frozen=True, forbid_unknown_fields=True):
+    """A file of data. The suffix of its name tells its format. In JSON, `content` is base64."""
+
+    name: str
+    content: bytes
+
+
 class Content(Struct, frozen=True, kw_only=True):
     """All that a snapshot fixes.
 

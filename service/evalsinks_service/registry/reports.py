@@ -1,7 +1,6 @@
 """Reports, their versions and their snapshots."""
 
-import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,7 +13,6 @@ from evalsinks_service.registry.model import (
     Actor,
     ConflictError,
     Content,
-    File,
     NotFoundError,
     Page,
     RegistryError,
@@ -61,13 +59,6 @@ class Details(Struct, frozen=True):
 class Saved(Struct, frozen=True):
     snapshot: Snapshot
     content: Content
-
-
-class Change(Struct, frozen=True):
-    """`lines` is a unified diff of the part."""
-
-    part: str
-    lines: list[str]
 
 
 def latest(db: Registry, name: str) -> Version:
@@ -149,13 +140,17 @@ def save(db: Registry, actor: Actor, name: str, content: Content, reason: str, a
             raise ConflictError("someone has changed this report meanwhile; look at it again, and repeat the change")
         if content == draft.content:
             return draft
-        if draft.state == "approved":
-            raise ConflictError(f"{draft.reference} is approved and cannot change; clone it to make the next draft")
+        _refuse_approved(draft)
         for request in db.all(Request, "SELECT body FROM requests WHERE report = ? AND state = 'open'", name):
             request.state = "withdrawn"
             keep_request(db, request)
             db.note(actor, "withdrew", name, draft.number, request=request.id, note="An edit made the evidence stale.")
         return _add(db, actor, name, draft.number, content, reason, action)
+
+
+def _refuse_approved(version: Version) -> None:
+    if version.state == "approved":
+        raise ConflictError(f"{version.reference} is approved and cannot change; clone it to make the next draft")
 
 
 def _add(db: Registry, actor: Actor, name: str, number: int, content: Content, reason: str, action: str) -> Version:
@@ -214,8 +209,7 @@ def changeable(db: Registry, reference: str) -> Version:
 def edit(db: Registry, actor: Actor, reference: str, change: Edit) -> Version:
     with db.change():
         draft = changeable(db, reference)
-        if draft.state == "approved":
-            raise ConflictError(f"{draft.reference} is approved and cannot change; clone it to make the next draft")
+        _refuse_approved(draft)
         content, base = edited(db, draft.content, change), change.base or draft.snapshot
         return save(db, actor, draft.report, content, change.reason, "edited", base)
 
@@ -240,37 +234,3 @@ def clone(db: Registry, actor: Actor, reference: str) -> Version:
         if version.number != last.number:
             raise ConflictError(f"only the latest approved version, {last.reference}, can be cloned")
         return _add(db, actor, last.report, last.number + 1, last.content, f"From version {last.number}.", "cloned")
-
-
-def changes(db: Registry, id: str | int, since: str | int | None = None) -> list[Change]:
-    """How a snapshot differs from another. The default is the last approved version before it, or else nothing."""
-    new = snapshot(db, id)
-    if since is None and (approved := last_approved(db, new.snapshot.report, before=new.snapshot.version)):
-        since = approved.snapshot
-    before = {} if since is None else dict(_parts(db, snapshot(db, since).content))
-    after = dict(_parts(db, new.content))
-    diffs = {
-        part: list(
-            difflib.unified_diff(before.get(part, "").splitlines(), after.get(part, "").splitlines(), lineterm="")
-        )
-        for part in after | before
-    }
-    return [Change(part, lines[2:]) for part, lines in diffs.items() if lines]
-
-
-def _parts(db: Registry, content: Content) -> Iterator[tuple[str, str]]:
-    def listed(fields: Mapping[str, object]) -> str:
-        return "\n".join(f"{key}: {value}" for key, value in fields.items() if value)
-
-    def named(file: File) -> str:
-        return f"{file.name}, {file.size:,} bytes, SHA-256 {file.digest}"
-
-    labelled = {METADATA[key]: text for key, text in content.metadata.items()}
-    yield "Metadata", listed(labelled | {"Workflow": content.workflow})
-    yield "Notes", content.notes
-    yield "Expected values", listed(content.expected)
-    yield "Example data", named(content.example) + ", declared made up" * content.made_up if content.example else ""
-    yield "Attachments", "\n".join(map(named, content.attachments))
-    yield "Source", content.source
-    for resource in content.resources:
-        yield f"Resource {resource.name}", db.read(resource).decode()

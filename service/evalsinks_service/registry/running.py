@@ -3,12 +3,9 @@
 import asyncio
 import os
 import re
-import signal
-import subprocess
-import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -18,18 +15,15 @@ from msgspec.structs import replace
 from evalsinks import ReportError, SettingsError, SinkError
 from evalsinks.destinations.reading import open_results
 from evalsinks.redaction.dashboards import scrubbed
-from evalsinks.redaction.key import given_key, stored_key
 from evalsinks.report import keys
-from evalsinks_service.registry import child, code, dashboards, expectations, jobs, reports
-from evalsinks_service.registry.child import Answer, Part, Table, Task
+from evalsinks_service.registry import code, dashboards, expectations, jobs, reports, wording
 from evalsinks_service.registry.dashboards import Plan
 from evalsinks_service.registry.database import Registry, as_body
-from evalsinks_service.registry.model import Actor, ConflictError, Job, RegistryError, Value
+from evalsinks_service.registry.model import Actor, ConflictError, Job, RegistryError, Table, Value
+from evalsinks_service.registry.process import Process
+from evalsinks_service.registry.tasks import Answer, Part, Task
 
 UNREADABLE = "The data cannot be read"
-_INHERITED = ("PATH", "LANG", "LC_ALL", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
-# Hashing and sums on several threads would make the numbers vary.
-_FIXED = {"PYTHONHASHSEED": "0", "TZ": "UTC", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class Stored(NamedTuple):
@@ -49,6 +43,7 @@ class Queued(NamedTuple):
     parts: list[Part]
     data: Sequence[Sequence[Source]]
     options: Mapping[str, Any]
+    actor: Actor
     expected: Mapping[str, str] = {}
 
 
@@ -66,16 +61,15 @@ def start(
     """Record a job, for `run`. `data` has the sources of the subject, and then those of each challenger."""
     if not data[0]:
         raise RegistryError("there is no data; name a run, give a table, or use the example data")
-    if data[1:] and not any("challengers" in version.content.source for version in plan.versions):
-        plan = plan.plus(dashboards.plan(db, "comparison"))
+    plan = dashboards.for_challengers(db, plan) if data[1:] else plan
     uses, about = dashboards.uses(db, plan, parameters, columns), plan.dashboard
     parts = [
-        Part(use, content.source, {each.name: db.read(each).decode() for each in content.resources}, content.metadata)
+        Part(use, content, {each.name: db.read(each).decode() for each in content.resources})
         for use, content in zip(uses, (version.content for version in plan.versions), strict=True)
     ]
     who = db.person(actor.name)
     job = Job(kind=kind, name=about.name, title=about.title, description=about.description, actor=who, uses=uses)
-    return Queued(jobs.add(db, job), parts, data, options)
+    return Queued(jobs.add(db, job), parts, data, options, actor)
 
 
 def example(db: Registry, plan: Plan) -> Table:
@@ -99,30 +93,34 @@ def simulate(
     if any(version.content.expected.get(figure, value) != value for figure, value in further.items()):
         raise ConflictError("the report expects another value for that figure; edit the report to change it")
     if not (expected := version.content.expected | further):
-        raise ConflictError("a simulation needs expected values, such as Accuracy=0.625; add them to the report")
+        remedy = "give them with --expect" if actor.via == "command line" else "edit the report to add them"
+        raise ConflictError(f"a simulation needs expected values, such as Accuracy=0.625; {remedy}")
     plan = dashboards.plan_of(version)
     queued = start(db, actor, plan, [[example(db, plan)]], parameters=parameters, kind="simulation")
     return queued._replace(expected=expected)
 
 
-def run(db: Registry, queued: Queued) -> Job:
+def run(db: Registry, queued: Queued, process: Callable[[Registry], Process] = Process) -> Job:
     """Block until the job has ended. Its failure is in the job."""
     job = jobs.advance(db, replace(queued.job, history=dict(queued.job.history)), "running")
     answer = Answer("The job was interrupted.")
     try:
-        with tempfile.TemporaryDirectory(prefix=f"{db.owner}-", dir=db.folder, ignore_cleanup_errors=True) as folder:
-            answer = _in_child(db, _task(db, queued, Path(folder)), folder)
+        with (
+            tempfile.TemporaryDirectory(prefix=f"{db.owner}-", dir=db.folder, ignore_cleanup_errors=True) as folder,
+            closing(process(db)) as child,
+        ):
+            answer = child.answer(_task(db, queued, Path(folder).absolute()))
     except (SettingsError, ReportError, SinkError) as error:
         answer = Answer(f"{UNREADABLE}: {error}")
     except OSError as error:
         answer = Answer(f"The job cannot be run: {error.strerror}")
     finally:
-        finish(db, job, answer, queued.expected)
+        finish(db, job, answer if queued.actor.via == "command line" else wording.reworded(answer), queued.expected)
     return job
 
 
 def finish(db: Registry, job: Job, answer: Answer, expected: Mapping[str, str]) -> None:
-    # The child was told none of this process's credentials, so it could not mask them.
+    # The child has run other people's code, so what it says is scrubbed like anything else that arrives.
     answer = msgspec.convert(scrubbed(db.redactor, msgspec.to_builtins(answer))[0], Answer)
     job.data, job.error, job.has_dashboard = answer.data, answer.error, answer.document is not None
     if job.kind == "simulation":
@@ -144,11 +142,8 @@ def _task(db: Registry, queued: Queued, folder: Path) -> Task:
             return replace(source, name=re.sub(r"[/\\\0]|^\.|^$", "_", db.text(source.name)[-60:]))
         return os.path.abspath(source)
 
-    settings = db.settings.redaction
-    key = given_key(None) or given_key(settings.key) or stored_key(db.state_dir)
-    redaction = replace(settings, key=os.fsdecode(key))
     data = [list(map(local, sources)) for sources in queued.data]
-    return Task(queued.job.title, queued.job.description, queued.parts, data, dict(queued.options), redaction)
+    return Task(queued.job.title, queued.job.description, queued.parts, data, dict(queued.options), str(folder))
 
 
 async def _copied(source: Stored, folder: Path) -> str:
@@ -169,29 +164,3 @@ def _write(path: Path, body: bytes, updated: float) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(body)
     os.utime(path, (updated, updated))
-
-
-def _in_child(db: Registry, task: Task, folder: str) -> Answer:
-    limits = db.settings.service.registry
-    environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    environment |= _FIXED | {"HOME": folder, "TMPDIR": folder}
-    arguments = map(str, [os.getpid(), int(limits.job_seconds) + 5, limits.job_memory_bytes])
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", child.__name__, *arguments],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        cwd=folder,
-        env=environment,
-        start_new_session=True,
-    ) as process:
-        try:
-            output, _ = process.communicate(msgspec.msgpack.encode(task), limits.job_seconds)
-        except subprocess.TimeoutExpired:
-            return Answer(f"The job took longer than service.registry.job_seconds allows ({limits.job_seconds:g}).")
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-    with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(output, type=Answer)
-    return Answer(f"The job's process ended with status {process.returncode}. It may have run out of memory.")

@@ -11,15 +11,27 @@ from starlette.responses import RedirectResponse, Response
 from evalsinks_service.http import operating
 from evalsinks_service.http import registry as api
 from evalsinks_service.http.problems import Refusal
-from evalsinks_service.http.registry import READING, RUNNING, actor, desk, filters, page, query
+from evalsinks_service.http.registry_calls import (
+    READING,
+    REPORT_FILTERS,
+    RUNNING,
+    actor,
+    desk,
+    filters,
+    page,
+    query,
+    require_reviewer,
+)
 from evalsinks_service.registry import approval, code, dashboards, jobs, lineage, model, reports, runs
-from evalsinks_service.registry.child import Table
+from evalsinks_service.registry.changes import differences
 from evalsinks_service.registry.database import Registry, as_id
 from evalsinks_service.registry.desk import Order
+from evalsinks_service.registry.model import Table
 from evalsinks_service.settings import Role
 from evalsinks_service.web.visits import SESSION_SECONDS, View, Visit
 
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
+_DECIMAL_MARKS: dict[str, Literal[".", ","]] = {"point": ".", "comma": ","}
 
 
 class Address(NamedTuple):
@@ -65,12 +77,12 @@ async def sign_out(visit: Visit) -> Response:
 async def runs_page(visit: Visit) -> View:
     given = filters(visit, runs.FILTERS)
     return View(
-        "runs", {"runs": await desk(visit).runs(given, page(visit)), "given": given, "sinks": desk(visit).sinks}
+        "runs", {"runs": await desk(visit).watch.listed(given, page(visit)), "given": given, "sinks": desk(visit).sinks}
     )
 
 
 async def run_page(visit: Visit) -> View:
-    found = (await desk(visit).runs({"id": visit.id}, 1)).items
+    found = (await desk(visit).watch.listed({"id": visit.id}, 1)).items
     made = await desk(visit).do(jobs.listed, page(visit), run=visit.id)
     if not (found or made.items):
         raise model.NotFoundError("there is no such run")
@@ -87,7 +99,7 @@ async def retry(visit: Visit) -> str:
 
 
 async def reports_page(visit: Visit) -> View:
-    given, every = filters(visit, api.REPORT_FILTERS), await desk(visit).do(reports.every)
+    given, every = filters(visit, REPORT_FILTERS), await desk(visit).do(reports.every)
     choices = {key: sorted({each.metadata[key] for each in every} - {""}) for key in model.FILTERS}
     found = await desk(visit).do(reports.search, query(visit, "q"), given, page(visit))
     choices["state"] = list(get_args(model.VersionState))
@@ -151,7 +163,7 @@ async def request(visit: Visit) -> str:
 
 async def snapshot_page(visit: Visit) -> View:
     saved, since = await desk(visit).do(reports.snapshot, visit.id), query(visit, "since")
-    changes = await desk(visit).do(reports.changes, visit.id, since) if since else []
+    changes = await desk(visit).do(differences, visit.id, since) if since else []
     details = await desk(visit).do(reports.details, saved.snapshot.report)
     return View("snapshot", {"saved": saved, "since": as_id(since), "changes": changes, "details": details})
 
@@ -189,6 +201,8 @@ async def start(visit: Visit) -> str:
         challengers=[challenger] if challenger else [],
         parameters=dict(visit.group("parameter")),
         columns={name: column for name, column in visit.group("column").items() if column},
+        encoding=visit.given("encoding") or None,
+        decimal=_DECIMAL_MARKS.get(visit.given("decimal")),
     )
     return f"/jobs/{(await desk(visit).start(actor(visit), order)).id}"
 
@@ -217,7 +231,7 @@ async def review_page(visit: Visit) -> View:
 async def review(visit: Visit) -> str:
     if (verdict := visit.given("verdict")) not in approval.DONE:
         raise model.RegistryError("choose one of the actions")
-    api.require_reviewer(visit, verdict)
+    require_reviewer(visit, verdict)
     done = await desk(visit).do(
         approval.review, actor(visit), visit.id, cast(model.Verdict, verdict), visit.given("note")
     )

@@ -14,7 +14,7 @@ from starlette.routing import compile_path
 from evalsinks import SettingsError
 from evalsinks.delivery.threads import Threads
 from evalsinks_service.cli.output import age
-from evalsinks_service.http import registry
+from evalsinks_service.http import registry_calls
 from evalsinks_service.http.bodies import Body
 from evalsinks_service.http.calls import Service
 from evalsinks_service.http.problems import Refusal, as_refusal
@@ -119,7 +119,7 @@ class Site:
 
 
 def _refusal(visit: Visit, error: Exception) -> Refusal:
-    return registry.refusal(visit, error) if isinstance(error, SettingsError) else as_refusal(error)
+    return registry_calls.refusal(visit, error) if isinstance(error, SettingsError) else as_refusal(error)
 
 
 def _when(time: str | int) -> str:

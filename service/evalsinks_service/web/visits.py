@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 
 from evalsinks_service.http.calls import Call
 from evalsinks_service.http.problems import Refusal
-from evalsinks_service.registry.child import Table
+from evalsinks_service.registry.model import Table
 from evalsinks_service.tokens import Identity
 
 SESSION_SECONDS = 12 * 3600

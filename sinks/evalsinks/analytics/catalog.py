@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import tokenize
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -13,7 +13,7 @@ import msgspec
 
 from evalsinks.analytics.definition import ReportDefinition, load_definition
 from evalsinks.analytics.errors import AnalyticsError, choices
-from evalsinks.analytics.schema import Value
+from evalsinks.analytics.schema import Column, Value, needed
 
 LIBRARY = Path(__file__).parent / "library"
 _SUFFIXES = (".py", ".toml")
@@ -30,6 +30,10 @@ class Entry:
     parameters: Mapping[str, object] = field(default_factory=dict)
     columns: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def heading(self) -> str:
+        return self.title or self.definition.metadata.name
+
 
 @dataclass(frozen=True)
 class DashboardDefinition:
@@ -43,14 +47,7 @@ class DashboardDefinition:
     @property
     def needs(self) -> list[set[str]]:
         """The columns that each report cannot do without, by the data's names."""
-        return [
-            {
-                entry.columns.get(column.column_name, column.column_name)
-                for column in entry.definition.data_schema
-                if column.mandatory or column.column_name in entry.columns
-            }
-            for entry in self.entries
-        ]
+        return [needed(entry.definition.data_schema, entry.columns) for entry in self.entries]
 
     def describe(self) -> dict[str, Any]:
         """Its reports' metadata and schemas, for listing."""
@@ -71,9 +68,9 @@ class DashboardDefinition:
 
     def given(self, parameters: Mapping[str, object] = {}, columns: Mapping[str, str] = {}) -> Self:
         """With these settings too. `key` sets every report that has it, and `name.key` that report alone."""
-        keys = [[parameter.key for parameter in entry.definition.parameter_schema] for entry in self.entries]
-        names = [[column.column_name for column in entry.definition.data_schema] for entry in self.entries]
-        shares = zip(self._shared(parameters, keys, "parameter"), self._shared(columns, names, "column"), strict=True)
+        keys = [(each.name, [one.key for one in each.definition.parameter_schema]) for each in self.entries]
+        names = [(each.name, [one.column_name for one in each.definition.data_schema]) for each in self.entries]
+        shares = zip(share_out(parameters, keys, "parameter"), share_out(columns, names, "column"), strict=True)
         entries = [
             replace(entry, parameters={**entry.parameters, **values}, columns={**entry.columns, **mapped})
             for entry, (values, mapped) in zip(self.entries, shares, strict=True)
@@ -82,16 +79,35 @@ class DashboardDefinition:
             entry.definition.resolve(entry.parameters)
         return replace(self, entries=entries)
 
-    def _shared(self, given: Mapping[str, T], declared: Sequence[Sequence[str]], what: str) -> list[dict[str, T]]:
-        spellings = [
-            {key: key for key in keys} | {f"{entry.name}.{key}": key for key in keys}
-            for entry, keys in zip(self.entries, declared, strict=True)
-        ]
-        for key in given:
-            if not any(key in spelled for spelled in spellings):
-                known = dict.fromkeys(name for keys in declared for name in keys)
-                raise AnalyticsError(f"no report here takes a {what} {key}; {choices(key, known)}")
-        return [{key: given[written] for written, key in spelled.items() if written in given} for spelled in spellings]
+    def for_challengers(self) -> Self:
+        """With the comparison report too, if that is how its data compares."""
+        reports = [(entry.definition.source, entry.definition.data_schema) for entry in self.entries]
+        more = find_dashboard("comparison").entries if lacks_comparison(reports) else ()
+        return replace(self, entries=[*self.entries, *more])
+
+
+def compares(source: str) -> bool:
+    """Whether a report sets challengers against the current data by itself."""
+    return "challengers" in source
+
+
+def lacks_comparison(reports: Sequence[tuple[str, Sequence[Column]]]) -> bool:
+    """Whether, of reports with these sources and schemas, one reads scenarios' verdicts and none compares."""
+    on_verdicts = any({"scenario_id", "passed"} <= needed(schema, {}) for _, schema in reports)
+    return on_verdicts and not any(compares(source) for source, _ in reports)
+
+
+def share_out(given: Mapping[str, T], reports: Sequence[tuple[str, Collection[str]]], what: str) -> list[dict[str, T]]:
+    """Each report's settings, from its name and keys. It takes `key`, `NAME.key` and `PLACE.key`, counting from 1."""
+    spellings = [
+        {prefix + key: key for prefix in ("", f"{name}.", f"{place}.") for key in keys}
+        for place, (name, keys) in enumerate(reports, 1)
+    ]
+    for key in given:
+        if not any(key in spelled for spelled in spellings):
+            known = dict.fromkeys(each for _, keys in reports for each in keys)
+            raise AnalyticsError(f"no report here takes a {what} {key}; {choices(key, known)}")
+    return [{key: given[written] for written, key in spelled.items() if written in given} for spelled in spellings]
 
 
 class _EntryFile(msgspec.Struct, forbid_unknown_fields=True):

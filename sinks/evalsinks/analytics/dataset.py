@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple, Self
@@ -39,6 +39,11 @@ def connect() -> duckdb.DuckDBPyConnection:
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    """Text as an SQL expression, which stays text whatever it holds."""
+    return f"decode(from_hex('{text.encode().hex()}'))"
 
 
 def is_nameable(header: str) -> bool:
@@ -111,6 +116,30 @@ class Dataset:
             digest.update("".join(row for (row,) in batch).encode())
         return digest.hexdigest()
 
+    def replace_text(self, find: Callable[[str], Mapping[str, str]]) -> None:
+        """Give `find` all the text, a piece at a time, and make the replacements that it returns."""
+        for name, kind in zip(self.source.columns, map(str, self.source.types), strict=True):
+            if _HOLDS_TEXT.search(kind):
+                self._replace_in(quoted(name), kind, find)
+            renamed = name
+            for old, new in _longest_first(find(name)):
+                renamed = renamed.replace(old, new)
+            if renamed != name:
+                self.connection.execute(f"ALTER TABLE source RENAME {quoted(name)} TO {quoted(renamed)}")
+
+    def _replace_in(self, column: str, kind: str, find: Callable[[str], Mapping[str, str]]) -> None:
+        is_nested = kind.endswith("]") or kind.startswith(("STRUCT", "MAP"))
+        text = f"to_json({column})::VARCHAR" if is_nested else f"{column}::VARCHAR"
+        rows = self.connection.execute(f"SELECT DISTINCT {text} FROM source WHERE {column} NOTNULL")
+        found: dict[str, str] = {}
+        while batch := rows.fetchmany(10_000):
+            found |= find("\0".join(row for (row,) in batch))
+        for old, new in _longest_first(found):
+            text = f"replace({text}, {literal(old)}, {literal(new)})"
+        if found:
+            change = f"{kind} USING {text}::JSON::{kind}" if is_nested else f"VARCHAR USING {text}"
+            self.connection.execute(f"ALTER TABLE source ALTER {column} TYPE {change}")
+
     def match(self, schema: Sequence[Column], mapping: Mapping[str, str] = {}) -> dict[str, str]:
         """The data's name for each column of the schema that it has. Raises `AnalyticsError`."""
         matched = match(self.source.columns, schema, mapping)
@@ -161,6 +190,10 @@ class Dataset:
         tables.append(table := f"typed_{next(_serial)}")
         self.connection.from_df(pd.DataFrame({"value": values})).create(table)
         return f"{table}.value"
+
+
+def _longest_first(replacements: Mapping[str, str]) -> list[tuple[str, str]]:
+    return sorted(replacements.items(), key=lambda pair: (-len(pair[0]), pair))
 
 
 def _nulls(name: str, kind: Kind | None) -> str:

@@ -30,7 +30,7 @@ class Result:
 
     @property
     def title(self) -> str:
-        return self.entry.title or self.entry.definition.metadata.name
+        return self.entry.heading
 
     def fail(self, title: str, message: str, on_page: str = "") -> None:
         self.errors.append(message)

@@ -118,3 +118,9 @@ def entries(given: Iterable[S | Mapping[str, object]], kind: type[S]) -> tuple[S
     if repeated := [name for name in names if names.count(name) > 1]:
         raise AnalyticsError(f"{kind.__name__.lower()} {repeated[0]} is declared twice")
     return found
+
+
+def needed(schema: Iterable[Column], mapping: Mapping[str, str]) -> set[str]:
+    """The columns that a report cannot do without, by the data's names."""
+    names = (column.column_name for column in schema if column.mandatory or column.column_name in mapping)
+    return {mapping.get(name, name) for name in names}

@@ -151,8 +151,3 @@ def counted(estimate: pd.DataFrame, noun: str) -> str:
     """The denominator of the first estimate, in words. `noun` is what a row is, such as "verdict"."""
     count, scenarios = estimate[["rows", "scenarios"]].head(1).sum()
     return f"Of {some(count, noun)}" + (f" in {some(scenarios, 'scenario')}" if scenarios != count else "")
-
-
-def literal(text: str) -> str:
-    """Text as an SQL expression, which stays text whatever it holds."""
-    return f"decode(from_hex('{text.encode().hex()}'))"

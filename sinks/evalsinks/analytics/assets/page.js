@@ -129,10 +129,10 @@ function drawGrid(card, grid) {
   const remark = (text) => card.append(element("p", { className: "muted" }, text));
   if (columns.length && ordered.length < grid.total) {
     remark(`This table, its search and its export have the first ${count(ordered.length)} of ${count(grid.total)} rows. `
-      + "Figures and charts cover them all. For every row, run the report again with --export FOLDER.");
+      + "Figures and charts cover them all. For every row, use “evalsinks report run --export FOLDER”.");
   }
   if (grid.withheld.length) {
-    remark(`Withheld as content: ${grid.withheld.join(", ")}. A local page made with --show-content has it.`);
+    remark(`Withheld as content: ${grid.withheld.join(", ")}. A local page from “evalsinks report run --show-content” has it.`);
   }
   draw(0);
   card.classList.toggle("slim", columns.length <= 5 && grid.total <= PAGE_ROWS && body.textContent.length < 60 * grid.total);

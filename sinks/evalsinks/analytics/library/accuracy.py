@@ -3,6 +3,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from evalsinks.analytics import (
+    AnalyticsError,
     Column,
     Data,
     Frames,
@@ -15,7 +16,7 @@ from evalsinks.analytics import (
     similarity,
 )
 from evalsinks.analytics.charts import STATUS_COLOURS
-from evalsinks.analytics.toolkit import CLUSTER, SCENARIO, counted, presented, words
+from evalsinks.analytics.toolkit import CLUSTER, SCENARIO, counted, presented, some, words
 
 report = ReportDefinition(
     name="Response accuracy",
@@ -44,6 +45,7 @@ report = ReportDefinition(
         ),
         Parameter("match", "selectbutton", "Match", options=["overlap", "exact", "contains"], default_value="overlap"),
     ],
+    safe_columns=["challenger"],
     example_data="financial-services.csv",
     formula="""
     - Texts are compared as words and numbers, without case or punctuation. **Similarity** by `overlap` is their F1:
@@ -51,6 +53,8 @@ report = ReportDefinition(
       same order, and by `contains` 1 if the response has the answer's words in a row; otherwise it is 0.
     - **Accuracy** is the share of responses whose similarity reaches the threshold, averaged within each scenario
       first. An empty response is wrong. A row with no expected answer is left out.
+    - A challenger's **change** is its accuracy minus the current one, paired by scenario, with its 95% interval.
+      Tables without scenarios pair row by row, and must list the same expected answers.
     - Words are not meaning: a good paraphrase scores low, and a missing "not" scores high.
     """,
 )
@@ -61,26 +65,58 @@ def matches(output: object, answer: object, match: str) -> float:
     return float(said == wanted if match == "exact" else wanted in said)
 
 
-@report.computation
-def compute(data: Data, job: Job) -> Frames:
+def scored(data: Data, job: Job) -> pd.DataFrame:
     everything = data.select("row_number() OVER () AS row, scenario_id, cluster, segment, output, expected_answer")
-    rows, match = everything.filter("trim(expected_answer) <> ''").df(), job.parameters["match"]
-    outputs, answers = rows["output"], rows["expected_answer"]
+    rows: pd.DataFrame = everything.filter("trim(expected_answer) <> ''").df()
+    outputs, answers, match = rows["output"], rows["expected_answer"], job.parameters["match"]
     if match == "overlap":
         rows["similarity"] = similarity(outputs, answers)
     else:
         rows["similarity"] = np.array([matches(*pair, match) for pair in zip(outputs, answers, strict=True)], float)
-    rows["correct"] = (rows["similarity"] >= job.parameters["threshold"]) & outputs.notna()
-    scored = rows.drop(columns=["output", "expected_answer"])
+    return rows.assign(correct=(rows["similarity"] >= job.parameters["threshold"]) & outputs.notna())
+
+
+def paired(ours: pd.DataFrame, theirs: pd.DataFrame, name: str) -> tuple[pd.DataFrame, int]:
+    """Each scenario that both sides have, with the share that each got right; and how many only one side has."""
+    if ours["scenario_id"].isna().any() or theirs["scenario_id"].isna().any():
+        if ours["expected_answer"].tolist() != theirs["expected_answer"].tolist():
+            raise AnalyticsError(
+                f"the responses of {name} cannot be paired: give every row of both tables a scenario_id, "
+                "or list the same expected answers in the same order"
+            )
+        ours, theirs = (side.assign(scenario_id=ours["row"].to_numpy()) for side in (ours, theirs))
+    before = ours.groupby("scenario_id").agg(cluster=("cluster", "first"), before=("correct", "mean"))
+    after = theirs.groupby("scenario_id").agg(after=("correct", "mean"))
+    both = before.join(after, how="inner").reset_index()
+    both = both.assign(challenger=name, difference=both["after"] - both["before"])
+    return both, len(before) + len(after) - 2 * len(both)
+
+
+def compared(rows: pd.DataFrame, job: Job) -> Frames:
+    changes, moved = [], []
+    for each in job.challengers:
+        both, unpaired = paired(rows, scored(each.data, job), each.name)
+        change = estimates(both, "difference", kind="change").drop(columns="rows").assign(unpaired=unpaired)
+        sides = {"challenger": each.name, "current": both["before"].mean(), "in_challenger": both["after"].mean()}
+        changes.append(pd.DataFrame([sides]).join(change))
+        moved.append(both[both["difference"] != 0].sort_values("difference", kind="stable"))
+    listed = pd.concat(moved, ignore_index=True)[["challenger", "scenario_id", "before", "after"]]
+    return {"changes": pd.concat(changes, ignore_index=True), "moved": listed}
+
+
+@report.computation
+def compute(data: Data, job: Job) -> Frames:
+    rows = scored(data, job)
+    figures = rows.drop(columns=["output", "expected_answer"])
     bins = rows.assign(start=(rows["similarity"] * 20 + 1e-9).astype(int).clip(upper=19) / 20)
     return {
-        "accuracy": estimates(scored, "correct"),
-        "similarity": estimates(scored, "similarity"),
-        "segments": estimates(scored[scored["segment"].notna()], "correct", ["segment"]),
-        "gaps": pd.DataFrame({"no_answer": [len(data) - len(rows)], "no_response": [outputs.isna().sum()]}),
+        "accuracy": estimates(figures, "correct"),
+        "similarity": estimates(figures, "similarity"),
+        "segments": estimates(figures[figures["segment"].notna()], "correct", ["segment"]),
+        "gaps": pd.DataFrame({"no_answer": [len(data) - len(rows)], "no_response": [rows["output"].isna().sum()]}),
         "distribution": bins.groupby(["correct", "start"]).size().reset_index(name="responses"),
         "responses": rows.drop(columns="cluster").sort_values("similarity", kind="stable"),
-    }
+    } | (compared(rows, job) if job.challengers else {})
 
 
 @report.output("Accuracy")
@@ -101,6 +137,23 @@ def wrong(raw_output: Frames, job: Job) -> Metric:
     return Metric((~raw_output["responses"]["correct"]).sum() if len(raw_output["responses"]) else None, note=note)
 
 
+@report.output("Change in accuracy")
+def change(raw_output: Frames, job: Job) -> Metric | None:
+    if len(job.challengers) != 1:
+        return None
+    found = raw_output["changes"]
+    note = (
+        f"{job.challengers[0].name} against {job.current.name}, paired on {some(found['scenarios'].item(), 'scenario')}"
+    )
+    return Metric.of(found[["value", "low", "high"]].mul(100), note, percent=False, unit="points")
+
+
+@report.output("Challengers", summary=True, percent=["current", "in_challenger", "change", "low", "high"])
+def challengers(raw_output: Frames, job: Job) -> object:
+    """Accuracy on the scenarios that both have. Low and high are the ends of the change's 95% interval."""
+    return presented(raw_output["changes"], value="change") if job.challengers else None
+
+
 @report.output("Similarity to the expected answer")
 def distribution(raw_output: Frames, job: Job) -> object:
     """The dotted line is the threshold."""
@@ -117,6 +170,12 @@ def distribution(raw_output: Frames, job: Job) -> object:
 def segments(raw_output: Frames, job: Job) -> object:
     """Lines are 95% intervals."""
     return interval_chart(raw_output["segments"], ["segment"], axis="Accuracy")
+
+
+@report.output("Scenarios that moved", percent=["current", "in_challenger"])
+def moved(raw_output: Frames, job: Job) -> object:
+    """The share of each scenario's responses that are right, worst change first. Without ids, a scenario is a row."""
+    return presented(raw_output["moved"], before="current", after="in_challenger") if job.challengers else None
 
 
 @report.output("Responses")

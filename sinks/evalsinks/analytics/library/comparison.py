@@ -11,9 +11,10 @@ from evalsinks.analytics import (
     ReportDefinition,
     estimates,
     interval_chart,
+    literal,
     query,
 )
-from evalsinks.analytics.toolkit import SCORE_COLUMNS, VERDICT_COLUMNS, Kind, literal, presented, scores, some
+from evalsinks.analytics.toolkit import SCORE_COLUMNS, VERDICT_COLUMNS, Kind, presented, scores, some
 
 report = ReportDefinition(
     name="Comparison",

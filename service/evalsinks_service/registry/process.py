@@ -1,0 +1,84 @@
+"""A job's process, as its parent sees it."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Pipe
+
+import msgspec
+
+from evalsinks_service.registry import masking
+from evalsinks_service.registry.database import Registry
+from evalsinks_service.registry.tasks import Answer, Question, Task
+
+_INHERITED = ("PATH", "LANG", "LC_ALL", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
+# Hashing and sums on several threads would make the numbers vary.
+_FIXED = {"PYTHONHASHSEED": "0", "TZ": "UTC", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_MESSAGES: "msgspec.msgpack.Decoder[Question | Answer]" = msgspec.msgpack.Decoder(Question | Answer)
+
+
+class Process:
+    """It serves one job. Loading the libraries is most of a small job's time, so it can be started beforehand."""
+
+    def __init__(self, db: Registry) -> None:
+        self._db, self._limits = db, db.settings.service.registry
+        arguments = os.getpid(), int(self._limits.job_seconds) + 5, self._limits.job_memory_bytes
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-m", f"{__package__}.child", *map(str, arguments)],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,  # What a definition prints could be content.
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env={name: os.environ[name] for name in _INHERITED if name in os.environ} | _FIXED,
+                start_new_session=True,
+            )
+
+    @property
+    def is_waiting(self) -> bool:
+        """A child says nothing before it has a task, so there is something to read only once it has died."""
+        return not self._connection.poll()
+
+    def answer(self, task: Task) -> Answer:
+        """Block until the task is done, or out of time."""
+        late = threading.Event()
+
+        def give_up() -> None:
+            late.set()
+            self._kill()
+
+        timer = threading.Timer(self._limits.job_seconds, give_up)
+        timer.daemon = True
+        timer.start()
+        try:
+            with suppress(EOFError, OSError, msgspec.DecodeError):
+                return self._converse(task)
+        finally:
+            timer.cancel()
+            timer.join()
+            self.close()
+        if late.is_set():
+            return Answer(f"The job took longer than service.registry.job_seconds allows ({timer.interval:g}).")
+        return Answer(f"The job's process ended with status {self._child.returncode}. It may have run out of memory.")
+
+    def _converse(self, task: Task) -> Answer:
+        said: object = task
+        while True:
+            self._connection.send_bytes(msgspec.msgpack.encode(said))
+            if isinstance(heard := _MESSAGES.decode(self._connection.recv_bytes()), Answer):
+                return heard
+            said = masking.reply(self._db.redactor, self._db.settings.redaction.literals, heard)
+
+    def _kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._child.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        if not self._connection.closed:
+            self._kill()
+            self._connection.close()
+            self._child.wait()

@@ -1,0 +1,55 @@
+"""What passes between a job's process and its parent."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from evalsinks_service.registry.model import Content, Data, Table, Use
+
+
+class Part(Struct, frozen=True):
+    use: Use
+    content: Content
+    resources: dict[str, str]
+
+
+class Task(Struct, frozen=True):
+    """`data` has the sources of the subject, and then those of each challenger. `folder` is the job's own."""
+
+    title: str
+    description: str
+    parts: list[Part]
+    data: list[list[str | Table]]
+    options: dict[str, Any]
+    folder: str
+
+
+class Scrub(Struct, frozen=True, tag=True):
+    """Asks for `Scrubber.changes`."""
+
+    texts: list[str]
+
+
+class Mark(Struct, frozen=True, tag=True):
+    """Asks for `Scrubber.marker`."""
+
+    kind: str
+    value: str
+
+
+class Search(Struct, frozen=True, tag=True):
+    """Asks which of the parent's secrets the text holds, and for the marker of each."""
+
+    text: str
+
+
+class Answer(Struct, frozen=True, tag=True):
+    """The job's last message."""
+
+    error: str = ""
+    data: list[Data] = []
+    numbers: Any = None
+    document: Any = None
+
+
+Question = Scrub | Mark | Search

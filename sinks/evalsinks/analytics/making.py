@@ -1,0 +1,130 @@
+"""Running a dashboard's reports on data."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from evalsinks.analytics import outputs, raw
+from evalsinks.analytics.catalog import DashboardDefinition, Entry, compares
+from evalsinks.analytics.dashboard import Dashboard, numbered
+from evalsinks.analytics.dataset import Bound, Dataset
+from evalsinks.analytics.document import Document
+from evalsinks.analytics.errors import AnalyticsError
+from evalsinks.analytics.privacy import Guard
+from evalsinks.analytics.running import Result, run_report
+from evalsinks.redaction.key import KEY_VARIABLE
+from evalsinks.redaction.redactor import Redactor
+from evalsinks.redaction.scrubbing import fingerprints
+
+Side = tuple[str, Dataset]
+
+_MIXED_KEYS = f"Some of these runs' ids were masked under different keys, so they cannot match. Set {KEY_VARIABLE}."
+
+
+def make_dashboard(
+    definition: DashboardDefinition,
+    data: Dataset,
+    challengers: Sequence[Dataset] = (),
+    *,
+    redactor: Redactor | None = None,
+    show_content: bool = False,
+) -> Dashboard:
+    """Run the reports. This blocks. One that fails shows its error, and is named in the dashboard's `errors`.
+
+    Raises `AnalyticsError`, before anything runs, for a bad parameter or for data that fits none of the reports.
+    """
+    redactor, datasets = redactor or Redactor(), [data, *challengers]
+    definition = definition.given()
+    names = _names(datasets, redactor)
+    if challengers and _has_mixed_keys(datasets):
+        raise AnalyticsError(_MIXED_KEYS)
+    sides = list(zip(names, datasets, strict=True))
+    planned = _planned(definition.entries, sides)
+    fits = [_fit(entry, given, redactor) for entry, given in planned]
+    if all(isinstance(fit, str) for fit in fits):
+        raise AnalyticsError("\n".join(dict.fromkeys(map(str, fits))) or "the dashboard has no report")
+    results, fitted = [], []
+    for (entry, given), fit in zip(planned, fits, strict=True):
+        if isinstance(fit, str):
+            results.append(Result(entry))
+            results[-1].fail("This report does not fit the data", fit)
+        else:
+            results.append(run_report(entry, [name for name, _ in given], fit, redactor, show_content=show_content))
+        if given[0] is sides[0]:
+            fitted.append((entry, not isinstance(fit, str)))
+    rows = raw.rows(fitted, data)
+    frame = partial(raw.guarded, rows, Guard(redactor, [rows], show_content=show_content))
+    only = definition.entries[0] if len(definition.entries) == 1 else None
+    document = Document(
+        title=definition.title or (only.heading if only else "Evaluation results"),
+        description=definition.description or (only.definition.metadata.description if only else ""),
+        facts=_facts(datasets, names),
+        notices=_notices(datasets, show_content),
+        sections=[result.section() for result in results],
+        rows=raw.grid(data, frame(outputs.GRID_ROWS)),
+    )
+    return Dashboard(results, show_content, document, frame, redactor)
+
+
+def _planned(entries: Sequence[Entry], sides: Sequence[Side]) -> list[tuple[Entry, Sequence[Side]]]:
+    """Each report with the data that it is given. If none compares by itself, each is shown for every side."""
+    if len(sides) == 1 or any(compares(entry.definition.source) for entry in entries):
+        return [(entry, sides) for entry in entries]
+    return [(replace(entry, title=f"{entry.heading}: {side[0]}"), [side]) for entry in entries for side in sides]
+
+
+def _fit(entry: Entry, sides: Sequence[Side], redactor: Redactor) -> list[Bound] | str:
+    bound = []
+    for name, dataset in sides:
+        try:
+            bound.append(dataset.bind(entry.definition.data_schema, entry.columns))
+        except AnalyticsError as error:
+            return redactor.scrub(f"{name}: {error}")
+    return bound
+
+
+def _names(datasets: Sequence[Dataset], redactor: Redactor) -> list[str]:
+    """Runs of one target are told apart by their ids."""
+    names = [dataset.name for dataset in datasets]
+    if len(set(names)) < len(names):
+        names = [dataset.runs[0].id if len(dataset.runs) == 1 else dataset.name for dataset in datasets]
+    return numbered(map(redactor.scrub, names))
+
+
+def _has_mixed_keys(datasets: Sequence[Dataset]) -> bool:
+    sql = "SELECT DISTINCT concat(scenario_id, evaluator) AS id FROM source WHERE contains(id, '[')"
+    masked = (text for each in datasets if each.runs for (text,) in each.connection.sql(sql).fetchall())
+    return sum(len(each.runs) for each in datasets) > 1 and len(fingerprints(masked)) > 1
+
+
+def _facts(datasets: Sequence[Dataset], names: Sequence[str]) -> list[tuple[str, str]]:
+    data = datasets[0]
+    if data.runs:
+        listed = {"Run": [run.id for run in data.runs], "Target": [run.target for run in data.runs]}
+        listed["Suite"] = [run.suite for run in data.runs]
+        facts = [_fact(label, values) for label, values in listed.items()]
+        days = data.source.aggregate("min(started_at)::DATE::VARCHAR, max(started_at)::DATE::VARCHAR").fetchall()[0]
+        facts.append(("Started", " to ".join(filter(None, dict.fromkeys(days)))))
+    else:
+        facts = [("Data", names[0]), ("Rows", f"{len(data.source):,}")]
+    return [(label, value) for label, value in [*facts, ("Challengers", ", ".join(names[1:]))] if value]
+
+
+def _fact(label: str, values: Sequence[str]) -> tuple[str, str]:
+    distinct = list(filter(None, dict.fromkeys(values)))
+    return label + "s" * (len(distinct) > 1), ", ".join(distinct) if len(distinct) <= 3 else f"{len(distinct):,}"
+
+
+def _notices(datasets: Sequence[Dataset], show_content: bool) -> list[str]:
+    notices = [f"Note: {notice}." for dataset in datasets for notice in dataset.notices]
+    if partial_runs := [
+        f"{run.id} ({run.status})" for each in datasets for run in each.runs if run.status != "completed"
+    ]:
+        notices.append(f"Results are partial. Not completed: {', '.join(partial_runs)}.")
+    if len({run.target for run in datasets[0].runs} - {""}) > 1:
+        notices.append("The data has several targets. A figure that names no target or run is over all of them.")
+    if _has_mixed_keys(datasets):
+        notices.append(_MIXED_KEYS)
+    if show_content:
+        notices.append("This page shows content, scrubbed of credentials and personal data that patterns can find.")
+    return list(dict.fromkeys(notices))
