@@ -53,6 +53,15 @@ def test_equal_events_are_all_kept_unless_the_senders_key_says_that_they_are_one
     assert len(ids) == len(stored(service, name)) == copies
 
 
+@pytest.mark.parametrize("count", [2, 20_000], ids=["on the loop", "in a child"])
+def test_matches_in_events_are_counted_by_kind(service, count):
+    key = ("evalsinks_redactions_total", "ticket")
+    before = service.metrics().get(key, 0)
+    answer = service.post("/v1/events?wait=60", b'{"event": "counted", "job": "TICKET-1"}\n' * count)
+    assert answer.json["redactions"] == {"ticket": count}
+    assert service.metrics()[key] - before == count
+
+
 def test_a_key_used_again_for_other_events_loses_neither(service):
     for name in ("first under a key", "second under a key"):
         service.post("/v1/events?wait=60", {"event": name}, {"Idempotency-Key": "reused"})

@@ -1,6 +1,7 @@
 """Sealing what arrives from another process. A sender's claim to have redacted counts for nothing."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -96,9 +97,10 @@ def batch(redactor: Redactor, data: bytes, id: str, stamp: int) -> Packed:
 
 def events(redactor: Redactor, data: bytes, name: str, stamp: int) -> Packed:
     """The same lines, name and stamp give the same payload."""
-    if not (lines := seal_lines(redactor, data, times.as_datetime(times.from_nanos(stamp)))):
+    redactions: Counter[str] = Counter()
+    if not (lines := seal_lines(redactor, data, times.as_datetime(times.from_nanos(stamp)), redactions)):
         raise ReportError("the body must hold at least one event")
-    return Packed.of(seal_object(name, 1, lines, stamp))
+    return Packed.of(seal_object(name, 1, lines, stamp))._replace(redactions=dict(redactions))
 
 
 def manifest(redactor: Redactor, data: bytes, id: str) -> RunManifest:
