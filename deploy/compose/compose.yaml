@@ -3,7 +3,8 @@
 #     echo "$name=$(openssl rand -hex 32)"; done > .env)
 #
 #   docker compose up --build                     one machine, on 127.0.0.1:8080
-#   docker compose --profile cluster up --build   also two replicas on 8081 and 8082, JetStream and two workers
+#   docker compose --profile cluster up --build   also JetStream, two workers, two replicas on 8081 and 8082, and
+#                                                 one with the registry and the pages on 8083
 name: evalsinks
 
 x-evalsinks: &evalsinks
@@ -76,14 +77,24 @@ services:
     command: [--config, /etc/otelcol/evalsinks.yaml]
     configs: [{ source: collector, target: /etc/otelcol/evalsinks.yaml }]
 
-  # Replicas hold no storage credentials; only workers do.
+  # These replicas hold no storage credentials.
   replica:
     <<: *evalsinks
     profiles: [cluster]
-    command: [serve, --config, /etc/evalsinks/evalsinks.toml]
+    command: [serve, --config, /etc/evalsinks/evalsinks.toml, --no-registry]
     environment: { <<: [*shared, *queue] }
     ports: ["127.0.0.1:8081-8082:8080"]
     deploy: { replicas: 2 }
+    depends_on: [nats-1, nats-2, nats-3]
+
+  # This one reads the bucket, to find runs and make their dashboards.
+  registry:
+    <<: *evalsinks
+    profiles: [cluster]
+    command: [serve, --config, /etc/evalsinks/evalsinks.toml, --registry]
+    environment: { <<: [*shared, *queue, *storage] }
+    ports: ["127.0.0.1:8083:8080"]
+    volumes: ["registry:/var/lib/evalsinks", /tmp]
     depends_on: [nats-1, nats-2, nats-3]
 
   worker:
@@ -114,4 +125,4 @@ configs:
   collector: { file: ./collector.yaml }
   nats: { file: ../nats/nats.conf }
 
-volumes: { state: {}, s3: {}, nats-1: {}, nats-2: {}, nats-3: {} }
+volumes: { state: {}, registry: {}, s3: {}, nats-1: {}, nats-2: {}, nats-3: {} }

@@ -1,4 +1,5 @@
-# Replicas and workers, in place of single.yaml, for a JetStream cluster that is set up like ../nats/nats.conf.
+# In place of single.yaml: replicas, workers, and one instance with the registry, the pages and the automatic
+# dashboards. It needs a JetStream cluster that is set up like ../nats/nats.conf.
 # Set the image, the sinks and the queue, and make the secrets first. Every pod reads the same redaction key.
 #   kubectl create secret generic evalsinks \
 #     --from-literal=EVALSINKS_TOKEN="$(openssl rand -hex 32)" \
@@ -57,7 +58,7 @@ spec:
       containers:
         - name: evalsinks
           image: evalsinks:0.1.0
-          args: [serve, --config, /etc/evalsinks/evalsinks.toml]
+          args: [serve, --config, /etc/evalsinks/evalsinks.toml, --no-registry]
           envFrom:
             - secretRef: { name: evalsinks }
             - secretRef: { name: evalsinks-queue }
@@ -106,7 +107,7 @@ spec:
     metadata:
       labels: { app: evalsinks-worker }
     spec:
-      terminationGracePeriodSeconds: 45 # Longer than the pause below and service.shutdown_timeout together.
+      terminationGracePeriodSeconds: 45 # Longer than service.shutdown_timeout.
       enableServiceLinks: false
       automountServiceAccountToken: false
       securityContext:
@@ -138,9 +139,6 @@ spec:
             httpGet: { path: /readyz, port: http }
             timeoutSeconds: 5
             periodSeconds: 5
-          lifecycle:
-            preStop:
-              exec: { command: [sleep, "5"] } # Until the Service has stopped sending requests here.
           resources:
             requests: { cpu: 500m, memory: 1Gi }
             limits: { cpu: "2", memory: 2Gi }
@@ -156,6 +154,85 @@ spec:
         - { name: settings, configMap: { name: evalsinks } }
         - { name: scratch, emptyDir: {} }
         - { name: state, emptyDir: {} } # The backlog is in JetStream.
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: evalsinks-registry
+spec:
+  selector: { app: evalsinks-registry }
+  ports:
+    - { name: http, port: 8080, targetPort: http }
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: evalsinks-registry
+spec:
+  replicas: 1 # The registry is a file on this instance's volume. It reads the bucket, to find runs.
+  serviceName: evalsinks-registry
+  selector:
+    matchLabels: { app: evalsinks-registry }
+  template:
+    metadata:
+      labels: { app: evalsinks-registry }
+    spec:
+      terminationGracePeriodSeconds: 45 # Longer than the pause below and service.shutdown_timeout together.
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: evalsinks
+          image: evalsinks:0.1.0
+          args: [serve, --config, /etc/evalsinks/evalsinks.toml, --registry]
+          envFrom:
+            - secretRef: { name: evalsinks }
+            - secretRef: { name: evalsinks-queue }
+            - secretRef: { name: evalsinks-storage }
+          ports:
+            - { name: http, containerPort: 8080 }
+          startupProbe:
+            httpGet: { path: /healthz, port: http }
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: { path: /healthz, port: http }
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: { path: /readyz, port: http }
+            timeoutSeconds: 5
+            periodSeconds: 5
+          lifecycle:
+            preStop:
+              exec: { command: [sleep, "5"] } # Until the Service has stopped sending requests here.
+          resources:
+            requests: { cpu: 500m, memory: 1Gi }
+            limits: { cpu: "2", memory: 6Gi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: settings, mountPath: /etc/evalsinks, readOnly: true }
+            - { name: state, mountPath: /var/lib/evalsinks }
+            - { name: scratch, mountPath: /tmp }
+      volumes:
+        - { name: settings, configMap: { name: evalsinks } }
+        - { name: scratch, emptyDir: {} }
+  volumeClaimTemplates:
+    - metadata:
+        name: state
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: { storage: 20Gi }
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

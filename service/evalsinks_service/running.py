@@ -65,6 +65,8 @@ def serve(plan: Plan) -> None:
         raise SettingsError(f"replicas must share one redaction key; set {KEY_VARIABLE} (openssl rand -hex 32)")
     if not (plan.settings.service.tokens or os.environ.get(TOKEN_VARIABLE, "").strip()):
         raise SettingsError(f"replicas must share their tokens; set {TOKEN_VARIABLE} or service.tokens")
+    if plan.settings.dashboard and plan.settings.service.registry.serve is None:
+        raise SettingsError("`dashboard` needs one replica to run with --registry; give the others --no-registry")
     _run(plan, _publishing, ROUTES)
 
 

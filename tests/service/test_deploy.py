@@ -54,9 +54,24 @@ def test_each_manifest_fits_the_schema(manifest):
     if template := manifest.get("spec", {}).get("template"):
         [container] = template["spec"]["containers"]
         parse(container["args"])
-        pause = int(container["lifecycle"]["preStop"]["exec"]["command"][1])
+        pause = int(container["lifecycle"]["preStop"]["exec"]["command"][1]) if container["args"][0] == "serve" else 0
         assert template["spec"]["terminationGracePeriodSeconds"] > pause + DRAIN + 5
         assert {"secretRef": {"name": "evalsinks"}} in container["envFrom"]
+
+
+def test_a_cluster_has_one_registry_with_a_volume_and_the_right_to_read_the_bucket():
+    cluster = yaml.safe_load_all((DEPLOY / "kubernetes/cluster.yaml").read_text())
+    sets = [each["spec"] for each in cluster if "template" in each.get("spec", {})]
+    by_last_argument = {each["template"]["spec"]["containers"][0]["args"][-1]: each for each in sets}
+    assert sorted(by_last_argument) == ["--no-registry", "--registry", "8080"]
+    registry = by_last_argument["--registry"]
+    assert (registry["replicas"], registry["volumeClaimTemplates"][0]["metadata"]["name"]) == (1, "state")
+    assert {"secretRef": {"name": "evalsinks-storage"}} in registry["template"]["spec"]["containers"][0]["envFrom"]
+
+    services = yaml.safe_load((DEPLOY / "compose/compose.yaml").read_text())["services"]
+    assert [services[name]["command"][-1] for name in ("replica", "registry")] == ["--no-registry", "--registry"]
+    assert "registry:/var/lib/evalsinks" in services["registry"]["volumes"]
+    assert "AWS_SECRET_ACCESS_KEY" in services["registry"]["environment"]
 
 
 def compose(env):
@@ -73,7 +88,7 @@ def test_compose_is_valid_and_has_no_default_password():
     result = compose(env)
     assert (result.returncode, result.stderr) == (0, "")
     project = json.loads(result.stdout)
-    for name in ("serve", "replica", "worker"):
+    for name in ("serve", "replica", "registry", "worker"):
         parse(project["services"][name]["command"])
     assert {port["host_ip"] for each in project["services"].values() for port in each.get("ports", ())} == {"127.0.0.1"}
     assert all(Path(config["file"]).exists() for config in project["configs"].values())
