@@ -1,9 +1,11 @@
 import asyncio
+import errno
+import fcntl
 import gc
 import json
+import os
 import re
 import signal
-import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -53,7 +55,7 @@ async def test_flush_makes_events_durable_and_closing_makes_one_object(sink, tmp
     (payload,) = sink.payloads
     assert re.fullmatch(r"events/\d{4}-\d\d-\d\d/[0-9a-f]{12}-000001\.jsonl", payload.key)
     assert [event["fields"]["n"] for event in events_at(sink)] == [0, 1, 2]
-    assert not await asyncio.to_thread(lambda: list(tmp_path.rglob("*.db")))
+    assert not await asyncio.to_thread(lambda: [*tmp_path.rglob("*.db"), *tmp_path.rglob("*.spool")])
 
 
 async def test_events_become_durable_while_the_loop_is_blocked(sink, tmp_path, blockbuster):
@@ -191,21 +193,57 @@ def left_behind(state, *batches):
     router.close()
 
 
-def test_damaged_events_are_left_out_and_the_rest_are_sent(sink, tmp_path, caplog):
+@pytest.mark.parametrize(
+    ("damage", "left"),
+    [
+        (lambda data: data.replace(b'"n":1', b'"n":7'), [0, 2]),
+        (lambda data: bytes(40) + data[40:], [1, 2]),
+        (lambda data: data[:-10], [0, 1]),
+        (lambda data: data[: data.rindex(b"\x1e")], [0, 1]),
+        (lambda data: b"", []),
+    ],
+)
+def test_damaged_events_are_left_out_and_the_rest_are_sent(sink, tmp_path, caplog, damage, left):
     left_behind(tmp_path, 0, 1, 2)
-    (path,) = tmp_path.rglob("*.db")
-    with closing(sqlite3.connect(path)) as connection, connection:
-        connection.execute("UPDATE batches SET lines = CAST(replace(lines, 'info', 'inf0') AS BLOB) WHERE id = 2")
+    (path,) = tmp_path.rglob("*.spool")
+    path.write_bytes(damage(path.read_bytes()))
     with BlockingRouter([sink], state_dir=tmp_path):
         pass
-    assert numbers(events_at(sink)) == [0, 2]
+    assert numbers(events_at(sink)) == left
     assert "some events were damaged" in caplog.text
     assert len(maintenance.survey(tmp_path).damaged) == 1
 
 
+@pytest.mark.parametrize("written", [1, 10, 60])
+def test_a_batch_that_a_crash_cut_short_costs_no_other(sink, tmp_path, caplog, written):
+    left_behind(tmp_path, 0)
+    (path,) = tmp_path.rglob("*.spool")
+    path.write_bytes(path.read_bytes() + path.read_bytes()[:written])
+    left_behind(tmp_path, 1)
+    with BlockingRouter([sink], state_dir=tmp_path):
+        pass
+    assert (numbers(events_at(sink)), len(sink.payloads), caplog.text) == ([0, 1], 1, "")
+
+
+def test_events_whose_sync_fails_go_from_memory_and_only_once(sink, tmp_path, monkeypatch):
+    def failing(*_):
+        raise OSError(errno.EIO, "")
+
+    with BlockingRouter([sink], state_dir=tmp_path) as router:
+        router.emit({"event": "e", "n": 0})
+        assert router.flush()
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", failing)
+            patch.delattr(fcntl, "F_FULLFSYNC", raising=False)
+            router.emit({"event": "e", "n": 1})
+            router._events.flush().result()
+        assert router._events.writer.has_used_memory
+    assert numbers(events_at(sink)) == [0, 1]
+
+
 def test_a_spool_that_has_been_offered_once_takes_no_more(sink, tmp_path):
     left_behind(tmp_path, 0)
-    offered = spool.Spool.claim(next(tmp_path.rglob("*.db")), create=False)
+    offered = spool.Spool.claim(next(tmp_path.rglob("*.spool")), create=False)
     first = offered.as_payload()
     offered.release()
     left_behind(tmp_path, 1)

@@ -107,7 +107,7 @@ class Database:
 
     def keep_a_copy(self) -> None:
         if self.path:
-            aside = _place_for_damaged(self.path)
+            aside = place_for_damaged(self.path)
             aside.touch(mode=0o600)
             self.query("VACUUM INTO ?", str(aside))
 
@@ -147,12 +147,9 @@ class Database:
                 self._lock.note(self._commits)
 
     def require_room(self, size: int) -> None:
-        """Leave the disk some room for others. What is written takes twice its size until the log is folded in."""
+        """What is written takes twice its size until the log is folded in."""
         if self.path:
-            disk = os.statvfs(self.path)  # It also fails if the file has been removed, and would keep nothing.
-            reserve = min(_MAX_RESERVE, disk.f_blocks * disk.f_frsize // 20)
-            if disk.f_bavail * disk.f_frsize - 2 * size < reserve:
-                raise OSError(errno.ENOSPC, "the disk is nearly full")
+            require_room(self.path, 2 * size)
 
     def shrink(self) -> None:
         with fork_gate, suppress(sqlite3.Error):
@@ -166,6 +163,14 @@ class Database:
                 _remove(self.path)
         if self._lock:
             self._lock.release(remove=remove)
+
+
+def require_room(path: Path, size: int) -> None:
+    """Leave the disk some room for others."""
+    disk = os.statvfs(path)  # It also fails if the file has been removed, and would keep nothing.
+    reserve = min(_MAX_RESERVE, disk.f_blocks * disk.f_frsize // 20)
+    if disk.f_bavail * disk.f_frsize - size < reserve:
+        raise OSError(errno.ENOSPC, "the disk is nearly full")
 
 
 def lock_path(path: Path) -> Path:
@@ -248,9 +253,9 @@ def _salvage_if_damaged(schema: Schema, path: Path) -> None:
     _salvage(schema, path)
 
 
-def _place_for_damaged(path: Path) -> Path:
+def place_for_damaged(path: Path) -> Path:
     make_private_folder(path.parent / "damaged")
-    return path.parent / "damaged" / f"{path.stem}-{os.urandom(4).hex()}.db"
+    return path.parent / "damaged" / f"{path.stem}-{os.urandom(4).hex()}{path.suffix}"
 
 
 def was_damaged(path: Path) -> bool:
@@ -259,7 +264,7 @@ def was_damaged(path: Path) -> bool:
 
 def _salvage(schema: Schema, path: Path) -> None:
     """Replace the file with what can be read of it. The original is kept under `damaged/`."""
-    aside, rebuilt = _place_for_damaged(path), path.with_suffix(".new")
+    aside, rebuilt = place_for_damaged(path), path.with_suffix(".new")
     folded = path.with_suffix(".old")
     _create_empty(folded)
     shutil.copyfile(path, folded)

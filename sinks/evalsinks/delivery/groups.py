@@ -3,7 +3,7 @@
 outbox/<group>/sinks.json       the sinks, free of credentials
 outbox/<group>/<writer>.db      one process's payloads
 outbox/<group>/runs/<hash>.db   one live run's samples
-outbox/<group>/events/<name>.db events that will be one object
+outbox/<group>/events/*.spool   events that will be one object
 """
 
 import hashlib
@@ -114,13 +114,13 @@ class Group:
         write_once(self._clock, b"")
 
     def outbox_files(self) -> list[Path]:
-        return _databases(self.folder)
+        return _files(self.folder)
 
     def journals(self) -> list[Path]:
-        return _databases(self.runs)
+        return _files(self.runs)
 
     def spools(self) -> list[Path]:
-        return _databases(self.events)
+        return _files(self.events, ".spool")
 
     def journal(self, run_id: str, writer: str = "") -> Path:
         return self.runs / f"{hashlib.sha256(run_id.encode()).hexdigest()[:32]}{writer and '-'}{writer}.db"
@@ -162,10 +162,10 @@ def _addresses_in(described: bytes) -> list[Address] | None:
     return None
 
 
-def _databases(folder: Path) -> list[Path]:
-    """A lock left without its database is listed too, so that it gets cleared away."""
+def _files(folder: Path, suffix: str = ".db") -> list[Path]:
+    """A lock left without its file is listed too, so that it gets cleared away."""
     try:
         names = os.listdir(folder)
     except OSError:
         return []
-    return sorted({folder / f"{name.rpartition('.')[0]}.db" for name in names if name.endswith((".db", ".lock"))})
+    return sorted({folder / (name.rpartition(".")[0] + suffix) for name in names if name.endswith((suffix, ".lock"))})

@@ -64,11 +64,14 @@ class Changed(NamedTuple):
 def survey(state_dir: Path) -> Survey:
     found = Survey()
     for folder, group in all_groups(state_dir):
-        found.damaged += sorted(str(path.relative_to(state_dir)) for path in folder.glob("**/damaged/*.db"))
+        found.damaged += sorted(
+            str(path.relative_to(state_dir))
+            for path in (*folder.glob("**/damaged/*.db"), *folder.glob("events/damaged/*"))
+        )
         if group is None:
             found.unreadable += [
                 str(path.relative_to(state_dir))
-                for path in (*folder.glob("*.db"), *folder.glob("runs/*.db"), *folder.glob("events/*.db"))
+                for path in (*folder.glob("*.db"), *folder.glob("runs/*.db"), *folder.glob("events/*.spool"))
             ]
         else:
             unreadable = _survey_outbox(group, found) + _survey_runs(group, found)

@@ -68,6 +68,8 @@ class EventKeeper:
         return seal_object(self._writer.name, next(self._writer.sequence), bytes(lines), next_stamp())
 
     async def _run(self) -> None:
+        with suppress(OSError):  # The first event will try again, and say so.
+            await self._thread.run(self._writer.prepare, self._outbox.group)
         while not self._finishing.is_set():
             self._ready.clear()
             await self._send(young_too=False)

@@ -2,30 +2,34 @@
 
 One file becomes one object, under the file's name. A process may go on with a file that another has left, so
 short-lived workers fill one object between them.
+
+It is a plain file that only grows. Beside a busy thread each system call waits 5 ms for the interpreter's lock, and
+making a database takes more of them than an event has time for.
 """
 
+import fcntl
+import os
 import re
 import time
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 from evalsinks import logs
-from evalsinks.delivery.database import Database, Schema, peek_at
+from evalsinks.delivery.database import lock_path, place_for_damaged, require_room
+from evalsinks.delivery.locks import Lock, read_note
 from evalsinks.delivery.outbox_file import Tally
 from evalsinks.redaction.events.sealing import seal_object
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.stamps import STEP
+from evalsinks.state import sync_folder
 
 OBJECT_BYTES = 8 << 20
 OBJECT_SECONDS = 60.0
 
-_SCHEMA = Schema(
-    1,
-    """CREATE TABLE batches (
-        id INTEGER PRIMARY KEY, added INTEGER NOT NULL, checksum INTEGER NOT NULL, lines BLOB NOT NULL);
-    CREATE TABLE closed (id INTEGER PRIMARY KEY)""",
-)
-_TOTALS = "SELECT total(length(lines)), CAST(min(added) AS INTEGER) FROM batches"
+# Neither byte can be in JSON, so the batches around a damaged one are still found.
+_BATCH, _CLOSED = b"\x1e", b"\x04"
+_HEAD = re.compile(rb"(\d{1,20}) (\d{1,12}) (\d{1,10})\n")  # When it was added, its size and its checksum.
 _NAME = re.compile(r"([0-9a-f]+)-(\d+)")
 
 
@@ -35,27 +39,41 @@ def is_spool(path: Path) -> bool:
 
 def peek_tallies(path: Path, sinks: int) -> list[Tally]:
     """A spool that may be in use, counted as the one pending payload that it will be."""
-    [(size, since)] = peek_at(path, _TOTALS)
-    return [Tally(pending=int(size > 0), size=int(size), oldest_pending=since) for _ in range(sinks)]
+    size, since, _ = _peek(path)
+    return [Tally(pending=int(size > 0), size=size, oldest_pending=since) for _ in range(sinks)]
+
+
+def _peek(path: Path) -> tuple[int, int | None, bool]:
+    """Its size, when its first batch was added, and whether it may take no more."""
+    with path.open("rb", buffering=0) as file:
+        if not (start := file.read(64)):
+            return 0, None, False
+        size, head = file.seek(-1, os.SEEK_END) + 1, _HEAD.match(start, 1)
+        return size, int(head[1]) if head else None, not head or file.read(1) == _CLOSED
 
 
 class Spool:
-    def __init__(self, path: Path, database: Database) -> None:
-        self.path, self._database = path, database
-        [(size, since)] = database.query(_TOTALS)
-        self._size: int = int(size)
-        self._since: int | None = since
-        self._is_closed = bool(database.query("SELECT 1 FROM closed"))
+    """Its lock's note counts its batches, by which the loss of some is noticed."""
+
+    def __init__(self, path: Path, lock: Lock, *, is_new: bool) -> None:
+        self.path, self._lock = path, lock
+        self._size, self._since, self._is_closed = (0, None, False) if is_new else _peek(path)
+        self._batches = 0 if is_new else read_note(lock_path(path))[1]
+        self._is_closed |= bool(self._batches and not self._size)
+        lock.note(self._batches)
 
     @classmethod
     def claim(cls, path: Path, *, create: bool) -> "Spool | None":
-        database = Database.claim(_SCHEMA, path, create=create)
-        if database is None:
+        """Own a file that is there or, with `create`, a new name. None if someone else owns it, or there is none."""
+        if (lock := Lock.take(lock_path(path))) is None:
             return None
         try:
-            return cls(path, database)
+            return cls(path, lock, is_new=create)
+        except FileNotFoundError:
+            lock.release(remove=True)
+            return None
         except BaseException:
-            database.close()
+            lock.release()
             raise
 
     @property
@@ -65,23 +83,42 @@ class Spool:
         return 0.0 if self._is_closed or self._size >= OBJECT_BYTES else max(OBJECT_SECONDS - age, 0.0)
 
     def add(self, lines: bytes) -> None:
-        self._database.require_room(len(lines))
+        require_room(self.path.parent, len(lines))
         now = time.time_ns() // STEP * STEP
-        row = (None, now, zlib.crc32(lines), lines)
-        with self._database.transaction():
-            self._database.insert("batches", [row])
-        self._size, self._since = self._size + len(lines), self._since or now
+        self._append(b"%b%d %d %d\n%b" % (_BATCH, now, len(lines), zlib.crc32(lines), lines))
+        self._batches, self._since = self._batches + 1, self._since or now
+        self._lock.note(self._batches)
+
+    def _append(self, data: bytes) -> None:
+        """Opened each time, so that a file which has been removed is noticed and a forked child inherits nothing."""
+        is_first = not self._size
+        descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | (os.O_CREAT if is_first else 0), 0o600)
+        try:
+            left = memoryview(data)
+            while left:
+                left = left[os.write(descriptor, left) :]
+            full_sync = getattr(fcntl, "F_FULLFSYNC", None)  # On macOS, `fsync` stops at the drive's cache.
+            fcntl.fcntl(descriptor, full_sync) if full_sync else os.fsync(descriptor)
+        except OSError:
+            with suppress(OSError):  # The caller will deliver these from memory.
+                os.ftruncate(descriptor, self._size)
+            raise
+        finally:
+            os.close(descriptor)
+        if is_first:
+            sync_folder(self.path.parent)
+        self._size += len(data)
 
     def as_payload(self) -> Payload | None:
         """Its object, or None if it holds nothing. Nothing is added afterwards, so a second try gives the same."""
         if not self._is_closed:
-            with self._database.transaction():
-                self._database.query("INSERT INTO closed VALUES (1)")
+            self._append(_CLOSED)
             self._is_closed = True
-        rows = self._database.query("SELECT checksum, lines FROM batches ORDER BY id")
-        intact = [lines for checksum, lines in rows if isinstance(lines, bytes) and zlib.crc32(lines) == checksum]
-        if len(intact) < len(rows):
-            self._database.keep_a_copy()
+        stray, *batches = self.path.read_bytes().rstrip(_CLOSED).split(_BATCH)
+        found = list(map(_lines_of, batches))
+        intact = list(filter(None, found))
+        if stray or None in found or len(intact) < self._batches:
+            os.link(self.path, place_for_damaged(self.path))
             logs.warn("some events were damaged in the state folder; they are left out, and a copy is kept")
         if not intact:
             return None
@@ -91,4 +128,15 @@ class Spool:
         return seal_object(writer, int(sequence), b"".join(intact), stamp)
 
     def release(self, *, remove: bool = False) -> None:
-        self._database.close(remove=remove or not self._size)
+        if remove := remove or not (self._size or self._batches):
+            with suppress(OSError):
+                self.path.unlink()
+        self._lock.release(remove=remove)
+
+
+def _lines_of(batch: bytes) -> bytes | None:
+    """None if it is damaged. Nothing if it stops short, as when a crash came before it was acknowledged."""
+    if not (head := _HEAD.match(batch)):
+        return None if b"\n" in batch else b""
+    lines = batch[head.end() : head.end() + int(head[2])]
+    return lines if zlib.crc32(lines) == int(head[3]) else b"" if len(lines) < int(head[2]) else None

@@ -13,6 +13,7 @@ from evalsinks.delivery.events.spool import Spool, is_spool
 from evalsinks.delivery.groups import Group
 from evalsinks.delivery.outbox import OutboxFullError, why_not_durable
 from evalsinks.forks import fork_gate
+from evalsinks.state import make_private_folder
 
 _TRIES_TO_INHERIT = 16
 
@@ -30,8 +31,9 @@ class SpoolWriter:
         """Called when a spool is ready to become an object, or there are lines in memory."""
         self.looking = threading.Lock()
         """Held while looking at a spool's age. A look by the router must not make the spool seem taken."""
-        self._find_group = find_group
         self._group: Group | None = None
+        self._find_group = find_group
+        self._has_opened = False
         self._spool: Spool | None = None
         self._is_durable = True
 
@@ -62,14 +64,22 @@ class SpoolWriter:
             return error
         return None
 
+    def prepare(self, group: Group) -> None:
+        """An opening router calls this on a thread of its own, so that the first event need not wait for it."""
+        self._group = group
+        if not group.events.is_dir():
+            group.create()
+            make_private_folder(group.events)
+
     def _open(self) -> Spool:
         with fork_gate:
-            is_first, self._group = self._group is None, self._group or self._find_group()
-        self._group.create()
+            group = self._group or self._find_group()
+        self.prepare(group)
         with self.looking:
-            spool = self._inherit(self._group) if is_first else None
+            spool = None if self._has_opened else self._inherit(group)
+        self._has_opened = True
         while spool is None:
-            spool = Spool.claim(self._group.events / f"{self.name}-{next(self.sequence)}.db", create=True)
+            spool = Spool.claim(group.events / f"{self.name}-{next(self.sequence)}.spool", create=True)
         return spool
 
     def _inherit(self, group: Group) -> Spool | None:
