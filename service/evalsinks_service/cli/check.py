@@ -12,6 +12,7 @@ from evalsinks.api import wiring
 from evalsinks.delivery.outlet import Attempt, Outlet
 from evalsinks_service.cli import output
 from evalsinks_service.cli.options import AsJson, Setup, To
+from evalsinks_service.cli.tables import print_table
 
 
 def check(
@@ -32,7 +33,7 @@ def check(
         described = {name: {"ok": not r.failure, "error": r.failure, "notes": r.notes} for name, r in results.items()}
         output.print_json({"ok": ok, "sinks": described})
     else:
-        output.print_table(["Sink", "Result", "Details"], [_row(name, result) for name, result in results.items()])
+        print_table(["Sink", "Result", "Details"], [_row(name, result) for name, result in results.items()])
     return 0 if ok else output.NOT_DELIVERED
 
 

@@ -8,7 +8,8 @@ from evalsinks.report.compare_changes import KINDS, Change, ChangeKind, Tally
 from evalsinks.report.compare_totals import scores_of
 from evalsinks.report.gate import Verdict, score_name
 from evalsinks_service.cli import document, output
-from evalsinks_service.cli.document import Line, Name, Number, Section, Table, Text, decimal, heading, line, whole
+from evalsinks_service.cli.document import Line, Name, Section, Table, Text, decimal, heading, line, whole
+from evalsinks_service.cli.tables import Number
 
 _TITLES: dict[ChangeKind, tuple[str, str]] = {
     "worse": ("Worse", "red"),

@@ -9,6 +9,7 @@ from evalsinks.api.router import RouterOptions
 from evalsinks.api.stored import StoredSinks
 from evalsinks_service.cli import output
 from evalsinks_service.cli.options import Setup
+from evalsinks_service.cli.tables import print_table
 
 _WORST_FIRST = ("dead", "pending", "delivered")
 
@@ -50,7 +51,7 @@ def print_outcomes(receipts: Sequence[Receipt]) -> None:
         attempts = max(outcome.attempts for outcome in outcomes)
         rows.append((name, output.Styled(label, output.STATE_STYLES[state]), attempts, _details(outcomes)))
     if rows:
-        output.print_table(["Sink", "Outcome", "Attempts", "Details"], rows)
+        print_table(["Sink", "Outcome", "Attempts", "Details"], rows)
 
 
 def _details(outcomes: Sequence[Outcome]) -> str:

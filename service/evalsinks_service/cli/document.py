@@ -7,20 +7,15 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rich.cells import cell_len
-
 from evalsinks_service.cli import output
 from evalsinks_service.cli.output import Styled, printable
+from evalsinks_service.cli.tables import Number, print_table
 
 _PLAIN_NAME = re.compile(r"\w(?:[\w .,/:=+-]*\w)?")
 
 
 class Name(str):
     """Text from a report or a user, already scrubbed. Any other text in a document is our own."""
-
-
-class Number(str):
-    """A formatted number, set to the right in a table."""
 
 
 Text = str | Styled
@@ -86,7 +81,7 @@ def print_text(sections: Iterable[Section]) -> None:
         if position:
             print()
         for block in section:
-            _print_table(block) if isinstance(block, Table) else _print_line(block)
+            print_table(*block) if isinstance(block, Table) else _print_line(block)
 
 
 def _print_line(block: Line) -> None:
@@ -102,27 +97,6 @@ def _print_line(block: Line) -> None:
 
 def _is_numeric(table: Table, column: int) -> bool:
     return any(isinstance(row[column], Number) for row in table.rows)
-
-
-def _print_table(table: Table) -> None:
-    headings, rows = list(table.headings), [list(row) for row in table.rows]
-    for column in (index for index in range(len(headings)) if _is_numeric(table, index)):
-        width = max(len(headings[column]), *(len(row[column]) for row in rows))
-        headings[column] = headings[column].rjust(width)
-        for row in rows:
-            row[column] = str(row[column]).rjust(width)
-    if sys.stdout.isatty():
-        output.print_table(headings, rows)
-    else:
-        _print_unfolded([headings, *rows])
-
-
-def _print_unfolded(rows: Sequence[Sequence[Text]]) -> None:
-    """A pipe may get thousands of rows, for which Rich's layout takes seconds."""
-    cells = [[printable(cell.text if isinstance(cell, Styled) else cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(cell + " " * (w - cell_len(cell)) for cell, w in zip(row, widths, strict=True)).rstrip())
 
 
 def markdown(sections: Iterable[Section]) -> str:

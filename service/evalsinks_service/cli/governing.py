@@ -11,6 +11,7 @@ from cyclopts.validators import Number as Range
 from evalsinks_service.cli import output
 from evalsinks_service.cli.options import Setup
 from evalsinks_service.cli.report import analytics
+from evalsinks_service.cli.tables import print_table
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.registry.model import Actor, Job, Page
 
@@ -60,7 +61,7 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def print_page(page: Page[Any], headings: Sequence[str], row: Callable[[Any], Sequence[object]], empty: str) -> None:
     if page.items:
-        output.print_table(headings, map(row, page.items))
+        print_table(headings, map(row, page.items))
     else:
         output.say(empty)
     if page.more:

@@ -2,25 +2,24 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, BinaryIO, Literal, NamedTuple, cast
 
 from cyclopts import Parameter
 
-from evalsinks import RedactionError, ReportError
+import evalsinks
+from evalsinks import RedactionError, ReportError, SinkError
 from evalsinks.integrations.importers import Imported, ImportOptions, NotResultsError, read_results, without_companions
-from evalsinks_service.cli import output
+from evalsinks.report import keys
+from evalsinks_service.cli import finding, output
 from evalsinks_service.cli.options import Setup
 
 File = Annotated[Path, Parameter("FILE", required=True, help="Files or folders of results, or - for standard input.")]
 
-INPUT_ERRORS = (ReportError, RedactionError, OSError)
+INPUT_ERRORS = (ReportError, RedactionError, SinkError, OSError)
 STANDARD_INPUT = Path("-")
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".eval", ".csv", ".tsv")
-_BATCH = f"{'[0-9a-f]' * 12}-[0-9]*.jsonl"
 
 
 @Parameter("*", group="Reading other runners' files")
@@ -128,11 +127,10 @@ class Reader:
     def _expand(self, path: Path, setup: Setup) -> list[Path]:
         if path == STANDARD_INPUT or not os.path.isdir(path):
             return [path]
-        found = sorted(_walk(path, lambda error: self.refuse(setup.shown(error.filename), error)))
-        for parts in sorted(path.glob("runs/*/parts")):
-            self.refuse(setup.shown(parts.parent), ReportError("a run in parts cannot be sent again; copy its folder"))
+        found = sorted(finding.results_in(path, lambda error: self.refuse(setup.shown(error.filename), error)))
         if not found:
-            self.refuse(setup.shown(path), ReportError(f"the folder has no files that end in {', '.join(_SUFFIXES)}"))
+            endings = ", ".join(finding.SUFFIXES)
+            self.refuse(setup.shown(path), ReportError(f"the folder has no files that end in {endings}"))
         return found
 
     def read(self, source: Input) -> list[Imported]:
@@ -140,8 +138,10 @@ class Reader:
             output.complain(f"{source.shown}: {text}")
 
         try:
-            stream = _standard_input() if source.path == STANDARD_INPUT else source.path
-            return read_results(stream, self._options, warn=warn)
+            found = self._results(source.path, warn)
+            for result in found:
+                keys.checked_id(result.report.id)
+            return found
         except NotResultsError as error:
             # A folder may hold other things too, but a command that finds no results at all has failed.
             self._unrecognised += 1
@@ -153,37 +153,29 @@ class Reader:
             self.refuse(source.shown, error)
         return []
 
+    def _results(self, path: Path, warn: Callable[[str], None]) -> list[Imported]:
+        if path == STANDARD_INPUT:
+            return read_results(standard_input(), self._options, warn=warn)
+        return [_stored_run(path.resolve())] if os.path.isdir(path) else read_results(path, self._options, warn=warn)
+
     def refuse(self, shown: str, error: Exception) -> None:
         self.problems.append(Problem(shown, output.explain(error)))
         output.complain(f"{shown}: {output.explain(error)}")
 
-    def problems_as_json(self) -> list[dict[str, str]]:
-        return [problem._asdict() for problem in self.problems]
+    def print_json(self, reports: Sequence[object], *, ok: bool = True) -> None:
+        errors = [problem._asdict() for problem in self.problems]
+        output.print_json({"ok": ok and not errors, "reports": reports, "errors": errors})
 
 
-def _standard_input() -> BinaryIO:
+def _stored_run(folder: Path) -> Imported:
+    entry, report = evalsinks.load_result_blocking(folder.parent.parent, folder.name)
+    if entry.status == "running" or entry.source == "batches":
+        raise ReportError("this run has no report: it is still under way, or its report was withheld")
+    return Imported(report, entry.status)
+
+
+def standard_input() -> BinaryIO:
     if sys.stdin is None:
         raise ReportError("it is closed")
     # Unbuffered: after Ctrl-C, Python aborts if a thread is still waiting inside the buffer.
     return cast(BinaryIO, getattr(sys.stdin.buffer, "raw", sys.stdin.buffer))
-
-
-def _walk(top: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
-    for parent, folders, files in os.walk(top, onerror=on_error):
-        folders[:] = [name for name in folders if not name.startswith(".") and not _is_a_stores(Path(parent, name))]
-        found = (Path(parent, name) for name in files if name.lower().endswith(_SUFFIXES) and name[0] != ".")
-        yield from (path for path in found if not path.is_fifo())
-
-
-def _is_a_stores(folder: Path) -> bool:
-    """Whether this is one of the folders that evalsinks itself keeps beside reports, rather than a namesake."""
-    patterns = {"superseded": "*/" + "?" * 64 + ".json", "runs": f"*/{_BATCH}", "events": f"*/{_BATCH}*"}
-    if folder.name == "runs" and any(b'{"version":"run/v1"' in _start(path) for path in folder.glob("*/run.json")):
-        return True
-    return folder.name in patterns and any(folder.glob(patterns[folder.name]))
-
-
-def _start(path: Path) -> bytes:
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(32)
-    return b""

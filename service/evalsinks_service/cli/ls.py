@@ -14,9 +14,10 @@ from evalsinks import FileSink, SettingsError, Summary, list_results_blocking
 from evalsinks.destinations.reading import Entry, Listing, Skipped
 from evalsinks.destinations.urls import sink_from_url
 from evalsinks_service.cli import document, output, sources
-from evalsinks_service.cli.document import Name, Number, Table, Text
+from evalsinks_service.cli.document import Name, Table, Text
 from evalsinks_service.cli.options import AsJson, Setup
 from evalsinks_service.cli.output import Styled
+from evalsinks_service.cli.tables import Number
 
 STATUS_STYLES = {"completed": "", "running": "cyan", "cancelled": "yellow", "interrupted": "yellow", "failed": "red"}
 _ROWS_ON_A_TERMINAL = 30

@@ -14,6 +14,7 @@ from evalsinks.delivery.groups import Address
 from evalsinks.delivery.maintenance import Changed, Survey, Waiting
 from evalsinks_service.cli import delivering, output
 from evalsinks_service.cli.options import AsJson, Setup, Wait
+from evalsinks_service.cli.tables import print_table
 
 outbox = App("outbox")
 
@@ -141,7 +142,7 @@ def _print(found: Survey, as_json: bool, extra: dict[str, int] | None = None) ->
             )
             for s in found.sinks
         ]
-        output.print_table(["Sink", "Pending", "Dead", "Bytes", "Oldest", "In use by", "Last error"], rows)
+        print_table(["Sink", "Pending", "Dead", "Bytes", "Oldest", "In use by", "Last error"], rows)
     elif found.is_clear:
         output.say("Nothing is pending or dead.")
     if found.runs:
@@ -149,7 +150,7 @@ def _print(found: Survey, as_json: bool, extra: dict[str, int] | None = None) ->
             (r.id, r.status, r.samples, "yes" if r.published else "not yet", _in_use([r.owner] if r.owner else []))
             for r in found.runs
         ]
-        output.print_table(["Run", "Status", "Samples", "Published", "In use by"], runs)
+        print_table(["Run", "Status", "Samples", "Published", "In use by"], runs)
     for name in found.unreadable:
         output.say(f"Damaged or of a later release; `drain`, or a router with its sinks, salvages it: {name}")
     for name in found.damaged:

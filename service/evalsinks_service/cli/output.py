@@ -1,17 +1,19 @@
 """Printing. Text that came from a user or a store stays text: never markup, and never a terminal's escape."""
 
+import functools
 import io
 import json
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.progress import Progress
 
 GATE_FAILED = 1
 BAD_INPUT = 2
@@ -76,33 +78,7 @@ def print_json(value: object) -> None:
 def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console
 
-    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    if not made.is_terminal:
-        made.width = 1000  # A log is searched, so a name must not be folded.
-    return made
-
-
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Columns of numbers are set to the right. A cell may be `Styled`."""
-    from rich.table import Table
-    from rich.text import Text
-
-    listed = list(rows)
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for index, heading in enumerate(headings):
-        numeric = all(isinstance(row[index], int | float) for row in listed)
-        table.add_column(Text(printable(heading)), justify="right" if numeric else "left", overflow="fold")
-    for row in listed:
-        cells = [cell if isinstance(cell, Styled) else Styled(_shown(cell), "") for cell in row]
-        table.add_row(*(Text(printable(cell.text), cell.style) for cell in cells))
-    out = console()
-    with out.capture() as captured:
-        out.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
-
-
-def _shown(cell: object) -> str:
-    return "" if cell is None else f"{cell:,}" if isinstance(cell, int) else str(cell)
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
 def count(number: int, noun: str) -> str:
@@ -119,23 +95,24 @@ def age(seconds: float | None) -> str:
 @contextmanager
 def progress(description: str) -> Iterator[Callable[[int, int], None]]:
     """Yields `update(done, total)`. A bar appears on a terminal, once the work has proved long."""
-    if not sys.stderr.isatty():
-        yield lambda done, total: None
-        return
-    from rich.progress import MofNCompleteColumn, Progress
+    started = time.monotonic()
+    with ExitStack() as stack:
 
-    bar = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console(stderr=True), transient=True)
-    task, started = bar.add_task(description, total=None), time.monotonic()
+        @functools.cache
+        def shown_bar() -> "Progress":
+            from rich.progress import MofNCompleteColumn, Progress
 
-    def update(done: int, total: int) -> None:
-        bar.update(task, completed=done, total=total)
-        if time.monotonic() - started > _QUIET_SECONDS:
-            bar.start()
+            columns = *Progress.get_default_columns(), MofNCompleteColumn()
+            bar = Progress(*columns, console=console(stderr=True), transient=True)
+            bar.add_task(description, total=None)
+            return stack.enter_context(bar)
 
-    try:
+        def update(done: int, total: int) -> None:
+            if time.monotonic() - started > _QUIET_SECONDS and sys.stderr.isatty():
+                bar = shown_bar()
+                bar.update(bar.task_ids[0], completed=done, total=total)
+
         yield update
-    finally:
-        bar.stop()
 
 
 def masked(redactions: Mapping[str, int]) -> str:

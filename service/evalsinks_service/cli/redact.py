@@ -31,5 +31,5 @@ def redact(*paths: File, setup: Setup = Setup(), importing: Importing = Importin
                 separator = b"\n"
             output.complain(f"{source.shown} would be stored as {payload.key}; {output.masked(payload.redactions)}")
     if as_json:
-        output.print_json({"ok": not reader.problems, "reports": previews, "errors": reader.problems_as_json()})
+        reader.print_json(previews)
     return output.BAD_INPUT if reader.problems else 0

@@ -17,6 +17,7 @@ from evalsinks import Receipt, SettingsError
 from evalsinks_service.cli import delivering, output
 from evalsinks_service.cli.inputs import Importing
 from evalsinks_service.cli.options import AsJson, Setup, Wait
+from evalsinks_service.cli.tables import print_table
 
 if TYPE_CHECKING:
     from evalsinks.analytics import Dashboard, DashboardDefinition, Dataset
@@ -140,7 +141,7 @@ def run(
         output.print_json(dashboard.numbers() | sent)
     else:
         if tiles := dashboard.headlines():
-            output.print_table(["Report", "Figure", "Value", "95% interval"], tiles)
+            print_table(["Report", "Figure", "Value", "95% interval"], tiles)
         for written in filter(None, [out, export and f"{output.count(len(exported), 'CSV file')} in {export}"]):
             output.say(f"Wrote {setup.shown(written)}")
         delivering.print_outcomes([receipt] if receipt else [])
@@ -213,7 +214,7 @@ def ls(
         output.print_json(listed + own)
     elif not name:
         rows = [(each["name"], each["kind"], each.get("description")) for each in listed + own]
-        output.print_table(["Name", "Kind", "What it shows"], rows)
+        print_table(["Name", "Kind", "What it shows"], rows)
     else:
         for each in listed[0]["reports"]:
             _print_schemas(each)
@@ -226,5 +227,5 @@ def _print_schemas(described: dict[str, Any]) -> None:
         options = f" One of {', '.join(each.options)}." if each.options else ""
         default = "required" * each.required if each.default_value in (None, "") else f"= {each.default_value}"
         rows.append(("--param", each.key, default, f"{(each.description or each.label).rstrip('.')}.{options}"))
-    output.print_table(["Option", "Name", "", "Meaning"], rows)
+    print_table(["Option", "Name", "", "Meaning"], rows)
     print()

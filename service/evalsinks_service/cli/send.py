@@ -1,9 +1,10 @@
 """`evalsinks send`."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from evalsinks import Delivery, FileSink, ReportError, Router
@@ -15,17 +16,17 @@ from evalsinks_service.cli import delivering, output
 from evalsinks_service.cli.inputs import INPUT_ERRORS, File, Importing, Input, Reader
 from evalsinks_service.cli.options import AsJson, Setup, To, Wait
 
+_BATCH_BYTES = 1 << 20
+_BATCH_FILES = 128
+
+_Read = tuple[Input, Imported]
+
 
 class _Sent(NamedTuple):
     file: str
     id: str
     samples: int
     delivery: Delivery
-
-
-@dataclass
-class _Unread:
-    count: int
 
 
 def send(
@@ -37,12 +38,13 @@ def send(
     as_json: AsJson = False,
 ) -> int:
     reader = Reader(paths, setup, importing)
-    unread = _Unread(len(reader.inputs))
+    sender = _Sender(reader)
     try:
-        sent = asyncio.run(_send_all(reader, setup, to, wait, unread))
+        asyncio.run(sender.send_all(setup, to, wait))
     except KeyboardInterrupt:
-        output.complain(f"interrupted with {unread.count:,} of {output.count(len(reader.inputs), 'file')} not accepted")
+        output.complain(f"interrupted with {sender.left:,} of {output.count(len(reader.inputs), 'file')} not accepted")
         raise
+    sent = sender.sent
     receipts = [each.delivery.receipt for each in sent]
     delivered = all(receipt.ok for receipt in receipts)
     if as_json:
@@ -50,9 +52,7 @@ def send(
             {"file": each.file, "id": each.id, "samples": each.samples, **delivering.receipt_as_json(receipt)}
             for each, receipt in zip(sent, receipts, strict=True)
         ]
-        output.print_json(
-            {"ok": delivered and not reader.problems, "reports": reports, "errors": reader.problems_as_json()}
-        )
+        reader.print_json(reports, ok=delivered)
     elif sent:
         what = sent[0].id if len(sent) == 1 else output.count(len(sent), "report")
         masked = sum((Counter(receipt.redactions) for receipt in receipts), Counter[str]())
@@ -61,41 +61,80 @@ def send(
     return output.BAD_INPUT if reader.problems else 0 if delivered else output.NOT_DELIVERED
 
 
-async def _send_all(
-    reader: Reader, setup: Setup, to: Sequence[str] | None, wait: float | None, unread: _Unread
-) -> list[_Sent]:
-    sent: list[_Sent] = []
-    files_by_id: dict[str, str] = {}
-    thread = Threads(1)
-    async with delivering.sending(setup, to, wait) as router:
-        for done, source in enumerate(reader.inputs):
-            unread.count = len(reader.inputs) - done
-            for result in await thread.run(reader.read, source):
+class _Sender:
+    def __init__(self, reader: Reader) -> None:
+        self.sent: list[_Sent] = []
+        self.left = len(reader.inputs)
+        self._reader, self._batches = reader, list(_batches(reader.inputs))
+        self._files_by_id: dict[str, str] = {}
+
+    async def send_all(self, setup: Setup, to: Sequence[str] | None, wait: float | None) -> None:
+        thread = Threads(1)
+        async with delivering.sending(setup, to, wait) as router:
+            for batch in self._batches:
+                for together in _in_turns(await thread.run(self._read, router, batch)):
+                    self.sent += filter(None, await asyncio.gather(*(self._write(router, *each) for each in together)))
+                self.left -= len(batch)
+
+    def _read(self, router: Router, batch: Sequence[Input]) -> list[_Read]:
+        found = []
+        for source in batch:
+            for result in self._reader.read(source):
                 try:
-                    await thread.run(_refuse_to_overwrite, router, source, result)
-                    sent.append(await _send_one(router, source, result))
+                    _refuse_to_overwrite(router, source, result)
+                    found.append((source, result))
                 except INPUT_ERRORS as error:
-                    reader.refuse(source.shown, error)
-                    continue
-                if (earlier := files_by_id.setdefault(result.report.id, source.shown)) != source.shown:
-                    output.complain(f"{source.shown} has the same id as {earlier}, and replaces it if they differ")
-        unread.count = 0
-    return sent
+                    self._reader.refuse(source.shown, error)
+        return found
+
+    async def _write(self, router: Router, source: Input, result: Imported) -> _Sent | None:
+        try:
+            delivery = await write_imported(router, result)
+        except INPUT_ERRORS as error:
+            self._reader.refuse(source.shown, error)
+            return None
+        report, shown = result.report, source.shown
+        if result.status != "completed":
+            output.complain(f"{shown}: its run is {result.status}, so the report has only the samples that ended")
+        if (earlier := self._files_by_id.setdefault(report.id, shown)) != shown:
+            output.complain(f"{shown} has the same id as {earlier}, and replaces it if they differ")
+        return _Sent(shown, router.redactor.scrub(report.id), len(report.samples), delivery)
+
+
+def _batches(inputs: Sequence[Input]) -> Iterator[list[Input]]:
+    """Small files share one trip to a thread and one commit. A large one, or a pipe that may stall, goes alone."""
+    batch: list[Input] = []
+    room = 0
+    for source in inputs:
+        size = os.path.getsize(source.path) if os.path.isfile(source.path) else _BATCH_BYTES
+        if size > room or len(batch) == _BATCH_FILES:
+            yield batch
+            batch, room = [], _BATCH_BYTES
+        batch.append(source)
+        room -= size
+    yield batch
+
+
+def _in_turns(results: Sequence[_Read]) -> list[list[_Read]]:
+    """Reports with the same id go one after another, so that the last one named is the one that stays."""
+    turns: defaultdict[int, list[_Read]] = defaultdict(list)
+    seen: Counter[str] = Counter()
+    for source, result in results:
+        turns[seen[result.report.id]].append((source, result))
+        seen[result.report.id] += 1
+    return list(turns.values())
 
 
 def _refuse_to_overwrite(router: Router, source: Input, result: Imported) -> None:
     """The original would end up under `superseded/`, unredacted, in a folder that looks redacted."""
     for sink in router.sinks:
-        destination = (sink.path / keys.report(result.report.id)).resolve() if isinstance(sink, FileSink) else None
         if (
-            source.path.resolve() == destination
+            isinstance(sink, FileSink)
+            and _is_same_file(os.path.join(sink.path, keys.report(result.report.id)), source.path)
             and router.redactor.seal(result.report).body != source.path.read_bytes()
         ):
             raise ReportError("sending would overwrite this file with its redacted form; send to another folder")
 
 
-async def _send_one(router: Router, source: Input, result: Imported) -> _Sent:
-    delivery = await write_imported(router, result)
-    if result.status != "completed":
-        output.complain(f"{source.shown}: its run is {result.status}, so the report has only the samples that ended")
-    return _Sent(source.shown, router.redactor.scrub(result.report.id), len(result.report.samples), delivery)
+def _is_same_file(one: str, other: Path) -> bool:
+    return os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other)

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -11,7 +10,7 @@ from urllib.parse import unquote
 from cyclopts import Parameter
 from cyclopts.validators import Number as Range
 
-from evalsinks import Report, ReportError, SettingsError, SinkError, Store
+from evalsinks import Report, ReportError, SettingsError, Store
 from evalsinks.api.comparing import scrubbed
 from evalsinks.destinations.reading import Entry, NoSuchResultError, Result, Results, open_results
 from evalsinks.destinations.urls import has_scheme, sink_from_url
@@ -20,7 +19,7 @@ from evalsinks.integrations.mapping.rejudging import with_rules
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report.runs import RunStatus
 from evalsinks_service.cli import output
-from evalsinks_service.cli.inputs import INPUT_ERRORS
+from evalsinks_service.cli.inputs import INPUT_ERRORS, standard_input
 from evalsinks_service.cli.options import Setup
 
 From = Annotated[
@@ -87,7 +86,7 @@ class Sources:
                     if not any(text.startswith(rule) for text in warned):  # An importer has said so itself.
                         warn(f"{rule}names no evaluator or score in it")
             return [each._replace(report=scrubbed(each.report, self._setup.redactor)) for each in found]
-        except (*INPUT_ERRORS, SettingsError, SinkError) as error:
+        except (*INPUT_ERRORS, SettingsError) as error:
             output.complain(f"{shown}: {output.explain(error)}")
         raise output.Refused
 
@@ -95,7 +94,7 @@ class Sources:
         self, name: str, stored: _Stored | None, warn: Callable[[str], None], follow: Progress | None
     ) -> list[Loaded]:
         if stored is None:
-            source = sys.stdin.buffer if name == "-" else name
+            source = standard_input() if name == "-" else name
             return [Loaded(*result) for result in read_results(source, self._options, warn=warn)]
         try:
             result = asyncio.run(_load(stored, follow))

@@ -13,6 +13,7 @@ from evalsinks_service.cli.governing import Expect, Name, PageNumber, Who, actor
 from evalsinks_service.cli.inputs import Importing
 from evalsinks_service.cli.options import AsJson, Setup
 from evalsinks_service.cli.report import Feed, check_destination, complain, pairs, write_page
+from evalsinks_service.cli.tables import print_table
 from evalsinks_service.registry import dashboards as boards
 from evalsinks_service.registry import jobs as recorded
 from evalsinks_service.registry import running
@@ -35,7 +36,7 @@ def print_lineage(job: Job) -> None:
 def print_checks(job: Job) -> None:
     results = {True: output.Styled("passed", "green"), False: output.Styled("failed", "red")}
     if rows := [(check.figure, check.expected, check.actual, results[check.passed]) for check in job.checks]:
-        output.print_table(["Figure", "Expected", "Computed", "Result"], rows)
+        print_table(["Figure", "Expected", "Computed", "Result"], rows)
 
 
 def _collect(db: Registry, job: Job, out: Path | None) -> Any:
@@ -53,7 +54,7 @@ def _print_job(job: Job, numbers: Any, as_json: bool) -> None:
         reports = numbers["reports"] if numbers and not job.checks else ()
         tiles = [(each["title"], title, tile) for each in reports for title, tile in each["metrics"].items()]
         if rows := [(*names, *map(_figure, (tile["value"], tile["low"], tile["high"]))) for *names, tile in tiles]:
-            output.print_table(["Report", "Figure", "Value", "Low", "High"], rows)
+            print_table(["Report", "Figure", "Value", "Low", "High"], rows)
     if job.error:
         complain(job.error)
 

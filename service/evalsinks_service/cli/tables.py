@@ -1,0 +1,58 @@
+"""Tables. As in `output`, a cell's text stays text."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from evalsinks_service.cli.output import Styled, console, printable
+
+
+class Number(str):
+    """A formatted number. Like an `int`, it sets its column to the right."""
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A cell may be `Styled`. A terminal gets colours and folded cells; a log is searched, so it gets neither."""
+    listed = list(rows)
+    right = [any(isinstance(row[index], int | float | Number) for row in listed) for index in range(len(headings))]
+    cells = [list(map(_styled, row)) for row in (headings, *listed)]
+    print("\n".join(line.rstrip() for line in (_folded if sys.stdout.isatty() else _plain)(cells, right)))
+
+
+def _styled(cell: object) -> Styled:
+    if isinstance(cell, Styled):
+        return Styled(printable(cell.text), cell.style)
+    return Styled("" if cell is None else f"{cell:,}" if isinstance(cell, int) else printable(str(cell)), "")
+
+
+def _plain(rows: Sequence[Sequence[Styled]], right: Sequence[bool]) -> Iterable[str]:
+    """Rich takes 30 ms to load, and seconds to lay out the thousands of rows that a pipe may get."""
+    columns = []
+    for column, to_right in zip(zip(*rows, strict=True), right, strict=True):
+        widths = [_width(cell.text) for cell in column]
+        widest = max(widths)
+        padded = ((cell.text, " " * (widest - width)) for cell, width in zip(column, widths, strict=True))
+        columns.append([space + text if to_right else text + space for text, space in padded])
+    return map("  ".join, zip(*columns, strict=True))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _folded(rows: Sequence[Sequence[Styled]], right: Sequence[bool]) -> Iterable[str]:
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading, to_right in zip(rows[0], right, strict=True):
+        table.add_column(Text(heading.text), justify="right" if to_right else "left", overflow="fold")
+    for row in rows[1:]:
+        table.add_row(*(Text(*cell) for cell in row))
+    out = console()
+    with out.capture() as captured:
+        out.print(table)
+    return captured.get().splitlines()
