@@ -98,4 +98,4 @@ def test_a_missing_extra_gives_one_line():
     code = "import sys; sys.modules['duckdb'] = None; from evalsinks_service.cli import main; main()"
     result = subprocess.run([sys.executable, "-c", code, "report", "ls"], capture_output=True, text=True, check=False)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
-    assert "pip install '.[analytics]'" in result.stderr
+    assert "'evalsinks[analytics]" in result.stderr

@@ -27,7 +27,7 @@ def test_ls_gives_status_samples_pass_rate_and_age(cli):
     page = cli("ls", "reports", "--json", "--limit", 1).json
     [entry] = cli("ls", "--json", "--after", page["next"]).json["results"]
     assert (entry["id"], entry["samples"], entry["pass_rate"]) == ("nightly", 4, 0.5)
-    assert cli("ls", "--suite", "other").out == "No results.\n"
+    assert cli("ls", "--suite", "other").out.startswith("No results in reports.")
 
 
 def test_ls_fits_a_narrow_terminal_without_folding_an_id(cli, monkeypatch):

@@ -1,4 +1,6 @@
 import os
+import re
+import secrets
 import time
 from pathlib import Path
 
@@ -8,6 +10,7 @@ from evalsinks import BlockingRouter, decode
 from evalsinks.testing import MemorySink, example_report
 from tests.faults.children import child
 from tests.faults.test_processes import NAMES, add_and_die, stored
+from tests.support.otlp import Answer
 from tests.support.reports import sample
 from tests.support.sinks import down
 
@@ -135,3 +138,26 @@ def test_runs_finish_reads_from_a_bucket(cli, bucket):
         run.add(sample("a"))
     assert cli("runs", "finish", "r", "--from", bucket.url("evals"), "--json").json["run"]["status"] == "completed"
     assert len(decode(bucket.objects()["evals/r.json"]).samples) == 1
+
+
+@pytest.mark.parametrize("command", [["ls"], ["drain", "--wait", 0]])
+def test_an_outbox_that_cannot_be_read_is_not_taken_for_an_empty_one(cli, pending, monkeypatch, command):
+    def refuse(path):
+        raise PermissionError  # No mode would stop a test that runs as root.
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "listdir", refuse)
+        result = cli("outbox", *command)
+    assert (result.status, "may not read the state folder" in result.err) == (2, True)
+
+
+def test_drain_under_a_new_key_says_how_to_take_the_backlog(cli, receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", f"x-api-key={secrets.token_hex(16)}")
+    receiver.always(Answer(401))
+    leave([receiver.url], "pending")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", f"x-api-key={secrets.token_hex(16)}")
+    receiver.always(Answer(200))
+    refused = cli("outbox", "drain")
+    assert refused.status == 3
+    monkeypatch.setenv(*re.search(r"set (EVALSINKS_REPLACED_KEYS)=(\S+) and run again", refused.err).groups())
+    assert cli("outbox", "drain").status == 0

@@ -5,12 +5,14 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from evalsinks import decode, encode
+from evalsinks import BlockingRouter, decode, encode, load_result_blocking
 from evalsinks.testing import example_report
+from tests.support.reports import report_of, sample
 from tests.support.secrets import api_key
 from tests.support.servers import free_port
 
@@ -197,9 +199,56 @@ def test_the_environment_can_name_the_settings_file_and_a_bad_pattern_is_one_lin
     assert (result.status, result.err.count("\n"), "ticket" in result.err) == (2, 1, True)
 
 
-def test_a_stored_run_in_parts_is_not_passed_over_in_silence(cli):
+@pytest.fixture
+def run_in_parts(cli, monkeypatch):
+    monkeypatch.setattr("evalsinks.report.codec.MAX_BYTES", 16_000)
     write("store/a.json")
-    write(f"store/runs/big/parts/{'0' * 64}.json", example_report("big"))
-    Path("store/runs/big/run.json").write_text('{"version":"run/v1"}')
+    write("store/big.json")  # The run replaces it.
+    with BlockingRouter("store") as router, router.run("big", suite="s", target="t") as run:
+        run.add_many([sample(f"case-{number:03}") for number in range(200)])
+    assert len(os.listdir("store/runs/big/parts")) > 1
+    return load_result_blocking("store", "big").report
+
+
+@pytest.mark.parametrize(
+    ("name", "ids"), [("store", ["a", "big"]), ("store/runs", ["big"]), ("store/runs/big", ["big"])]
+)
+def test_a_stored_run_in_parts_is_sent_whole(cli, run_in_parts, name, ids):
+    result = cli("send", name, "--json")
+    assert (result.status, [each["id"] for each in result.json["reports"]]) == (0, ids)
+    copy = load_result_blocking("reports", "big")
+    assert (copy.status, len(copy.report.samples), copy.report.samples) == ("completed", 200, run_in_parts.samples)
+
+
+def test_a_run_that_lacks_a_part_is_named_and_not_sent(cli, run_in_parts):
+    next(Path("store/runs/big/parts").iterdir()).unlink()
     result = cli("send", "store")
-    assert (result.status, "store/runs/big" in result.err, os.listdir("reports")) == (2, True, ["a.json"])
+    assert (result.status, os.listdir("reports")) == (2, ["a.json"])
+    assert "store/runs/big: part" in result.err
+
+
+def test_a_withheld_report_stays_withheld(cli):
+    opened = {"suite": "s", "target": "t", "publish_partial": False}
+    with suppress(LookupError), BlockingRouter("store") as router, router.run("r", **opened) as run:
+        run.add(sample("a"))
+        raise LookupError
+    result = cli("send", "store/runs/r")
+    assert (result.status, "withheld" in result.err, os.listdir()) == (2, True, ["store"])
+
+
+def test_of_files_with_one_id_the_last_stays_whatever_their_sizes(cli):
+    write("in/1.json", report_of(*(sample(f"case-{number}") for number in range(100)), id="same"))
+    write("in/2.json", last := report_of(sample("only"), id="same"))
+    for number in range(3, 150):
+        write(f"in/{number}0.json")
+    result = cli("send", "in")
+    assert (result.status, "delivered 149 of 149" in result.out, "same id" in result.err) == (0, True, True)
+    assert decode(Path("reports/same.json").read_bytes()) == last
+
+
+def test_a_plain_send_loads_no_other_command_sink_or_heavy_library(tmp_path):
+    script = "import sys; from evalsinks_service.cli.app import run; run(sys.argv[1:]); print(*sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", script, "send", EXAMPLE], cwd=tmp_path, text=True)
+    unwanted = {"rich", "pydantic", "aiohttp", "botocore", "structlog", "s3", "otel", "reading.results", "compare"}
+    assert "delivered" in printed
+    assert [name for name in printed.split() if name.endswith(tuple(unwanted))] == []

@@ -10,13 +10,13 @@ from typing import Annotated, BinaryIO, Literal, NamedTuple, cast
 from cyclopts import Parameter
 
 import evalsinks
-from evalsinks import RedactionError, ReportError, SinkError
+from evalsinks import RedactionError, ReportError, SettingsError, SinkError
 from evalsinks.integrations.importers import Imported, ImportOptions, NotResultsError, read_results, without_companions
 from evalsinks.report import keys
 from evalsinks_service.cli import finding, output
 from evalsinks_service.cli.options import Setup
 
-File = Annotated[Path, Parameter("FILE", required=True, help="Files or folders of results, or - for standard input.")]
+File = Annotated[str, Parameter("FILE", required=True, help="Files or folders of results, or - for standard input.")]
 
 INPUT_ERRORS = (ReportError, RedactionError, SinkError, OSError)
 STANDARD_INPUT = Path("-")
@@ -117,7 +117,12 @@ class Problem(NamedTuple):
 class Reader:
     """Reads inputs one by one. A bad one is named on standard error, noted in `problems`, and passed over."""
 
-    def __init__(self, paths: Sequence[Path], setup: Setup, importing: Importing) -> None:
+    def __init__(self, names: Sequence[str], setup: Setup, importing: Importing) -> None:
+        if "" in names:  # As from an unset variable. A `Path` would take it for the working folder.
+            raise SettingsError("a file's name is empty; for the working folder, write .")
+        if any("://" in name and not os.path.exists(name) for name in names):
+            raise SettingsError("one of the files is a URL, and results are read from files; a sink goes after --to")
+        paths = list(map(Path, names))
         self.problems: list[Problem] = []
         self._options = importing.options(setup)
         files = without_companions(found for path in paths for found in self._expand(path, setup))

@@ -10,7 +10,7 @@ from typing import Annotated
 from cyclopts import Parameter
 from cyclopts.validators import Number as Range
 
-from evalsinks import FileSink, SettingsError, Summary, list_results_blocking
+from evalsinks import FileSink, SettingsError, SinkError, Summary, list_results_blocking
 from evalsinks.destinations.reading import Entry, Listing, Skipped
 from evalsinks.destinations.urls import sink_from_url
 from evalsinks_service.cli import document, output, sources
@@ -52,13 +52,16 @@ def ls(
     def is_wanted(entry: Entry) -> bool:
         return (not suites or entry.suite in suites) and (not targets or entry.target in targets)
 
-    listing = _scrubbed(list_results_blocking(url, limit=limit or None, after=after, where=is_wanted), scrub)
+    try:
+        listing = _scrubbed(list_results_blocking(url, limit=limit or None, after=after, where=is_wanted), scrub)
+    except SinkError as error:
+        raise SettingsError(f"{setup.shown(sink.name)}: {error}") from None
     if as_json:
         results = [{**entry._asdict(), **figures(entry.summary)} for entry in listing.entries]
         skipped = [each._asdict() for each in listing.skipped]
         output.print_json({"results": results, "skipped": skipped, "next": listing.next})
     else:
-        _print(listing)
+        _print(listing, setup.shown(sink.name))
 
 
 def _scrubbed(listing: Listing, scrub: Callable[[str], str]) -> Listing:
@@ -88,14 +91,14 @@ def age(moment: datetime) -> str:
     return output.age((datetime.now(UTC) - moment).total_seconds())
 
 
-def _print(listing: Listing) -> None:
+def _print(listing: Listing, place: str) -> None:
     if listing.entries:
         headings = ["Id", "Status", "Suite", "Target", "Samples", "Pass", "Errors", "Age"]
         table = Table(headings, [_row(entry) for entry in listing.entries])
         more = [document.line("There may be older results; --limit 0 shows all.")] if listing.next else []
         document.print_text([[_fitted(table) if sys.stdout.isatty() else table, *more]])
     else:
-        output.say("No results.")
+        output.say(f"No results in {place}. This lists what evalsinks has stored there, and not in folders below it.")
     sys.stdout.flush()
     for each in listing.skipped[:_SKIPPED_SHOWN]:
         output.complain(f"left out {each.id}: {each.reason}")

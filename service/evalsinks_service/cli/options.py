@@ -13,6 +13,7 @@ from evalsinks import Redactor, Router
 from evalsinks.api.router import RouterOptions
 from evalsinks.api.settings import named_file
 from evalsinks.api.stored import StoredSinks
+from evalsinks_service.cli import output, slips
 from evalsinks_service.settings import Settings
 
 To = Annotated[
@@ -39,15 +40,20 @@ Wait = Annotated[
 @Parameter("*")
 @dataclass(frozen=True)
 class Setup:
-    config: Annotated[Path | None, Parameter(metavar="FILE", help="A settings file, such as evalsinks.toml.")] = None
+    config: Annotated[
+        Path | None, Parameter(metavar="FILE", help="A settings file. The default is EVALSINKS_CONFIG, or else none.")
+    ] = None
     state_dir: Annotated[
-        Path | None,
+        str | None,
         Parameter(metavar="FOLDER", help="Holds the outbox and the key. The default is EVALSINKS_STATE_DIR."),
     ] = None
 
     @functools.cached_property
     def settings(self) -> Settings:
-        return Settings.load(self.config or named_file())
+        path = self.config or named_file()
+        for slip in slips.noticed(has_file=path is not None):
+            output.complain(slip)
+        return Settings.load(path)
 
     @functools.cached_property
     def redactor(self) -> Redactor:

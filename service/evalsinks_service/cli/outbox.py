@@ -1,17 +1,21 @@
 """`evalsinks outbox`."""
 
 import asyncio
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
 from evalsinks import SettingsError
+from evalsinks.api import wiring
 from evalsinks.api.stored import OutOfReach, StoredSinks
 from evalsinks.delivery import maintenance
-from evalsinks.delivery.groups import Address
+from evalsinks.delivery.groups import Address, replaced_keys
 from evalsinks.delivery.maintenance import Changed, Survey, Waiting
+from evalsinks.destinations.urls import sink_from_url
 from evalsinks_service.cli import delivering, output
 from evalsinks_service.cli.options import AsJson, Setup, Wait
 from evalsinks_service.cli.tables import print_table
@@ -26,7 +30,7 @@ Only = Annotated[list[str] | None, Parameter("--sink", metavar="NAME", help="Onl
 @outbox.command(name="ls")
 def list_outbox(*, setup: Setup = Setup(), as_json: AsJson = False) -> None:
     """Show what is pending and dead for each sink, and the runs that can be resumed."""
-    _print(maintenance.survey(setup.state_folder), as_json)
+    _print(_survey(setup), as_json)
 
 
 @outbox.command
@@ -38,7 +42,7 @@ def drain(*, setup: Setup = Setup(), wait: Wait = None, as_json: AsJson = False)
 @outbox.command
 def retry(*, setup: Setup = Setup(), sink: Only = None, wait: Wait = None, as_json: AsJson = False) -> int:
     """Send dead letters again, each to the sink that refused it. Exits with 3 if anything remains."""
-    _chosen(maintenance.survey(setup.state_folder), sink or ())
+    _chosen(_survey(setup), sink or ())
     revived = maintenance.revive(setup.state_folder, sink or ())
     _name_owners(revived)
     if not as_json:
@@ -58,7 +62,7 @@ def drop(
     as_json: AsJson = False,
 ) -> int:
     """Delete dead letters for good, after asking."""
-    found = maintenance.survey(setup.state_folder)
+    found = _survey(setup)
     runs = [each for each in found.runs if each.id == run or (ended_runs and each.published)]
     if run is not None and not runs:
         raise SettingsError("the state folder has no run with this id; see `evalsinks outbox ls`")
@@ -85,6 +89,16 @@ def drop(
     return output.NOT_DELIVERED if dropped.owners or found.unreadable else 0
 
 
+def _survey(setup: Setup) -> Survey:
+    try:
+        os.listdir(setup.state_folder / "outbox")
+    except PermissionError:  # Or another user's backlog would pass for none.
+        raise SettingsError("this user may not read the state folder; run this as the user who sends") from None
+    except OSError:
+        pass
+    return maintenance.survey(setup.state_folder)
+
+
 def _agrees(question: str) -> bool:
     print(question, end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
@@ -104,14 +118,26 @@ def _name_owners(changed: Changed) -> None:
 
 def _drain(setup: Setup, wait: float | None, as_json: bool, extra: dict[str, int]) -> int:
     groups = [StoredSinks(group) for group in maintenance.groups_with_work(setup.state_folder)]
-    for name in sorted({sink.name for sinks in groups for sink in sinks if isinstance(sink, OutOfReach)}):
-        output.complain(f"{name} cannot be made from a URL here; use the sender's OTEL_* settings, or rerun it")
+    for problem in sorted({problem for sinks in groups for problem in _out_of_reach(sinks, setup)}):
+        output.complain(problem)
     delivered = asyncio.run(_drain_all(setup, groups, wait))
-    left = maintenance.survey(setup.state_folder)
+    left = _survey(setup)
     if not as_json:
         output.say(f"Delivered {output.count(delivered, 'payload')}.")
     _print(left, as_json, {"ok": left.is_clear, "delivered": delivered, **extra})
     return 0 if left.is_clear else output.NOT_DELIVERED
+
+
+def _out_of_reach(sinks: StoredSinks, setup: Setup) -> Iterator[str]:
+    for sink, stored in zip(sinks, sinks.group.addresses, strict=True):
+        if not isinstance(sink, OutOfReach):
+            continue
+        problem = "cannot be made from a URL here; use the sender's OTEL_* settings, or rerun it"
+        with suppress(SettingsError):
+            present = wiring.addresses([sink_from_url(stored.url or "")], setup.redactor)
+            if setting := replaced_keys([stored], present):
+                problem = f"has a backlog under another key; if this key replaces that one, set {setting} and run again"
+        yield f"{sink.name} {problem}"
 
 
 async def _drain_all(setup: Setup, groups: Sequence[StoredSinks], wait: float | None) -> int:

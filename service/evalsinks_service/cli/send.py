@@ -104,10 +104,10 @@ class _Sender:
 def _batches(inputs: Sequence[Input]) -> Iterator[list[Input]]:
     """Small files share one trip to a thread and one commit. A large one, or a pipe that may stall, goes alone."""
     batch: list[Input] = []
-    room = 0
+    room = _BATCH_BYTES
     for source in inputs:
         size = os.path.getsize(source.path) if os.path.isfile(source.path) else _BATCH_BYTES
-        if size > room or len(batch) == _BATCH_FILES:
+        if batch and (size > room or len(batch) == _BATCH_FILES):
             yield batch
             batch, room = [], _BATCH_BYTES
         batch.append(source)

@@ -1,14 +1,13 @@
 """`evalsinks serve` and `evalsinks worker`."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 from cyclopts.validators import Number as Range
 from msgspec.structs import replace
 
-from evalsinks import SettingsError
+from evalsinks import SettingsError, extras
 from evalsinks_service.cli.options import Setup, To
 
 if TYPE_CHECKING:
@@ -36,8 +35,8 @@ def _plan(
     port: int | None,
     registry: bool | None = None,
 ) -> "Plan":
-    if not all(map(find_spec, _NEEDED)):
-        raise SettingsError('the service needs its extra; in a checkout, run: pip install ".[service]"')
+    if problem := extras.missing("service", *_NEEDED):
+        raise SettingsError(problem)
     from evalsinks_service.running import Plan
 
     given = setup.settings.service

@@ -1,9 +1,9 @@
 """Analytic reports: definitions that turn runs or tables into numbers, and dashboards that show them."""
 
-from importlib.util import find_spec
+from evalsinks import extras
 
-if not all(map(find_spec, ("duckdb", "jinja2", "markdown_it", "nh3", "pandas", "plotly"))):
-    raise ImportError("analytic reports need an extra; in a clone of evalsinks, run: pip install '.[analytics]'")
+if _problem := extras.missing("analytics", "duckdb", "jinja2", "markdown_it", "nh3", "pandas", "plotly"):
+    raise ImportError(_problem)
 
 from duckdb import DuckDBPyRelation as Data
 
