@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -98,4 +99,4 @@ def test_a_missing_extra_gives_one_line():
     code = "import sys; sys.modules['duckdb'] = None; from evalsinks_service.cli import main; main()"
     result = subprocess.run([sys.executable, "-c", code, "report", "ls"], capture_output=True, text=True, check=False)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
-    assert "'evalsinks[analytics]" in result.stderr
+    assert re.search(r"run: pip install .*\[analytics\]", result.stderr)
