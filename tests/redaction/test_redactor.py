@@ -1,5 +1,5 @@
-import ast
 import pickle
+import re
 import stat
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from evalsinks import (
     decode,
     encode,
 )
+from evalsinks.report import strings
 from evalsinks.report.scores import as_evidence, scores
 from tests.benchmarks.workload import document
 from tests.support.reports import full_report, report_of, sample, strings_in
@@ -55,14 +56,25 @@ def test_a_secret_in_any_field_seals_to_a_valid_report(redactor, field):
 
 
 def test_the_full_report_has_every_string_field_of_the_model():
-    from evalsinks.report.strings import _plan, columns, distinct
+    fields, _ = strings._collector(evalsinks.Report, by_field=True)
+    filled = {field: texts for field, texts in strings.columns([full_report()]) if any(texts)}
+    assert list(filled) == fields
+    assert strings.distinct([full_report()]) == set().union(*filled.values())
 
-    def count(plan):
-        return len(plan.texts) + sum(count(child) for *_, child in plan.children)
 
-    filled = [column for column in columns([full_report()]) if any(column.values)]
-    assert len(filled) == count(_plan(evalsinks.Report))
-    assert distinct([full_report()]) == set().union(*(column.values for column in filled))
+def test_masked_names_are_put_in_order_again_and_shared_records_are_left_as_they_were(redactor):
+    def judged(evaluator):
+        values = [Measurement(name=name, value=1, unit="count") for name in ("a", "z@example.com")]
+        return Assessment(evaluator=evaluator, status="pass", measurements=values)
+
+    samples = [Sample(scenario_id=id, assessments=[judged("a"), judged("z@example.com")]) for id in ("a", "z@ex.com")]
+    report = report_of(*samples, Sample(scenario_id="skips both"), Sample(scenario_id="this too"))
+    before, body = encode(report), redactor.seal(report).body
+    first = decode(body).samples[0]
+    assert first.scenario_id[0] == first.assessments[0].evaluator[0] == first.assessments[0].measurements[0].name[0]
+    assert encode(decode(body)) == body
+    assert encode(report) == before
+    assert redactor.seal_samples(samples).samples[1] == first
 
 
 @given(
@@ -146,7 +158,7 @@ def test_a_payload_cannot_be_made_or_changed(redactor):
 def test_only_the_redactor_and_the_outbox_mint_payloads():
     root = Path(__file__).parents[2]
     sources = [*root.glob("sinks/**/*.py"), *root.glob("service/**/*.py")]
-    minting = {path for path in sources if "'_mint'" in ast.dump(ast.parse(path.read_bytes()))}
+    minting = {path.relative_to(root) for path in sources if re.search(rb"\b_mint\b", path.read_bytes())}
     assert {path.name for path in minting if "redaction" not in path.parts} == {"outbox_file.py"}
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from msgspec.structs import force_setattr
+from msgspec.structs import replace
 
 from evalsinks.redaction import key as redaction_key
 from evalsinks.redaction.payload import Payload, _mint
@@ -17,7 +17,6 @@ from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report import building, codec, keys, rules, scores, strings
 from evalsinks.report.model import Report, Sample
 from evalsinks.report.record import Record
-from evalsinks.report.strings import Column
 from evalsinks.state import StrPath, state_folder
 
 _DOTTED_VERSION = re.compile(r"v?\d+(?:\.\d+){3}", re.ASCII)
@@ -97,46 +96,41 @@ class Redactor:
         """A valid, canonical report with nothing left to scrub, and the matches by kind."""
         report = codec.canonical(report)
         keys.checked_id(report.id)
-        found = self._find([report])
-        if not found:
+        changes, redactions = self._changes([report])
+        if not changes:
             return report, {}
-        report = building.unchecked_copy(report)
-        redactions = self._rewrite(strings.columns([report]), found)
-        force_setattr(report, "id", self._fit(report.id, keys.MAX_ID_BYTES))
-        rules.canonicalize_samples(report.samples)
-        return rules.canonicalize_report(report), redactions
+        [report] = strings.rewritten([report], changes)
+        if any("assessments" in path for path in changes):
+            rules.canonicalize_samples(report.samples)
+        return rules.canonicalize_report(replace(report, id=self._fit(report.id, keys.MAX_ID_BYTES))), redactions
 
     def seal_samples(self, samples: Iterable[Sample]) -> SealedSamples:
         """A live run's samples as they may be stored, in the order given."""
-        copies = building.checked_samples(samples)
-        redactions: Mapping[str, int] = {}
-        if found := self._find(copies):
-            redactions = self._rewrite(strings.columns(copies), found)
-            rules.canonicalize_samples(copies)
-        return SealedSamples(copies, codec.encode_samples(copies), redactions)
+        clean = building.checked_samples(samples)
+        changes, redactions = self._changes(clean)
+        if changes:
+            clean = strings.rewritten(clean, changes)
+            rules.canonicalize_samples(clean)
+        return SealedSamples(clean, codec.encode_samples(clean), redactions)
 
-    def _find(self, records: Sequence[Record]) -> Mapping[str, Scrubbed | None]:
-        """The strings that may have to change. An excerpt to drop maps to None, unless it has a match too."""
+    def _changes(self, records: Sequence[Record]) -> tuple[dict[strings.Path, dict[str, str]], Mapping[str, int]]:
+        """What the strings of each field become, and the matches by kind."""
         found = self.scrubber.changes(strings.distinct(records))
-        if not self._drop_excerpts:
-            return found
-        excerpts = (text for column in strings.columns(records) if column.role == "excerpt" for text in column.values)
-        return {**{text: None for text in excerpts if text and not scores.is_score_text(text)}, **found}
-
-    def _rewrite(self, columns: Sequence[Column], found: Mapping[str, Scrubbed | None]) -> Counter[str]:
-        redactions: Counter[str] = Counter()
-        for column in columns:
-            changes, kinds = {}, {}
-            for text in column.values & found.keys():
-                scrubbed = found[text]
-                if scrubbed is None or (self._drop_excerpts and column.role == "excerpt"):
-                    if column.role == "excerpt":
-                        changes[text] = ""
-                elif not (column.role == "revision" and _is_version(text, scrubbed)):
-                    changes[text], kinds[text] = self._fit(scrubbed.text, column.max_bytes), scrubbed.kinds
-            if changes:
-                redactions.update(kind for text in column.rewrite(changes) for kind in kinds.get(text, ()))
-        return redactions
+        if not found and not self._drop_excerpts:
+            return {}, {}
+        changes, kinds = {}, list[str]()
+        for field, texts in strings.columns(records):
+            if self._drop_excerpts and field.role == "excerpt":
+                changed = {text: "" for text in texts if text in found or not scores.is_score_text(text)}
+            else:
+                matched = list(filter(found.__contains__, texts))
+                if field.role == "revision":
+                    matched = [text for text in matched if not _is_version(text, found[text])]
+                changed = {text: self._fit(found[text].text, field.max_bytes) for text in set(matched)}
+                kinds += [kind for text in matched for kind in found[text].kinds]
+            if changed:
+                changes[field.path] = changed
+        return changes, Counter(kinds)
 
     def _fit(self, scrubbed: str, max_bytes: int | None) -> str:
         """Cut what markers made too long. The ending stands for the whole, so distinct ids stay distinct."""

@@ -21,14 +21,9 @@ def new_id() -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
 
 
-def unchecked_copy(report: Report) -> Report:
-    """A deep copy, to change in place and then put through the rules."""
-    return _reports.copy(report)
-
-
 def checked_report(report: Report) -> Report:
     """A valid, canonical copy."""
-    copy = unchecked_copy(report)
+    copy = _reports.copy(report)
     _carry_over(report.samples, copy.samples)
     strings.check_lengths([copy])
     rules.canonicalize_samples(copy.samples)
@@ -123,7 +118,7 @@ def build(
             suite=suite, target=target, evaluators=tuple(Evaluator(name=n, revision=r) for n, r in revisions)
         ),
     )
-    head = unchecked_copy(head)
+    head = _reports.copy(head)
     strings.check_lengths([head])
     return rules.canonicalize_report(replace(head, samples=filled))
 

@@ -94,6 +94,6 @@ def _may_have_wide_characters(data: bytes) -> bool:
 
 def _escaped(data: bytes) -> bytes:
     for character, escape in _ESCAPES:
-        if character[0] in data:  # One byte is found far faster than a sequence.
+        if character[0] in data and character[-1] in data:  # One byte is found far faster than a sequence.
             data = data.replace(character, escape)
     return data

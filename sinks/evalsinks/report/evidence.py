@@ -144,14 +144,16 @@ class Evidence(Record, frozen=True, kw_only=True, init=False, rename="pascal"):
         if message_index is not None and not isinstance(message_index, MessageIndex):
             message_index = MessageIndex(index=message_index)
         slots = (conversation_excerpt, message_index, timing, usage, tool_operation)
-        slots_by_kind = zip(SLOT_OF_KIND, (*slots, structured_error, structured_output, diagnostic), strict=True)
-        given = {kind: value for kind, value in slots_by_kind if value is not None}
-        # With none given, any kind will do: the rules then report the missing slot.
-        kind = next(iter(given), "timing")
-        return assemble(cls, id=id, kind=kind, **{SLOT_OF_KIND[kind]: value for kind, value in given.items()})
+        kind, given = "timing", {}  # With none given, any kind will do: the rules then report the missing slot.
+        for position, value in enumerate((*slots, structured_error, structured_output, diagnostic)):
+            if value is not None:
+                kind, slot = _SLOTS[position]
+                given[slot] = value
+        return assemble(cls, id=id, kind=kind, **given)
 
 
 SLOT_OF_KIND: dict[str, str] = dict(zip(get_args(EvidenceKind), Evidence.__struct_fields__[2:], strict=True))
+_SLOTS = tuple(SLOT_OF_KIND.items())
 
 
 class Reference(Record, frozen=True, kw_only=True, rename="pascal"):

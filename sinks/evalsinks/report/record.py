@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Protocol, TypeVar, cast
 
 import msgspec
 from msgspec import Meta
@@ -67,10 +67,12 @@ class Record(msgspec.Struct, metaclass=_RecordMeta, frozen=True, forbid_unknown_
         return _unpickle, (type(self), msgspec.structs.asdict(self))
 
 
-def assemble(cls: type[R], /, **fields: Any) -> R:
-    """Make a record from its fields as they are stored."""
-    record: R = msgspec.StructMeta.__call__(cls, **fields)
-    return record
+class _Assemble(Protocol):
+    def __call__(self, cls: type[R], /, **fields: Any) -> R: ...
+
+
+assemble = cast(_Assemble, msgspec.StructMeta.__call__)
+"""Makes a record from its fields as they are stored."""
 
 
 def _unpickle(cls: type[R], fields: dict[str, Any]) -> R:

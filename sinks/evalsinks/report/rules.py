@@ -6,7 +6,7 @@ an error's index is the one that the user gave.
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
-from operator import attrgetter, lt
+from operator import attrgetter
 from typing import Any, TypeVar, get_args
 
 from msgspec.structs import astuple, force_setattr
@@ -34,10 +34,8 @@ def _at(field: str, items: Sequence[object], item: object) -> str:
 
 
 def in_order(items: tuple[T, ...], key: Callable[[T], Any], field: str, unique_by: str) -> tuple[T, ...]:
-    keys = list(map(key, items))
-    if all(map(lt, keys, keys[1:])):
-        return items
-    if len(set(keys)) < len(keys):
+    if len(set(map(key, items))) < len(items):
+        keys = list(map(key, items))
         first: dict[Any, int] = {}
         repeat = next(index for index, each in enumerate(keys) if first.setdefault(each, index) != index)
         raise ReportError(f"repeats the {unique_by} of {field}[{first[keys[repeat]]}]", f"{field}[{repeat}]")

@@ -3,130 +3,122 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import chain, filterfalse
-from operator import attrgetter
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from msgspec import inspect
-from msgspec.structs import force_setattr
+from msgspec.structs import replace
 
 from evalsinks.report.errors import ReportError
-from evalsinks.report.record import MAX_HASH_BYTES, MAX_NAME_BYTES, Record
+from evalsinks.report.record import MAX_HASH_BYTES, MAX_NAME_BYTES, R, Record
+
+Path = tuple[str, ...]
+_WIDEST = 4  # The most bytes in a character.
 
 
-class Column(NamedTuple):
-    """One string field, the records that have it, and its distinct values."""
+class Field(NamedTuple):
+    """A string field, and the names that lead to it, as in `("assessments", "findings", "code")`."""
 
-    field: str
+    path: Path
     max_bytes: int | None
     role: str
-    owners: Sequence[Record]
-    values: set[str]
-
-    def rewrite(self, changes: Mapping[str, str]) -> list[str]:
-        """Change a private copy in place, which must then pass the rules again. Returns each text replaced."""
-        replaced = []
-        for owner in self.owners:
-            if (old := getattr(owner, self.field)) in changes:
-                force_setattr(owner, self.field, changes[old])
-                replaced.append(old)
-        return replaced
-
-
-class _Plan(NamedTuple):
-    texts: list[tuple[str, Callable[[Any], str], int | None, str]]
-    children: list[tuple[str, Callable[[Any], Any], bool, "_Plan"]]
-
-
-@cache
-def _plan(cls: type) -> _Plan:
-    plan, schema = _Plan([], []), inspect.type_info(cls)
-    assert isinstance(schema, inspect.StructType)
-    for field in schema.fields:
-        kind, role = field.type, ""
-        if isinstance(kind, inspect.Metadata):
-            role = (kind.extra or {})["role"]
-            kind = kind.type
-        many = isinstance(kind, inspect.VarTupleType)
-        if isinstance(kind, inspect.VarTupleType):
-            kind = kind.item_type
-        elif isinstance(kind, inspect.UnionType):
-            kind = kind.types[0]
-        if isinstance(kind, inspect.StrType) and role != "time":
-            plan.texts.append((field.name, attrgetter(field.name), kind.max_length, role))
-        elif isinstance(kind, inspect.StructType):
-            plan.children.append((field.name, attrgetter(field.name), many, _plan(kind.cls)))
-    return plan
-
-
-def columns(records: Sequence[Record]) -> list[Column]:
-    """The string fields of records of one type, and of everything inside them."""
-    found: list[Column] = []
-    pending = [(records, _plan(type(records[0])))] if records else []
-    for owners, plan in pending:
-        for field, get, max_bytes, role in plan.texts:
-            found.append(Column(field, max_bytes, role, owners, set(map(get, owners))))
-        for _, get, many, child in plan.children:
-            if child.texts or child.children:
-                inner = list(chain.from_iterable(map(get, owners)) if many else filter(None, map(get, owners)))
-                if inner:
-                    pending.append((inner, child))
-    return found
 
 
 def distinct(records: Sequence[Record]) -> set[str]:
-    """The values of all the columns. Every report needs these, and few need to know where they came from."""
-    return set(_collector(type(records[0]))(records)) if records else set()
+    """The strings of records of one type, and of everything inside them."""
+    return set(_texts(records))
+
+
+def columns(records: Sequence[Record]) -> list[tuple[Field, list[str]]]:
+    """The same strings by field, with their repeats."""
+    if not records:
+        return []
+    fields, collect = _collector(type(records[0]), by_field=True)
+    return [(field, texts) for field, texts in zip(fields, collect(records), strict=True) if texts]
+
+
+def _texts(records: Sequence[Record]) -> list[str]:
+    return _collector(type(records[0]), by_field=False)[1](records) if records else []
 
 
 @cache
-def _collector(cls: type) -> Callable[[Sequence[Record]], list[str]]:
-    """The plan as plain nested loops, which run three times as fast as walking it. Only field names go into them."""
+def _collector(cls: type, *, by_field: bool) -> tuple[list[Field], Callable[[Sequence[Record]], list[Any]]]:
+    """Plain nested loops, which run three times as fast as walking the types. Only field names go into them."""
+    fields: list[Field] = []
 
-    def lines(plan: _Plan, depth: int) -> Iterator[str]:
-        indent, record, inner = " " * (depth + 1), f"record{depth}", f"record{depth + 1}"
-        for field, *_ in plan.texts:
-            yield f"{indent}found.append({record}.{field})"
-        for field, _, many, child in plan.children:
-            if body := list(lines(child, depth + 1)):
-                source = f"{record}.{field}"
-                yield indent + (f"for {inner} in {source}:" if many else f"if ({inner} := {source}) is not None:")
-                yield from body
+    def lines(kind: inspect.Type, path: Path) -> Iterator[str]:
+        depth, role = len(path), ""
+        value = f"record{depth - 1}.{path[-1]}"
+        if isinstance(kind, inspect.Metadata):
+            role, kind = (kind.extra or {})["role"], kind.type
+        opening = f"if (record{depth} := {value}) is not None:"
+        if isinstance(kind, inspect.VarTupleType):
+            kind, opening = kind.item_type, f"for record{depth} in {value}:"
+        elif isinstance(kind, inspect.UnionType):
+            kind = kind.types[0]
+        if isinstance(kind, inspect.StrType) and role != "time":
+            yield f"{f'found{len(fields)}' if by_field else 'found'}.append({value})"
+            fields.append(Field(path, kind.max_length, role))
+        elif body := inside(kind, path):
+            yield from (opening, *body)
 
-    source = [
-        "def collect(records):",
-        " found = []",
-        " for record1 in records:",
-        *lines(_plan(cls), 1),
-        " return found",
-    ]
-    namespace: dict[str, Callable[[Sequence[Record]], list[str]]] = {}
-    exec("\n".join(source), namespace)
-    return namespace["collect"]
+    def inside(kind: inspect.Type, path: Path) -> list[str]:
+        return [f" {line}" for field in getattr(kind, "fields", ()) for line in lines(field.type, (*path, field.name))]
+
+    loops = inside(inspect.type_info(cls), ())
+    lists = [f"found{number}" for number in range(len(fields))] if by_field else ["found"]
+    body = [*(f"{name} = []" for name in lists), "for record0 in records:", *loops, f"return {', '.join(lists)}"]
+    namespace: dict[str, Any] = {}
+    exec("\n ".join(["def collect(records):", *body]), namespace)
+    return fields, namespace["collect"]
+
+
+def rewritten(records: Sequence[R], changes: Mapping[Path, Mapping[str, str]]) -> tuple[R, ...]:
+    """The records with each field's strings replaced. Only what changes is copied; it must pass the rules again."""
+    tree: dict[str, Any] = {}
+    for path, texts in changes.items():
+        branch = tree
+        for name in path[:-1]:
+            branch = branch.setdefault(name, {})
+        branch[path[-1]] = texts
+    return tuple([_rewritten(record, tree) for record in records])
+
+
+def _rewritten(record: R, tree: dict[str, Any]) -> R:
+    for name, inner in tree.items():
+        if old := getattr(record, name):
+            if type(old) is str:
+                new = inner.get(old, old)
+            elif type(old) is tuple:
+                new = tuple([_rewritten(item, inner) for item in old])
+            else:
+                new = _rewritten(old, inner)
+            if new != old:
+                record = replace(record, **{name: new})
+    return record
 
 
 def check_lengths(records: Sequence[Record], path: str = "") -> None:
     """Hold strings to their limits in bytes. `path` names the sequence, or is empty for a lone record."""
-    wide = filterfalse(str.isascii, distinct(records))  # For the rest, msgspec's count of characters was right.
-    if max(map(len, map(str.encode, wide)), default=0) <= MAX_HASH_BYTES:  # The lowest limit.
+    wide = filterfalse(str.isascii, _texts(records))  # For the rest, msgspec's count of characters was right.
+    if max(map(len, wide), default=0) * _WIDEST <= MAX_HASH_BYTES:  # The lowest limit.
         return
-    for column in columns(records):
-        limit = column.max_bytes
-        if limit is None or max(map(len, column.values)) * 4 <= limit:
-            continue
-        if max(map(len, map(str.encode, column.values))) > limit:
-            owner = next(o for o in column.owners if len(getattr(o, column.field).encode()) > limit)
-            place = next(place for place, record in _walk(records, path) if record is owner)
-            raise ReportError(f"must be at most {limit:,} bytes of UTF-8", f"{place}.{column.field}".lstrip("."))
+    for field, texts in columns(records):
+        limit = field.max_bytes
+        if limit and max(map(len, map(str.encode, filterfalse(str.isascii, texts))), default=0) > limit:
+            places = _places(tuple(records) if path else records[0], field.path, path)
+            place = next(place for place, text in places if len(text.encode()) > limit)
+            raise ReportError(f"must be at most {limit:,} bytes of UTF-8", place.lstrip("."))
 
 
-def _walk(records: Sequence[Record], path: str, many: bool = True) -> Iterator[tuple[str, Record]]:
-    for index, record in enumerate(records):
-        place = f"{path}[{index}]" if path and many else path
-        yield place, record
-        for field, get, holds_many, _ in _plan(type(record)).children:
-            if inner := get(record):
-                yield from _walk(inner if holds_many else [inner], f"{place}.{field}", holds_many)
+def _places(value: Any, path: Path, place: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, tuple):
+        for index, item in enumerate(value):
+            yield from _places(item, path, f"{place}[{index}]")
+    elif not path:
+        yield place, value
+    elif value is not None:
+        yield from _places(getattr(value, path[0]), path[1:], f"{place}.{path[0]}")
 
 
 def shorten(text: str, max_bytes: int, ending: str) -> str:

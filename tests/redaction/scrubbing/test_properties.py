@@ -15,6 +15,7 @@ FAKES = [*secrets.credentials(), *secrets.personal_data()]
 GLUE = [
     *" \n\t\x00\"'`\\/.,;:=&@-_+%()[]{}<>",
     *("\\n", '\\"', "%20", "%40", "%ff", "\\xfe", "\\u00e9", "\\ud800", "&quot;", "\x1b[31m", "é", "\ud800", "日"),
+    *("\u200b", "\uff14", "\uff20", "\u2212", "\u3000", "\\_", " - ", "(at)", "ssn", "IBAN", "DE 89", "536 22 "),
     *("password", "password=", 'token": "', "key=", "--api-key ", "Bearer ", "://a:", "phone ", "card ", "/home/"),
     *("sk-", "eyJ", "1", "4111", "1.2.", "a1B2c3D4e5", "example.com", "CUST-", "plum", "Cookie: a="),
     *(Scrubber(b"another key").marker(kind, "value") for kind in ("password", "customer")),
@@ -76,6 +77,7 @@ REPEATED = [
     *("a", "1", "A1b", "a@", "a.", "a@a.", "1.", "1 ", "1-", "1:", "+1", "%25", "\\", "\\\\n", "\x1b[", "&amp;", "["),
     *("key=", "key-", "token ", "password=", 'password="', "password=a,", "://a:", "://a:b@", "sk-", " sk-a", "eyJ"),
     *("--token ", "Cookie: a=", "/home/a", "phone ", "4111 ", "DE00 ", "jo@example.com ", "-----BEGIN PRIVATE KEY"),
+    *("DE 00", "at12 ", "4111 - ", "536 22 ", "a(at)", "card 1", "\uff14", "\u200b"),
     "[custom.bbbb.bbbbbbbbbbbbbbbb]",
 ]
 
@@ -88,10 +90,10 @@ def test_work_grows_in_line_with_the_text(scrubber, unit):
     def work(size):
         counts = [size]
 
-        def counted_search(pattern, data, start, end):
-            groups = search(pattern, data, start, end)
-            counts.append(1 + (end if groups[0][1] == -1 else groups[0][1]) - start)
-            return groups
+        def counted_search(pattern, data, start=0, end=None):
+            match = search(pattern, data, start, end)
+            counts.append(1 + (match.span()[1] if match else end or len(data)) - start)
+            return match
 
         def counted_candidate(*parts):
             counts.append(sum(map(len, parts)))

@@ -129,7 +129,8 @@ def test_allowed_values_pass_but_not_their_neighbours():
 def test_a_detector_counts_in_characters():
     scrubber = Scrubber(KEY, detectors=[lambda text: [(*m.span(), "PERSON") for m in re.finditer("Zoë|mail", text)]])
     expected = f"日本 {scrubber.marker('person', 'Zoë')} {scrubber.marker('email', EMAIL)}"
-    assert scrubber.changes(["é", f"日本 Zoë {EMAIL}"]) == {f"日本 Zoë {EMAIL}": (expected, ("person", "email"))}
+    text = f"日本 Zoë {EMAIL}"
+    assert scrubber.changes(["é", text]) == {text: Scrubbed(expected, ("person", "email"))}
 
 
 def test_a_chain_of_matches_that_uncover_each_other_is_masked_whole():

@@ -3,12 +3,11 @@
 import os
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, Protocol
 
-# The public wrapper triples the cost of a short match, and its cache would hand a parent's automata to a forked child.
-from re2 import _re2
+import re2
 
-_UNANCHORED = _re2.RE2.Anchor.UNANCHORED
 _MEMORY = 64 << 20
 
 
@@ -16,8 +15,13 @@ class EngineError(Exception):
     """RE2 refused a pattern or could not finish a search."""
 
 
+class Match(Protocol):
+    def span(self, group: int = 0) -> tuple[int, int]:
+        """(-1, -1) for a group that took no part."""
+
+
 def _options(*, utf8: bool) -> Any:
-    options = _re2.RE2.Options()
+    options = re2.Options()
     options.encoding = options.Encoding.UTF8 if utf8 else options.Encoding.LATIN1
     options.max_mem = _MEMORY
     options.log_errors = False  # It would print the pattern, which may be a secret.
@@ -27,57 +31,61 @@ def _options(*, utf8: bool) -> Any:
 class _Automaton:
     """Compiled on first use, and again in a forked child."""
 
-    def __init__(self) -> None:
+    def __init__(self, sources: Sequence[str], *, utf8: bool = False) -> None:
+        self._sources = [source.encode(errors="surrogatepass") for source in sources]
+        self._utf8 = utf8
         self._compiled: Any = None
         _automata.add(self)
+
+    def _compile(self) -> Any:
+        with suppress(re2.error):  # Its message quotes the pattern, so it must not become the context.
+            self._compiled = self._build(_options(utf8=self._utf8))
+            return self._compiled
+        raise EngineError
+
+    def _build(self, options: Any) -> Any:
+        raise NotImplementedError
 
 
 class Pattern(_Automaton):
     """One regular expression, over bytes."""
 
     def __init__(self, source: str, *, utf8: bool = False) -> None:
-        super().__init__()
-        self._source, self._utf8 = source, utf8
+        super().__init__([source], utf8=utf8)
 
-    def search(self, data: bytes, start: int, end: int) -> list[tuple[int, int]]:
-        """The span of the first match and those of its groups, with (-1, -1) for each that is absent."""
-        return (self._compiled or self._compile()).Match(_UNANCHORED, data, start, end)  # type: ignore[no-any-return]
+    def search(self, data: bytes, start: int = 0, end: int | None = None) -> Match | None:
+        match: Match | None = (self._compiled or self._compile()).search(data, start, end)
+        return match
+
+    def groups(self) -> range:
+        """The numbers of its groups."""
+        return range(1, (self._compiled or self._compile()).groups + 1)
 
     def group_number(self, name: str) -> int:
         """The number of the named group, or 0 (the whole match) if there is none."""
-        groups: dict[bytes, int] = dict((self._compiled or self._compile()).NamedCapturingGroups())
-        return groups.get(name.encode(), 0)
+        return int((self._compiled or self._compile()).groupindex.get(name.encode(), 0))
 
-    def _compile(self) -> Any:
-        compiled = _re2.RE2(self._source.encode(errors="surrogatepass"), _options(utf8=self._utf8))
-        if not compiled.ok():
-            raise EngineError
-        self._compiled = compiled
-        return compiled
+    def _build(self, options: Any) -> Any:
+        return re2.compile(self._sources[0], options)
 
 
 class Gate(_Automaton):
     """Many regular expressions, of which one pass over the bytes tells which match."""
 
-    def __init__(self, sources: Sequence[str], *, utf8: bool = False) -> None:
-        super().__init__()
-        self._sources, self._utf8 = sources, utf8
-
     def fired(self, data: bytes) -> list[int]:
         """The positions of the expressions that match, in no order."""
-        fired: list[int] = (self._compiled or self._compile()).Match(data)
+        fired: list[int] | None = (self._compiled or self._compile()).Match(data)
         # RE2 reports a failure as no match, so the set ends with an expression that always matches.
         if not fired:
             raise EngineError
         fired.remove(len(self._sources))
         return fired
 
-    def _compile(self) -> Any:
-        compiled = _re2.Set(_UNANCHORED, _options(utf8=self._utf8))
-        added = [compiled.Add(source.encode(errors="surrogatepass")) for source in (*self._sources, r"\z")]
-        if -1 in added or not compiled.Compile():
-            raise EngineError
-        self._compiled = compiled
+    def _build(self, options: Any) -> Any:
+        compiled = re2.Set.SearchSet(options)
+        for source in (*self._sources, rb"\z"):
+            compiled.Add(source)
+        compiled.Compile()
         return compiled
 
 
@@ -91,6 +99,7 @@ def _abandon_inherited() -> None:
     for automaton in _automata:
         _inherited.append(automaton._compiled)
         automaton._compiled = None
+    re2.purge()  # Or compiling again would return the same ones.
 
 
 os.register_at_fork(after_in_child=_abandon_inherited)

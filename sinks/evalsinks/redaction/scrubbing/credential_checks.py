@@ -179,7 +179,8 @@ def is_on_its_own_line(found: Candidate) -> bool:
 
 def is_named_above(found: Candidate) -> bool:
     """As in Kubernetes' YAML, where `name: DB_PASSWORD` has its `value:` on the next line."""
-    return is_secret_name(name_of(found._replace(before=found.before.rpartition("value:")[0]))) and is_literal(found)
+    above = Candidate(found.before.rpartition("value:")[0], found.value, found.after)
+    return is_secret_name(name_of(above)) and is_literal(found)
 
 
 def is_vendors(found: Candidate) -> bool:

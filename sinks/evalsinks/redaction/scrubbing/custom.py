@@ -37,7 +37,7 @@ def _compile(kind: str, source: str) -> tuple[Pattern, int]:
         raise SettingsError(f"The pattern name {kind!r} must be up to 32 of a-z, 0-9 and _, and start with a letter.")
     pattern = Pattern(source, utf8=True)
     try:
-        if pattern.search(b"", 0, 0)[0][0] == -1:
+        if not pattern.search(b""):
             return pattern, pattern.group_number("value")
         fault = "matches the empty string"
     except EngineError:
@@ -47,11 +47,11 @@ def _compile(kind: str, source: str) -> tuple[Pattern, int]:
 
 def _matches(pattern: Pattern, group: int, text: bytes) -> Iterator[tuple[int, int]]:
     position = 0
-    while position < len(text) and (groups := pattern.search(text, position, len(text)))[0][0] != -1:
-        start, end = groups[group]
+    while position < len(text) and (match := pattern.search(text, position)):
+        start, end = match.span(group)
         if start < end:
             yield _character_start(text, start, -1), _character_start(text, end, 1)
-        position = max(groups[0][1], position + 1)
+        position = max(match.span()[1], position + 1)
 
 
 def _character_start(text: bytes, offset: int, step: int) -> int:

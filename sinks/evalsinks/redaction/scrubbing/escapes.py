@@ -1,6 +1,7 @@
 """See through one layer of what wraps values in logs: backslash escapes, percent-encoding, entities and colours.
 
-Typographic spaces and hyphens count too: models and web pages put them between the groups of a number.
+Typographic spaces and hyphens count too, since models and web pages put them between the groups of a number, and so
+do the full-width digits that East Asian keyboards type.
 """
 
 import re
@@ -14,22 +15,25 @@ from evalsinks.redaction.scrubbing.blocks import BLANK, EDGE, Span, encode
 # RE2 and `re` read this alike.
 _WRAPPING = (
     r"\x1b\[[0-9;]{0,24}[A-Za-z]"
-    r"|\\(?:[nrt\"'/\\]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|033)"
+    r"|\\(?:[nrt\"'/\\_]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|033)"
     r"|%[0-9a-fA-F]{2}"
     r"|&(?:quot|apos|amp|lt|gt|nbsp|#[0-9]{2,3}|#x[0-9a-fA-F]{2});"
-    r"|\xc2\xa0|\xe2\x80[\x87\x89\xaf]"
+    r"|\xc2\xa0|\xe2\x80[\x87\x89\x8b\xaf]"
+    r"|\xef\xbc[\x90-\x99\xa0]"
 )
-_HYPHEN = r"\xe2\x80[\x90-\x93]"
-ESCAPE = rf"{_WRAPPING}|[0-9]{_HYPHEN}[0-9]"  # Dashes are common in prose, where they are not worth a second pass.
-_LEADS, _LONGEST = b"\x1b\\%&\xc2\xe2", 27
+_SEPARATOR = r"(?:\xe2\x80[\x90-\x94]|\xe2\x88\x92|\xef\xbc[\x8d\x8e]|\xe3\x80\x80)"
+ESCAPE = rf"{_WRAPPING}|[0-9]{_SEPARATOR}[0-9]"  # Dashes are common in prose, and not worth a second pass there.
+_LEADS, _LONGEST = b"\x1b\\%&\xc2\xe2\xe3\xef", 27
 _ANY_ESCAPE = Pattern(ESCAPE)
-_ESCAPE = re.compile(f"({_WRAPPING}|{_HYPHEN})".encode())
+_ESCAPE = re.compile(f"({_WRAPPING}|{_SEPARATOR})".encode())
 _NAMED = {
     b"\\n": b"\n", b"\\r": b"\r", b"\\t": b"\t", b"\\033": b"\x1b",
-    b'\\"': b'"', b"\\'": b"'", b"\\/": b"/", b"\\\\": b"\\",
+    b'\\"': b'"', b"\\'": b"'", b"\\/": b"/", b"\\\\": b"\\", b"\\_": b"_",
     b"&quot;": b'"', b"&apos;": b"'", b"&amp;": b"&", b"&lt;": b"<", b"&gt;": b">", b"&nbsp;": b" ",
-    **{space.encode(): b" " for space in "\u00a0\u2007\u2009\u202f"},
-    **{hyphen.encode(): b"-" for hyphen in "\u2010\u2011\u2012\u2013"},
+    **{space.encode(): b" " for space in "\u00a0\u2007\u2009\u202f\u3000"},
+    **{hyphen.encode(): b"-" for hyphen in "\u2010\u2011\u2012\u2013\u2014\u2212"},
+    **{chr(0xFEE0 + code).encode(): bytes([code]) for code in b"0123456789@-."},
+    "\u200b".encode(): b"",
 }  # fmt: skip
 
 
@@ -52,7 +56,8 @@ class Unescaped:
         self._before: list[bytes] = []
         self._after: list[bytes] = []
         end = 0
-        while (found := _ANY_ESCAPE.search(block, end, len(block))[0][0]) != -1:
+        while match := _ANY_ESCAPE.search(block, end):
+            found, _ = match.span()
             start = block.rfind(EDGE, 0, found) + 1
             self._before.append(block[end:start])
             end = block.find(EDGE, found)
@@ -62,7 +67,7 @@ class Unescaped:
             pieces[0] = block[start:found] + pieces[0]
             pieces[-1] += block[stop:end]
             self._before += pieces
-            pieces[1::2] = [_NAMED.get(escape) or _meaning(escape) for escape in pieces[1::2]]
+            pieces[1::2] = [_NAMED[escape] if escape in _NAMED else _meaning(escape) for escape in pieces[1::2]]
             self._after += [EDGE, *pieces]
         self.block = b"".join(self._after) + EDGE
 

@@ -1,7 +1,10 @@
 """What a built-in rule is, and how it finds its values."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
+
+import msgspec
 
 from evalsinks.redaction.scrubbing.automata import Pattern
 from evalsinks.redaction.scrubbing.blocks import Span
@@ -9,12 +12,13 @@ from evalsinks.redaction.scrubbing.blocks import Span
 # RE2 cannot look around, so a pattern takes in the byte beside its value. The edge of a text is such a byte.
 BREAK = r"[^A-Za-z0-9]"
 
+_LONG_COUNT = re.compile(r"\{\d{2,},\}")
 _CONTEXT = 72
 _JUDGED = 512  # Checks use `re`, so they see a bounded start of the value.
 _SECOND_LOOK = 96
 
 
-class Candidate(NamedTuple):
+class Candidate(msgspec.Struct, frozen=True, gc=False):
     """A pattern's match, with what stands beside it in the same text. Each character stands for one byte."""
 
     before: str
@@ -35,6 +39,10 @@ class Rule(NamedTuple):
     also: str | None = None
     """A second pattern that the value must hold. It turns down most candidates before any Python runs."""
 
+    def trigger(self) -> str:
+        """A pattern that matches wherever this one does. Its counts are shorter, so it compiles faster."""
+        return _LONG_COUNT.sub("{10,}", self.pattern)
+
 
 class Matcher:
     """A rule, ready to run."""
@@ -45,21 +53,20 @@ class Matcher:
         self._also = Pattern(rule.also) if rule.also else None
 
     def find(self, block: bytes) -> list[Span]:
-        if self._also and self._also.search(block, 0, len(block))[0][0] == -1:
+        if self._also and not self._also.search(block):
             return []
-        spans, position, size = [], 0, len(block)
-        while (groups := self._pattern.search(block, position, size))[0][0] != -1:
-            start, end = max(groups[1:], default=groups[0])
-            kept = self._kept(block, start, end)
-            if kept:
+        spans, position, groups = [], 0, self._pattern.groups()
+        while match := self._pattern.search(block, position):
+            start, end = max(map(match.span, groups)) if groups else match.span()
+            if kept := self._kept(block, start, end):
                 spans.append((start, start + kept, self._rank, self._rule.kind))
             # What was turned down may hold the start of a real match. Looking again at its tail alone stays linear.
-            position = max(start + kept, end - _SECOND_LOOK) if kept or start > groups[0][0] else end
+            position = max(start + kept, end - _SECOND_LOOK) if kept or start > match.span()[0] else end
         return spans
 
     def _kept(self, block: bytes, start: int, end: int) -> int:
         confirm, trim = self._rule.confirm, self._rule.trim
-        if self._also and self._also.search(block, start, end)[0][0] == -1:
+        if self._also and not self._also.search(block, start, end):
             return 0
         if confirm is None and trim is None:
             return end - start

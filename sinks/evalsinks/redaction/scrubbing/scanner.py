@@ -17,7 +17,7 @@ Finder = Callable[[bytes], list[Span]]
 
 _RULES = (*FORMATS, *CONTEXTS, *PERSONAL)
 _MATCHERS = [Matcher(rule, at if at < len(FORMATS) else KNOWN_RANK + at) for at, rule in enumerate(_RULES)]
-_GATE = Gate([*(rule.pattern for rule in _RULES), MARKER, ESCAPE, ODD_TURN])
+_GATE = Gate([*(rule.trigger() for rule in _RULES), MARKER, ESCAPE, ODD_TURN])
 _HAS_MARKER, _HAS_ESCAPE, _HAS_ODD_TURN = range(len(_RULES), len(_RULES) + 3)
 _KINDS = {rule.kind.encode() for rule in _RULES}
 

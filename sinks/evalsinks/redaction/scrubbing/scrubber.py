@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
+
+import msgspec
 
 from evalsinks.redaction.scrubbing import blocks
 from evalsinks.redaction.scrubbing.blocks import BLANK, EDGE, Span, decode, encode
@@ -16,7 +18,7 @@ _UNMARKED = re.compile(rb"[^\xfe]+")
 _SUBSTANCE = re.compile(rb"[A-Za-z0-9\x80-\xfd]")
 
 
-class Scrubbed(NamedTuple):
+class Scrubbed(msgspec.Struct, frozen=True, gc=False):
     text: str
     kinds: tuple[str, ...]
     """The kind of each match."""
