@@ -8,15 +8,24 @@ from evalsinks.redaction.scrubbing.phones import is_dialable
 from evalsinks.redaction.scrubbing.registries import CARD_NUMBER, IBAN_LENGTHS, RARE_CARD_NUMBER, TOP_LEVEL_DOMAINS
 from evalsinks.redaction.scrubbing.rule import Candidate
 
-_REVISION = re.compile(r"(?:v\d+|\d+\.\d+|\d{4}-\d\d-\d\d|\dx|main|master|latest|HEAD)\.(?!com$|net$|org$)")
+_REVISION = re.compile(
+    r"(?:v\d+|\d+\.\d+|\d{4}-\d\d-\d\d|\dx|main|master|latest|HEAD)(?:\.\d+)*\.(?!com$|net$|org$)[A-Za-z]+"
+    r"|(?:prod|production|staging|stage|dev|canary|stable|nightly|preview)\.(?:eu|us|uk|asia|global|live|local|test)"
+)
+_METHOD_CALL = re.compile(r"\w+@\w+(?:\.\w+)*\.(?!com$|net$|org$|edu$|gov$)[a-z]+")
+_ENDING = re.compile(r"[. \])]")
+_MAIL_PROVIDERS = word_set("gmail hotmail outlook yahoo icloud protonmail")  # Whose endings get mistyped.
+_MAIL_WORDS = word_set("email mail mailto")
+_PLAIN_IBAN = re.compile(r"[A-Z]{2}\d\d[A-Z]{,4}\d+")
 _FULL_NAME = re.compile(r"[A-Za-z]{2,}\.[A-Za-z]{2,}\d*@[A-Za-z-]{3,}\.[a-z]+")
 _DATE = re.compile(
     r"(?:19|20)\d\d([ ./-]?)[01]\d\1[0-3]\d|[0-3]?\d([ ./-])[0-3]?\d\2(?:19|20)\d\d|(?:19|20)\d\d-(?:19|20)\d\d$"
 )
 _OPERATOR_BEFORE = re.compile(r"[\d)] ?[+*^=] ?$")
-_OPERATOR_AFTER = re.compile(r" ?[+*^=] ?[\d(<-]|\.\d")
+_OPERATOR_AFTER = re.compile(r" ?[+*^=] ?[\d(<-]|\.(?!0(?!\d))\d")  # A spreadsheet adds .0 to any number.
 _MINUS_BEFORE = re.compile(r"\d [-/x] $|(?:^|[\s=:(])-$")
 _MINUS_AFTER = re.compile(r" [-/x] \d+(?![\d/])")
+_MORE_NUMBERS = re.compile(r"(?:\s{1,2}| - |[./])\d++(?![/-]\d)")  # A date is none.
 _VERSION_BEFORE = re.compile(r"(?i)(?:(?:version|\bver|\bv|revision|\brev|release|build|section)\W{,4}|[=~<>]=)$")
 _ADDRESS_WORDS = word_set("ip ipv addr address host from to client server remote peer dns http https")
 _COUNTERS = word_set("id ids seed timestamp ts time ns nanos count bytes size total sum hash")
@@ -43,7 +52,20 @@ def is_no_sum(found: Candidate) -> bool:
 
 
 def _is_in_an_id(found: Candidate) -> bool:
-    return bool(re.fullmatch(r"\d[_-]", found.before[-2:]) or re.match(r"[_-]\d", found.after))
+    return bool(re.fullmatch(r"\d-", found.before[-2:]) or re.match(r"-\d", found.after))
+
+
+def _is_in_a_list(found: Candidate) -> bool:
+    return bool(re.search(r"\d(?:\s{1,2}| - |[./])\Z", found.before[-4:]) or _MORE_NUMBERS.match(found.after))
+
+
+def _is_round(value: str) -> bool:
+    """Whether the groups are amounts or sizes, as in `100-250-1000` and `256-512-1024`."""
+    groups = re.split(r"\D+", value)
+    if not all(group and group[0] != "0" for group in groups):
+        return False
+    numbers = list(map(int, groups))
+    return all(number % 10 == 0 for number in numbers) or all(number % 16 == 0 for number in numbers)
 
 
 def _is_counted(found: Candidate) -> bool:
@@ -59,23 +81,32 @@ def trim_email(found: Candidate) -> str:
     return value
 
 
+def has_domain(found: Candidate) -> bool:
+    return _ENDING.split(found.value[-32:])[-1].lower() in TOP_LEVEL_DOMAINS
+
+
 def is_email(found: Candidate) -> bool:
     name, _, domain = found.value.partition("@")
-    if name == "git" or _REVISION.match(domain) or found.after.startswith("("):
+    if name == "git" or _REVISION.fullmatch(domain) or (found.after[:1] == "(" and _METHOD_CALL.fullmatch(found.value)):
         return False
-    return domain.rpartition(".")[2].lower() in TOP_LEVEL_DOMAINS or bool(_FULL_NAME.fullmatch(found.value))
+    if has_domain(found) or _FULL_NAME.fullmatch(found.value) or domain.partition(".")[0] in _MAIL_PROVIDERS:
+        return True
+    return not _MAIL_WORDS.isdisjoint(words_of(found.before)[-3:])
 
 
 def trim_iban(found: Candidate) -> str:
-    """Take off the words that follow a number written in groups."""
-    length = IBAN_LENGTHS[found.value[:2].upper()]
-    length += 0 if found.value.isalnum() else (length - 1) // 4
-    return "" if found.value[length : length + 1].isalnum() or len(found.value) < length else found.value[:length]
+    """Keep as many letters and digits as the country's numbers have, if a word ends there."""
+    length = IBAN_LENGTHS.get(found.value[:2].upper())
+    kept = length and re.match(rf"(?:\W*\w){{{length}}}\b", found.value)
+    return kept[0] if kept else ""
 
 
 def is_iban(found: Candidate) -> bool:
     code = "".join(filter(str.isalnum, found.value))
-    return int("".join(str(int(character, 36)) for character in code[4:] + code[:4])) % 97 == 1
+    if _PLAIN_IBAN.fullmatch(code) and not _is_counted(found):  # A mistyped number is still someone's.
+        return True
+    is_words = found.value != code and len(_digits(code)) < len(code) / 3
+    return not is_words and int("".join(str(int(character, 36)) for character in code[4:] + code[:4])) % 97 == 1
 
 
 def _passes_luhn(digits: str) -> bool:
@@ -84,7 +115,8 @@ def _passes_luhn(digits: str) -> bool:
 
 def trim_card(found: Candidate) -> str:
     """Take off a security code that follows sixteen digits."""
-    return found.value[:19] if _passes_luhn(_digits(found.value[:19])) else found.value
+    sixteen = re.match(r"(?:\d{4}[\W_]+){3}\d{4}\b", found.value)
+    return sixteen[0] if sixteen and _passes_luhn(_digits(sixteen[0])) else found.value
 
 
 def is_card(found: Candidate) -> bool:
@@ -93,7 +125,8 @@ def is_card(found: Candidate) -> bool:
     if not (CARD_NUMBER.fullmatch(digits) or (is_a_word and RARE_CARD_NUMBER.fullmatch(digits))):
         return False
     if digits != found.value:
-        return _passes_luhn(digits)
+        could_be_several = re.search(r"\n|/| [ -]", found.value) or _is_round(found.value)
+        return _passes_luhn(digits) and not (could_be_several and (_is_in_a_list(found) or _is_in_a_sum(found)))
     is_in_a_difference = _MINUS_BEFORE.search(found.before[-4:]) or _MINUS_AFTER.match(found.after)
     return _passes_luhn(digits) and not (is_in_a_difference or _is_in_a_sum(found) or _is_counted(found))
 
@@ -104,9 +137,11 @@ def is_mentioned_card(found: Candidate) -> bool:
 
 
 def is_ssn(found: Candidate) -> bool:
-    area, group, serial = found.value.split("-")
+    area, group, serial = re.findall(r"\d+", found.value)
     was_issued = area != "000" and group != "00" and serial != "0000"
-    return was_issued and not _is_in_an_id(found) and not _is_in_a_sum(found)
+    if not was_issued or _is_in_an_id(found) or _is_in_a_sum(found):
+        return False
+    return found.value[3] == "-" or not (_is_in_a_list(found) or _is_round(found.value))
 
 
 def is_ipv4(found: Candidate) -> bool:
@@ -152,22 +187,19 @@ def is_phone(found: Candidate) -> bool:
 
 
 def is_north_american_phone(found: Candidate) -> bool:
-    if re.fullmatch(r"[\d ]+", found.value):  # Or else three numbers in a row.
-        is_in_a_list = re.fullmatch(r"\d ", found.before[-2:]) or re.match(r" \d", found.after)
-        return not is_in_a_list and is_dialable(found.value, "US")
-    return is_no_sum(found)
+    value = found.value
+    if re.fullmatch(r"[\d ]+|\d{3}-\d{7}", value) and (_is_in_a_list(found) or not is_dialable(value, "US")):
+        return False  # Numbers in a row, or a range.
+    return not (_is_round(value) or _is_in_a_sum(found))
 
 
 def is_national_phone(found: Candidate) -> bool:
     value = found.value
-    if (
-        not 10 <= len(_digits(value)) <= 12
-        or _DATE.match(value)
-        or re.search(r"\d $", found.before[-2:])
-        or found.after[:1] == ":"
-    ):
+    if _DATE.match(value) or re.search(r"\d $", found.before[-2:]) or found.after[:1] == ":" or _is_in_a_sum(found):
         return False
-    return not _is_in_a_sum(found) and any(is_dialable(value, region) for region in _REGIONS)
+    if value.startswith("00"):  # How most countries dial abroad.
+        return len(_digits(value)) >= 12 and is_dialable(f"+{value[2:]}")
+    return 10 <= len(_digits(value)) <= 12 and any(is_dialable(value, region) for region in _REGIONS)
 
 
 def is_mentioned_phone(found: Candidate) -> bool:
