@@ -1,10 +1,9 @@
 """The sink for an evalsinks service."""
 
 import gzip
-import io
 import os
-import ssl
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, Self
 from urllib.parse import quote, urlencode
 
@@ -12,13 +11,15 @@ import msgspec
 
 from evalsinks.delivery.sink import ErrorClass, Hint, SinkError
 from evalsinks.delivery.threads import Threads
+from evalsinks.destinations.network import Trouble, retry_after, tls_context
 from evalsinks.destinations.urls import split_url
+from evalsinks.forks import fork_gate
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.redaction.scrubbing import remember_secret
 from evalsinks.state import SettingsError, StrPath, absolute
 
 if TYPE_CHECKING:
-    import aiohttp
+    from evalsinks.destinations.pool import Answer, Pool
 
 TOKEN_VARIABLE = "EVALSINKS_TOKEN"
 STAMP_HEADER = "Evalsinks-Stamp"
@@ -29,7 +30,6 @@ BATCH_TYPE = "application/vnd.evalsinks.samples+jsonl"
 EVENTS_TYPE = "application/jsonl"
 
 _COMPRESSED_FROM = 32 << 10
-_MAX_ANSWER_BYTES = 64 << 10
 
 
 class HttpHint(Hint):
@@ -60,9 +60,14 @@ _REFUSALS: dict[int, tuple[ErrorClass, HttpHint]] = {
     413: ("rejected", HttpHint.TOO_LARGE),
     **dict.fromkeys([429, 503], ("throttled", HttpHint.BUSY)),
 }
+_TROUBLES: dict[Trouble, tuple[ErrorClass, HttpHint]] = {
+    **dict.fromkeys(Trouble, ("unavailable", HttpHint.UNREACHABLE)),
+    **dict.fromkeys([Trouble.UNTRUSTED, Trouble.NO_TLS], ("misconfigured", HttpHint.TLS)),
+    Trouble.OTHER_PROTOCOL: ("misconfigured", HttpHint.NOT_THE_SERVICE),
+}
 
 
-class _Answer(msgspec.Struct):
+class _Said(msgspec.Struct):
     id: str = ""
     roles: list[str] | None = None
 
@@ -103,100 +108,73 @@ class HttpSink:
         remember_secret(self._token)
         given = certificate or options.get("certificate")
         self._certificate = absolute(given) if given else None
-        self._parts, self._base = parts, f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+        self._base = f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
         self.name = name or options.get("name") or self._base
         self.url = self._base + (f"?{urlencode({'certificate': self._certificate})}" if given else "")
         self._threads = Threads(2)
-        self._session: aiohttp.ClientSession | None = None
+        self._pool: Pool | None = None
 
     @classmethod
     def from_url(cls, url: str) -> Self:
         return cls(url)
 
     async def __aenter__(self) -> Self:
-        tls, proxy = await self._threads.run(self._prepare)
-        import aiohttp
-
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=tls or True),  # The lane limits the writes, and their time.
-            timeout=aiohttp.ClientTimeout(total=None),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": "evalsinks", "Authorization": f"Bearer {self._token}"},
-            proxy=proxy,
-        )
+        self._pool = await self._threads.run(self._new_pool)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        if self._session:
-            session, self._session = self._session, None
-            await session.close()
+        if self._pool:
+            pool, self._pool = self._pool, None
+            await pool.close()
 
-    def _prepare(self) -> tuple[ssl.SSLContext | None, str | None]:
+    @fork_gate
+    def _new_pool(self) -> "Pool":
         """Imports, and reads the certificates and the proxy settings."""
-        import urllib.request
+        from evalsinks.destinations.pool import Pool
 
-        import aiohttp  # noqa: F401
-
-        scheme, host = self._parts.scheme, self._parts.netloc
-        proxy = None if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(scheme)
-        try:
-            tls = ssl.create_default_context(cafile=self._certificate) if scheme == "https" else None
-        except OSError:
-            pass
-        else:
-            return tls, proxy if not proxy or "://" in proxy else f"http://{proxy}"
-        raise SinkError("misconfigured", HttpHint.CERTIFICATE_FILE)
+        tls = None
+        if self._base.startswith("https:") and not (tls := tls_context(self._certificate)):
+            raise SinkError("misconfigured", HttpHint.CERTIFICATE_FILE)
+        return Pool(self._base, tls, {"authorization": f"Bearer {self._token}"}, timeout=None)  # The lane has one.
 
     async def write(self, payload: Payload) -> None:
         require_payload(payload)
         if payload.kind == "dashboard":
             raise SinkError("rejected", HttpHint.NO_DASHBOARDS)
         path, headers = _request_for(payload)
-        body: bytes | io.BytesIO = payload.body
+        body = payload.body
         if len(payload.body) >= _COMPRESSED_FROM:
-            body = io.BytesIO(await self._threads.run(gzip.compress, payload.body, 1))
+            body = await self._threads.run(gzip.compress, body, 1)
             headers["Content-Encoding"] = "gzip"
         if not (await self._call("POST", path, 202, headers, body)).id:
             raise SinkError("misconfigured", HttpHint.NOT_THE_SERVICE)
 
     async def check(self) -> None:
-        roles = (await self._call("GET", "/v1/token", 200, {}, None)).roles
+        roles = (await self._call("GET", "/v1/token", 200, {}, b"")).roles
         if roles is None:
             raise SinkError("misconfigured", HttpHint.NOT_THE_SERVICE)
         if not {"writer", "admin"} & set(roles):
             raise SinkError("permission", HttpHint.WRONG_ROLE)
 
-    async def _call(self, method: str, path: str, expected: int, headers: Mapping[str, str], body: object) -> _Answer:
-        if self._session is None:
+    async def _call(self, method: str, path: str, expected: int, headers: Mapping[str, str], body: bytes) -> _Said:
+        if self._pool is None:
             raise RuntimeError("open the sink first, with `async with`")
         if not self._token:
             raise SinkError("credentials", HttpHint.NO_TOKEN)
-        import aiohttp
-
-        try:
-            # A redirect would take the token elsewhere.
-            call = self._session.request(method, self._base + path, headers=headers, data=body, allow_redirects=False)
-            async with call as response:
-                content = b""
-                while len(content) < _MAX_ANSWER_BYTES and (chunk := await response.content.readany()):
-                    content += chunk
-            if response.status == expected:
-                return msgspec.json.decode(content, type=_Answer)
-            error = _refusal(response.status, response.content_type, response.headers.get("Retry-After", ""))
-        except ssl.SSLError:
-            error = SinkError("misconfigured", HttpHint.TLS)
-        except (aiohttp.ClientResponseError, aiohttp.http.HttpProcessingError, msgspec.DecodeError, ValueError):
-            error = SinkError("misconfigured", HttpHint.NOT_THE_SERVICE)
-        except (aiohttp.ClientError, OSError):
-            error = SinkError("unavailable", HttpHint.UNREACHABLE)
-        raise error
+        answer = await self._pool.send(method, path, body, headers)
+        if isinstance(answer, Trouble):
+            raise SinkError(*_TROUBLES[answer])
+        if answer.status == expected:
+            with suppress(msgspec.DecodeError, ValueError, RecursionError):
+                return msgspec.json.decode(answer.body, type=_Said)
+        raise _refusal(answer)
 
 
-def _refusal(status: int, content_type: str, retry_after: str) -> SinkError:
+def _refusal(answer: "Answer") -> SinkError:
     """Only the service itself can reject a payload. Whatever a proxy says is tried again."""
-    pause = float(retry_after) if retry_after.isdecimal() else None
-    if status in _REFUSALS and (content_type == "application/problem+json" or status == 429):
-        return SinkError(*_REFUSALS[status], retry_after=pause)
-    if status >= 500:
-        return SinkError("unavailable", HttpHint.FAILED, retry_after=pause)
+    is_the_services = answer.headers.get("content-type", "").startswith("application/problem+json")
+    if answer.status in _REFUSALS and (is_the_services or answer.status == 429):
+        return SinkError(*_REFUSALS[answer.status], retry_after=retry_after(answer.headers))
+    if answer.status >= 500:
+        return SinkError("unavailable", HttpHint.FAILED, retry_after=retry_after(answer.headers))
     return SinkError("misconfigured", HttpHint.NOT_THE_SERVICE)

@@ -1,7 +1,6 @@
 """Each answer that is no acknowledgement, and what the sink says of it."""
 
 import asyncio
-import inspect
 import logging
 import secrets
 import socket
@@ -9,13 +8,13 @@ import threading
 import time
 from email.utils import formatdate
 
-import aiohttp
 import grpc
 import pytest
 
 from evalsinks import OTelSink
-from evalsinks.destinations.otel import OTelHint, OTelNote, over_http
-from evalsinks.destinations.otel.answers import hint_for_status
+from evalsinks.destinations.network import Trouble
+from evalsinks.destinations.otel import OTelHint, OTelNote
+from evalsinks.destinations.otel.answers import TROUBLES, hint_for_status
 from evalsinks.destinations.otel.hints import failure
 from tests.destinations.otel.helpers import failure_of, manifest, payload, send
 from tests.support.otlp import Answer
@@ -135,10 +134,7 @@ async def test_only_invalid_data_is_rejected_over_grpc(receiver):
 def test_the_mapping_is_complete():
     assert {failure(hint).kind for hint in OTelHint}.isdisjoint({"internal"})
     assert [status for status in range(300, 1000) if not failure(hint_for_status(status)).retryable] == [400, 413, 422]
-    kinds = [kind for _, kind in inspect.getmembers(aiohttp.client_exceptions, inspect.isclass)]
-    errors = [kind.__new__(kind) for kind in kinds if issubclass(kind, aiohttp.ClientError)]
-    assert len(errors) > 20
-    assert all(failure(over_http.hint_for(error)).retryable for error in errors)
+    assert all(failure(TROUBLES[trouble]).retryable for trouble in Trouble)
 
 
 @pytest.mark.parametrize("scheme", ["http", "grpc"])

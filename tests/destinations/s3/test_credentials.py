@@ -121,12 +121,15 @@ async def test_our_calls_leave_nothing_in_the_debug_log_and_the_applications_do(
     assert "their-token" in logged(caplog)
 
 
-def test_the_signature_is_the_one_that_botocore_would_make(monkeypatch):
-    monkeypatch.setattr(botocore.auth, "get_current_datetime", lambda: datetime(2026, 1, 2, tzinfo=UTC))
-    place = lookups.find_place(S3Sink("evals", endpoint="http://127.0.0.1:80")._settings, "eu-west-1")
-    credentials, url = Credentials("key", "secret", "token"), f"{place.url}/a%20b?z=1&a=%2F"
+@pytest.mark.parametrize("token", [None, "token"])
+@pytest.mark.parametrize("endpoint", ["http://127.0.0.1:80", "http://127.0.0.1:9000/base"])
+@pytest.mark.parametrize("target", ["/a%20b/%C3%A9~?z=1&a-b=2&a=%2F&e=", "?list-type=2&prefix=", "/a.json"])
+def test_the_signature_is_the_one_that_botocore_would_make(monkeypatch, token, endpoint, target):
+    place = lookups.find_place(S3Sink("evals", endpoint=endpoint)._settings, "eu-west-1")
+    credentials, url = Credentials("key", "secret", token), place.url + target
     headers = {"content-type": "text/html;  charset=utf-8", "if-match": '"1"'}
+    ours = signing.signed(place, lookups.Keys(credentials, None), "PUT", url, headers, digest_of(b"body"))
+    monkeypatch.setattr(botocore.auth, "get_current_datetime", lambda: datetime.fromisoformat(ours["x-amz-date"]))
     request = AWSRequest("PUT", url, headers, b"body")
     botocore.auth.S3SigV4Auth(credentials, "s3", "eu-west-1").add_auth(request)
-    ours = signing.signed(place, lookups.Keys(credentials, None), "PUT", url, headers, digest_of(b"body"))
-    assert ours == {**request.headers, "Host": "127.0.0.1"}
+    assert ours == {name.lower(): value for name, value in request.headers.items()} | {"host": place.host}

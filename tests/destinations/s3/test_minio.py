@@ -2,14 +2,14 @@
 
 import json
 import os
-from datetime import UTC, datetime, timedelta
+import time
+from types import SimpleNamespace
 
 import boto3
-import botocore.auth
 import pytest
 
 from evalsinks import S3Sink
-from evalsinks.destinations.s3 import S3Hint, S3Note, transport
+from evalsinks.destinations.s3 import S3Hint, S3Note, signing, transport
 from evalsinks.testing import StoreContract
 from tests.destinations.s3.helpers import RUN_KEY, check, failure, kept, manifest, payload, write
 from tests.support.s3 import KMS_KEY, Bucket
@@ -79,7 +79,8 @@ async def test_check_tells_which_credential_is_wrong(bucket, monkeypatch, variab
 
 
 async def test_check_names_a_wrong_clock(bucket, monkeypatch):
-    monkeypatch.setattr(botocore.auth, "get_current_datetime", lambda: datetime.now(UTC) - timedelta(hours=1))
+    slow = SimpleNamespace(strftime=time.strftime, gmtime=lambda: time.gmtime(time.time() - 3600))
+    monkeypatch.setattr(signing, "time", slow)
     assert await failure(check(bucket.url())) == ("credentials", S3Hint.CLOCK)
 
 

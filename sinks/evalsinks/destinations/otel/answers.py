@@ -1,12 +1,24 @@
-"""Reading a server's answer: what HTTP and gRPC have in common."""
+"""What OTLP over HTTP and over gRPC have in common."""
+
+import ssl
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from evalsinks.destinations.otel.hints import OTelHint
+from evalsinks.destinations.network import Trouble, tls_context
+from evalsinks.destinations.otel.hints import OTelHint, failure
+from evalsinks.destinations.otel.settings import Endpoint
 
-MAX_ANSWER_BYTES = 1 << 20
-
+TROUBLES = {
+    Trouble.PROXY: OTelHint.PROXY_REFUSED,
+    Trouble.UNTRUSTED: OTelHint.BAD_CERTIFICATE,
+    Trouble.NO_TLS: OTelHint.TLS_FAILED,
+    Trouble.TIMED_OUT: OTelHint.TIMED_OUT,
+    Trouble.NO_HOST: OTelHint.UNKNOWN_HOST,
+    Trouble.UNREACHABLE: OTelHint.UNREACHABLE,
+    Trouble.OTHER_PROTOCOL: OTelHint.NOT_HTTP,
+    Trouble.DISCONNECTED: OTelHint.DISCONNECTED,
+}
 _STATUSES = {
     **dict.fromkeys(range(300, 400), OTelHint.REDIRECTED),
     **dict.fromkeys(range(500, 600), OTelHint.SERVER_FAILED),
@@ -23,6 +35,13 @@ _STATUSES = {
     429: OTelHint.THROTTLED,
     503: OTelHint.NOT_READY,
 }
+
+
+def tls_for(endpoint: Endpoint, protocol: str) -> ssl.SSLContext | None:
+    context = None
+    if endpoint.address.is_secure and not (context := tls_context(*endpoint.tls, protocol=protocol)):
+        raise failure(OTelHint.TLS_FILES)
+    return context
 
 
 def hint_for_status(status: int) -> OTelHint:

@@ -1,14 +1,13 @@
 """An open sink: one attempt at a payload across the signals, and what its outcome is."""
 
 import asyncio
-import os
 import uuid
 from collections.abc import Mapping
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakValueDictionary
 
-from evalsinks.delivery.locks import keep_for_ever
 from evalsinks.delivery.sink import Hint, SinkError
 from evalsinks.delivery.threads import Threads
+from evalsinks.destinations.network import spare_in_children
 from evalsinks.destinations.otel import names
 from evalsinks.destinations.otel.channel import Channel, Transport, compute
 from evalsinks.destinations.otel.contents import contents_of, has_contents
@@ -49,7 +48,7 @@ class Exporter:
         metrics = self._channels.get("metrics")
         self._counting = metrics and Counting(metrics, memory.totals, threads)
         self._writing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        _exporters.add(self)
+        spare_in_children(self)
 
     async def close(self) -> None:
         await asyncio.gather(*(channel.close() for channel in self._channels.values()))
@@ -149,14 +148,3 @@ def _scrubbed(resource: Mapping[str, Scalar], redactor: Redactor) -> dict[str, S
         return value if text == str(value) else text
 
     return {clean(key): value_of(key, value) for key, value in resource.items()}
-
-
-def _abandon_inherited() -> None:
-    """Never free the parent's connections, even at exit: closing them would take them out of the parent's poller."""
-    for exporter in _exporters:
-        keep_for_ever(exporter)
-    _exporters.clear()
-
-
-_exporters: WeakSet[Exporter] = WeakSet()
-os.register_at_fork(after_in_child=_abandon_inherited)

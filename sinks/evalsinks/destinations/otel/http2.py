@@ -16,7 +16,7 @@ from h2.config import H2Configuration
 from h2.connection import ConnectionInputs, H2Connection, H2ConnectionStateMachine
 from h2.exceptions import H2Error
 
-from evalsinks.destinations.otel.answers import MAX_ANSWER_BYTES
+from evalsinks.destinations.network import MAX_ANSWER_BYTES
 
 _SETTINGS_FRAME = 4
 

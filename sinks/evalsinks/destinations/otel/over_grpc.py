@@ -3,8 +3,6 @@
 import asyncio
 import base64
 import re
-import socket
-import ssl
 import struct
 import zlib
 from contextlib import suppress
@@ -15,8 +13,8 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
 from evalsinks.delivery.sink import SinkError
-from evalsinks.destinations.otel import tls
-from evalsinks.destinations.otel.answers import MAX_ANSWER_BYTES, dropped_records, hint_for_status
+from evalsinks.destinations.network import MAX_ANSWER_BYTES, STANDARD_TROUBLES, Trouble, trouble_of
+from evalsinks.destinations.otel.answers import TROUBLES, dropped_records, hint_for_status, tls_for
 from evalsinks.destinations.otel.hints import OTelHint, failure
 from evalsinks.destinations.otel.http2 import Connection, NotHttp2Error, Reply
 from evalsinks.destinations.otel.settings import Endpoint
@@ -45,17 +43,7 @@ _WITHOUT_GRPC_STATUS = {
 _TOO_LARGE = re.compile(rb"larger than max|too large|exceeds maximum size", re.IGNORECASE)
 _BAD_ENCODING = re.compile(rb"compress|encoding", re.IGNORECASE)
 
-# The first that fits applies.
-_ERRORS: dict[type[Exception], OTelHint] = {
-    TimeoutError: OTelHint.TIMED_OUT,
-    ssl.SSLCertVerificationError: OTelHint.BAD_CERTIFICATE,
-    ssl.SSLError: OTelHint.TLS_FAILED,
-    NotHttp2Error: OTelHint.NOT_GRPC,
-    socket.gaierror: OTelHint.UNKNOWN_HOST,
-    UnicodeError: OTelHint.UNKNOWN_HOST,
-    ConnectionRefusedError: OTelHint.UNREACHABLE,
-    ConnectionError: OTelHint.DISCONNECTED,
-}
+_TROUBLES = {**STANDARD_TROUBLES, ConnectionRefusedError: Trouble.UNREACHABLE, ConnectionError: Trouble.DISCONNECTED}
 
 
 class GrpcTransport:
@@ -65,7 +53,7 @@ class GrpcTransport:
         address = endpoint.address
         self._place = urlsplit(str(address))
         self._gzip, self._timeout = endpoint.gzip, endpoint.timeout
-        self._tls = tls.context_for(endpoint.tls, "h2") if address.is_secure else None
+        self._tls = tls_for(endpoint, "h2")
         headers = {
             ":method": "POST",
             ":scheme": "https" if address.is_secure else "http",
@@ -91,9 +79,11 @@ class GrpcTransport:
             async with asyncio.timeout(self._timeout):
                 connection = self._reuse() or await self._connect()
                 return _answer(await self._call(connection, body))
+        except NotHttp2Error:
+            return failure(OTelHint.NOT_GRPC)
         except (OSError, UnicodeError) as error:
-            otherwise = OTelHint.DISCONNECTED if connection else OTelHint.UNREACHABLE
-            return failure(next((hint for kind, hint in _ERRORS.items() if isinstance(error, kind)), otherwise))
+            otherwise = Trouble.DISCONNECTED if connection else Trouble.UNREACHABLE
+            return failure(TROUBLES[trouble_of(error, _TROUBLES, otherwise)])
 
     async def close(self) -> None:
         connections, self._idle = [*self._idle, *self._busy], []

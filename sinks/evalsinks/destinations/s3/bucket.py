@@ -77,6 +77,8 @@ class Bucket:
         if not verifies:
             headers["content-md5"] = await self._hash(_md5, content.body)
         sha256 = {} if verifies is False else {_SHA256_HEADER: b64encode(bytes.fromhex(content.digest)).decode()}
+        if self.client.place.is_aws:  # A bucket with Object Lock wants this or an MD5.
+            sha256["x-amz-sdk-checksum-algorithm"] = "SHA256"
         reply = await self.client.request("PUT", path, headers | sha256, content.body, content.digest)
         if verifies is None and reply.refuses_a_header:
             reply = await self.client.request("PUT", path, headers, content.body, content.digest)

@@ -1,6 +1,6 @@
 """Signed requests to one bucket.
 
-This joins botocore's parts (credential chain, endpoint rules, signer) to aiobotocore's pool. A full client would
+This joins botocore's parts (credential chain, endpoint rules) to aiobotocore's pool. A full client would
 repeat the rules, the model's checks and some sixty hooks for every write, and would read files on the event loop.
 """
 
@@ -8,8 +8,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Generic, Self, TypeVar
 
+from evalsinks.delivery.sink import SinkError
 from evalsinks.delivery.threads import Threads
+from evalsinks.destinations.network import tls_context
 from evalsinks.destinations.s3 import lookups, quiet, signing
+from evalsinks.destinations.s3.hints import S3Hint
 from evalsinks.destinations.s3.lookups import Keys, Place
 from evalsinks.destinations.s3.replies import Reply
 from evalsinks.destinations.s3.settings import Settings
@@ -33,8 +36,8 @@ class Client:
     @classmethod
     async def open(cls, settings: Settings, threads: Threads) -> Self:
         place = await threads.run(fork_gate(lookups.find_place), settings, settings.region)
-        if place.ca_bundle and uses_tls(place):
-            await threads.run(lookups.check_ca_bundle, place.ca_bundle)
+        if place.ca_bundle and uses_tls(place) and not await threads.run(tls_context, place.ca_bundle):
+            raise SinkError("misconfigured", S3Hint.BAD_CA_BUNDLE)
         keys = await threads.run(lookups.find_keys, settings.profile, None)
         return cls(settings, threads, place, keys, await Transport(place).open())
 
@@ -60,8 +63,8 @@ class Client:
     ) -> Reply:
         keys = await self._current_keys()
         url = place.url + target
+        sent = signing.signed(place, keys, method, url, headers, digest)
         with quiet.our_call():
-            sent = signing.signed(place, keys, method, url, headers, digest)
             reply = await self._transport.send(method, url, sent, body)
         if reply.status != 200 and reply.meaning[0] == "credentials":
             self.forget(keys)

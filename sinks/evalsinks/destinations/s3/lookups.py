@@ -1,7 +1,6 @@
 """What botocore finds in the environment and its files: a bucket's address, and credentials. Every call blocks."""
 
 import os
-import ssl
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -57,13 +56,6 @@ def find_place(settings: Settings, region: str | None) -> Place:
         proxies = get_environ_proxies(url)
         return Place(url, host, signing["region"], signing["signing_name"], not endpoint, bundle, proxies)
     raise SinkError("misconfigured", S3Hint.BAD_CONFIG)
-
-
-def check_ca_bundle(path: str) -> None:
-    with suppress(OSError):
-        ssl.create_default_context(cafile=path)
-        return
-    raise SinkError("misconfigured", S3Hint.BAD_CA_BUNDLE)
 
 
 def _endpoint(session: Any, endpoint: str) -> str | None:

@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from xml.etree import ElementTree
 
-from urllib3 import Retry
-from urllib3.exceptions import InvalidHeader
-
 from evalsinks.delivery.sink import ErrorClass, SinkError
+from evalsinks.destinations.network import retry_after
 from evalsinks.destinations.s3.hints import S3Hint
 from evalsinks.destinations.s3.settings import REGION
 
@@ -57,11 +55,10 @@ class Reply:
 
     def __init__(self, method: str, status: int, headers: Mapping[str, str], body: bytes) -> None:
         self.method, self.status, self.headers, self.body = method, status, headers, body
+        self.code = self._region = ""
         is_content = method == "GET" and status == 200
-        document = xml(body) if body and not is_content else None
-        fields = document if document is not None and document.tag.endswith("Error") else ElementTree.Element("")
-        self.code = fields.findtext("{*}Code", "")
-        self._region = fields.findtext("{*}Region", "")
+        if body and not is_content and (document := xml(body)) is not None and document.tag.endswith("Error"):
+            self.code, self._region = document.findtext("{*}Code", ""), document.findtext("{*}Region", "")
 
     @property
     def has_object(self) -> bool:
@@ -98,10 +95,7 @@ class Reply:
         return self.status == 501 or (self.status == 400 and self.meaning[1] is S3Hint.BAD_OPTION)
 
     def error(self) -> SinkError:
-        wait = None
-        with suppress(KeyError, InvalidHeader, ValueError, OverflowError):
-            wait = Retry().parse_retry_after(self.headers["retry-after"])
-        return SinkError(*self.meaning, retry_after=wait)
+        return SinkError(*self.meaning, retry_after=retry_after(self.headers))
 
 
 def xml(body: bytes) -> ElementTree.Element | None:

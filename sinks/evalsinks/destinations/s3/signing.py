@@ -1,28 +1,43 @@
-"""botocore's request signer, told the body's hash, and spared its header objects, which take a third of a write."""
+"""Signature Version 4.
 
+botocore's signer parses the URL, hashes the body and derives the day's key for every request, which takes a
+quarter of a small write, and it logs what it signs. A test holds this one to the same result.
+"""
+
+import hashlib
+import hmac
+import time
 from collections.abc import Mapping
-from types import SimpleNamespace
-from typing import Any
-
-from botocore.auth import S3SigV4Auth
+from functools import lru_cache, reduce
 
 from evalsinks.destinations.s3.lookups import Keys, Place
 
-
-class _Signer(S3SigV4Auth):  # type: ignore[misc]
-    def payload(self, request: Any) -> Any:
-        return request.context["digest"]
-
-    def headers_to_sign(self, request: Any) -> dict[str, str]:
-        return {name.lower(): value for name, value in request.headers.items()}
-
-    def canonical_headers(self, headers_to_sign: Mapping[str, str]) -> str:
-        return "\n".join([f"{name}:{' '.join(value.split())}" for name, value in sorted(headers_to_sign.items())])
+_ALGORITHM = "AWS4-HMAC-SHA256"
 
 
 def signed(place: Place, keys: Keys, method: str, url: str, headers: Mapping[str, str], digest: str) -> dict[str, str]:
-    """The headers, all of them signed, with the host, date, token and signature added."""
-    sent = {**headers, "Host": place.host}
-    request = SimpleNamespace(method=method, url=url, params=None, headers=sent, context={"digest": digest})
-    _Signer(keys.frozen, place.signing_name, place.region).add_auth(request)
+    """The headers, with the host, date, token and signature added. Names are in lower case, and the URL is escaped."""
+    now, credentials = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()), keys.frozen
+    sent = {**headers, "host": place.host, "x-amz-content-sha256": digest, "x-amz-date": now}
+    if credentials.token:
+        sent["x-amz-security-token"] = credentials.token
+    address, _, query = url.partition("?")
+    path = "/" + address.partition("//")[2].partition("/")[2]
+    query = "&".join(sorted(query.split("&"), key=lambda pair: pair.partition("=")))
+    names = sorted(sent)
+    lines = "".join([f"{name}:{' '.join(sent[name].split())}\n" for name in names])
+    listed, scope = ";".join(names), f"{now[:8]}/{place.region}/{place.signing_name}/aws4_request"
+    request = hashlib.sha256(f"{method}\n{path}\n{query}\n{lines}\n{listed}\n{digest}".encode()).hexdigest()
+    signature = _keyed(credentials.secret_key, scope).copy()
+    signature.update(f"{_ALGORITHM}\n{now}\n{scope}\n{request}".encode())
+    signer = f"Credential={credentials.access_key}/{scope}"
+    sent["authorization"] = f"{_ALGORITHM} {signer}, SignedHeaders={listed}, Signature={signature.hexdigest()}"
     return sent
+
+
+@lru_cache(16)
+def _keyed(secret: str, scope: str) -> hmac.HMAC:
+    key = reduce(
+        lambda key, part: hmac.digest(key, part.encode(), "sha256"), scope.split("/"), f"AWS4{secret}".encode()
+    )
+    return hmac.new(key, digestmod="sha256")

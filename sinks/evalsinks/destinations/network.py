@@ -1,0 +1,97 @@
+"""What the sinks that use a network share and that needs no HTTP library."""
+
+import os
+import socket
+import ssl
+import time
+from collections.abc import Iterator, Mapping
+from email.utils import mktime_tz, parsedate_tz
+from enum import Enum, auto
+from weakref import WeakSet
+
+from evalsinks.delivery.locks import keep_for_ever
+from evalsinks.state import StrPath
+
+MAX_ANSWER_BYTES = 1 << 20
+
+
+class Trouble(Enum):
+    """Why no answer came. Each sink has its own words for these."""
+
+    PROXY = auto()
+    UNTRUSTED = auto()
+    NO_TLS = auto()
+    TIMED_OUT = auto()
+    NO_HOST = auto()
+    UNREACHABLE = auto()
+    OTHER_PROTOCOL = auto()
+    DISCONNECTED = auto()
+
+
+Troubles = Mapping[type[BaseException], Trouble]
+
+STANDARD_TROUBLES: Troubles = {
+    ssl.SSLCertVerificationError: Trouble.UNTRUSTED,
+    ssl.SSLError: Trouble.NO_TLS,
+    TimeoutError: Trouble.TIMED_OUT,
+    socket.gaierror: Trouble.NO_HOST,
+    UnicodeError: Trouble.NO_HOST,
+}
+
+
+def trouble_of(error: BaseException, known: Troubles, otherwise: Trouble = Trouble.DISCONNECTED) -> Trouble:
+    """The first of `known` that fits the error or one of its causes."""
+    chain = list(_chain(error))
+    return next((known[kind] for kind in known if any(isinstance(link, kind) for link in chain)), otherwise)
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """In seconds. The header holds those, or a date."""
+    text = headers.get("retry-after", "")
+    try:
+        date = parsedate_tz(text)
+        return max(0.0, mktime_tz(date) - time.time() if date else float(int(text)))
+    except (ValueError, OverflowError):
+        return None
+
+
+def tls_context(
+    certificate: StrPath | None,
+    client_certificate: StrPath | None = None,
+    client_key: StrPath | None = None,
+    *,
+    protocol: str = "http/1.1",
+) -> ssl.SSLContext | None:
+    """None if a file cannot be used. It blocks."""
+    try:
+        context = ssl.create_default_context(cafile=certificate)
+        if client_certificate:
+            # Without a password, OpenSSL would ask the terminal for one.
+            context.load_cert_chain(client_certificate, client_key, password="")
+    except OSError:
+        return None
+    context.set_alpn_protocols([protocol])
+    return context
+
+
+def spare_in_children(owner: object) -> None:
+    """A forked child must never finalise these connections, even at exit: that would edit its parent's poll set."""
+    _owners.add(owner)
+
+
+def _abandon_inherited() -> None:
+    for owner in _owners:
+        keep_for_ever(owner)
+    _owners.clear()
+
+
+_owners: WeakSet[object] = WeakSet()
+os.register_at_fork(after_in_child=_abandon_inherited)

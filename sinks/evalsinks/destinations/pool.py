@@ -1,0 +1,129 @@
+"""HTTP connections, on aiohttp: errors come back as data, and closing never waits for a server."""
+
+import socket
+import ssl
+import sys
+import urllib.request
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+from weakref import WeakSet
+
+import aiohttp
+from aiohttp.abc import AbstractStreamWriter
+
+from evalsinks.delivery.sink import made_progress
+from evalsinks.destinations.network import (
+    MAX_ANSWER_BYTES,
+    STANDARD_TROUBLES,
+    Trouble,
+    Troubles,
+    spare_in_children,
+    trouble_of,
+)
+
+_STALLED_MILLISECONDS = 60_000
+_SLICE_BYTES = 256 << 10
+
+HTTP_TROUBLES: Troubles = {
+    aiohttp.ClientProxyConnectionError: Trouble.PROXY,
+    aiohttp.ClientHttpProxyError: Trouble.PROXY,
+    **STANDARD_TROUBLES,
+    aiohttp.ClientConnectorDNSError: Trouble.NO_HOST,
+    aiohttp.InvalidURL: Trouble.NO_HOST,
+    aiohttp.ClientConnectorError: Trouble.UNREACHABLE,
+    aiohttp.ClientPayloadError: Trouble.DISCONNECTED,  # Its cause is one of the next two.
+    aiohttp.ClientResponseError: Trouble.OTHER_PROTOCOL,
+    aiohttp.http.HttpProcessingError: Trouble.OTHER_PROTOCOL,
+}
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    """Looked up by lower-case names."""
+    body: bytes
+
+
+class Pool:
+    """Connections to the server of one URL. Making it reads the proxy settings, which may block."""
+
+    def __init__(self, url: str, tls: ssl.SSLContext | None, headers: Mapping[str, str], timeout: float | None) -> None:
+        parts = urlsplit(url)
+        # Found once: aiohttp's `trust_env` looks for each request, on a thread, and also sends .netrc's passwords.
+        proxy = None if urllib.request.proxy_bypass(parts.netloc) else urllib.request.getproxies().get(parts.scheme)
+        self._proxy = proxy if not proxy or "://" in proxy else f"http://{proxy}"
+        self._url, self._tls, self._timeout = url, tls, timeout
+        self._headers = {"user-agent": "evalsinks", **headers}
+        self._sockets = Sockets()
+        self._session: aiohttp.ClientSession | None = None
+        spare_in_children(self)
+
+    async def send(self, method: str, path: str, body: bytes, headers: Mapping[str, str] = {}) -> Answer | Trouble:
+        """The answer is cut at `MAX_ANSWER_BYTES`. A redirect is not followed: it would take credentials elsewhere."""
+        self._session = self._session or self._new_session()
+        sent = {**self._headers, **headers}  # Not the session's own, which aiohttp shows to a proxy, outside TLS.
+        try:
+            async with self._session.request(
+                method, self._url + path, headers=sent, data=sliced(body), allow_redirects=False
+            ) as response:
+                content = b""
+                while len(content) < MAX_ANSWER_BYTES and (chunk := await response.content.readany()):
+                    content += chunk
+        except (aiohttp.ClientError, OSError, ValueError, aiohttp.http.HttpProcessingError) as error:
+            return trouble_of(error, HTTP_TROUBLES)
+        return Answer(response.status, response.headers, content)
+
+    async def close(self) -> None:
+        if self._session:
+            self._sockets.shut_down()
+            await self._session.close()
+
+    def _new_session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            # No limit, since the lane limits the writes under way.
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True, socket_factory=self._sockets.new),
+            timeout=aiohttp.ClientTimeout(total=self._timeout),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=self._proxy,
+        )
+
+
+class Sockets:
+    """A session's sockets. Its own close waits to send what is buffered, which a hung server never lets it do."""
+
+    def __init__(self) -> None:
+        self._open: WeakSet[socket.socket] = WeakSet()
+
+    def new(self, address: Any) -> socket.socket:
+        self._open.add(made := socket.socket(*address[:3]))
+        if sys.platform == "linux":
+            with suppress(OSError):  # This frees an abandoned upload that a hung server never reads.
+                made.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_MILLISECONDS)
+        return made
+
+    def shut_down(self) -> None:
+        for connection in list(self._open):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+
+def sliced(body: bytes) -> aiohttp.Payload | bytes | None:
+    """A large body is sent in slices, with no copy and no thread, and each counts as progress."""
+    return _Slices(body) if len(body) > _SLICE_BYTES else body or None
+
+
+class _Slices(aiohttp.Payload):
+    def __init__(self, body: bytes) -> None:
+        super().__init__(body)
+        self._size = len(body)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        view = memoryview(self._value)
+        for start in range(0, len(view), _SLICE_BYTES):
+            await writer.write(view[start : start + _SLICE_BYTES])
+            made_progress()
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return str(self._value, encoding, errors)
