@@ -3,8 +3,8 @@ import json
 import duckdb
 import pytest
 
-from evalsinks import Assessment, BlockingRouter, Measurement, Redactor, Report, Sample, encode
-from evalsinks.analytics import AnalyticsError, Column, Dataset, load_data
+from evalsinks import Assessment, BlockingRouter, FileSink, Measurement, Redactor, Report, Sample, encode
+from evalsinks.analytics import AnalyticsError, Column, Dataset, load_data, runs, stored
 from evalsinks.report import codec
 from evalsinks.report.scores import without_verdict
 from tests.analytics.helpers import build, numbers, read, run_of, write_csv
@@ -101,13 +101,27 @@ def check_store(everything, one):
     dashboard = build("overview", everything)
     assert dashboard.numbers()["reports"][0]["tables"]["pass_rate"][0]["rows"] == 61
     assert dashboard.notices == ["Results are partial. Not completed: large (failed)."]
-    assert numbers("overview", one)[0]["Failures"][0] == 60
+    for named in (one, str(one).replace(".json", "")):
+        assert numbers("overview", named)[0]["Failures"][0] == 60
 
 
 def test_stored_runs_in_a_folder_with_their_parts_and_statuses(tmp_path, monkeypatch):
     fill(tmp_path, monkeypatch)
     assert len(list(tmp_path.glob("runs/large/parts/*"))) > 1
     check_store(tmp_path, tmp_path / "large.json")
+
+
+def test_many_runs_keep_their_own_rows_and_the_store_is_listed_once(tmp_path, monkeypatch):
+    for number in range(40):
+        report = run_of({f"case-{n}": ["pass"] for n in range(number % 4)}, f"run-{number}", f"agent-{number}")
+        (tmp_path / f"run-{number}.json").write_bytes(encode(report))
+    listings, listing = [], FileSink.list
+    monkeypatch.setattr(FileSink, "list", lambda *given: listings.append(given) or listing(*given))
+    monkeypatch.setattr(runs, "_BATCH_ROWS", 7)
+    monkeypatch.setattr(stored, "_FEW_SAMPLES", 2)
+    counts = load_data(tmp_path).source.aggregate("run_id, target, count(*)").fetchall()
+    assert sorted(counts) == sorted((f"run-{n}", f"agent-{n}", n % 4) for n in range(40) if n % 4)
+    assert len(listings) == 1
 
 
 def test_stored_runs_in_a_bucket(monkeypatch):

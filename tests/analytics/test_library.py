@@ -88,6 +88,10 @@ def test_trend_orders_runs_by_their_start():
         ("東京です", "東京", 2 / 3),
         (None, "a", 0),
         ("+", "+", 1),
+        ("", "", 0),
+        ("a a a b", "a a c", 4 / 7),
+        ("a a b", "a b", 0.8),
+        ("-$.50 and 42.0", "$-0.50 and 42", 1),
     ],
 )
 def test_similarity(output, answer, expected):
@@ -136,6 +140,15 @@ def test_intents(tmp_path):
     matrix = blocks(build("intents", table))["Confusion matrix"]["figure"]["data"][0]
     assert matrix["x"] == ["ask", "pay", "stop", "(other)"]
     assert matrix["text"] == [["", "", "", "1"], ["", "2", "1", ""], ["", "", "1", ""]]
+
+
+def test_a_chart_of_many_rows_has_them_all_and_stays_small(tmp_path):
+    table = write_csv(
+        tmp_path / "t.csv", "expected_intent predicted_intent", [(f"i{n}", f"i{n // 2}") for n in range(300)]
+    )
+    shown = blocks(build("intents", table))
+    for figure in (shown[title]["figure"] for title in ("Confusion matrix", "Recall by intent")):
+        assert (len(figure["data"][0]["x"]), figure["layout"]["height"] < 600) == (300, True)
 
 
 def test_vulnerability(tmp_path):

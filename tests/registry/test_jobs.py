@@ -119,7 +119,7 @@ def test_a_job_reads_a_bucket_without_its_credentials(cli, probe, bucket, monkey
     monkeypatch.setenv("OPENAI_API_KEY", api_key())
     with BlockingRouter([bucket.url()]) as router:
         assert router.write_report(report_of(sample(), id="nightly")).wait(60).ok
-    result = cli("report", "start", "probe", "--data", bucket.url("nightly.json"), "--json").json
+    result = cli("report", "start", "probe", "--data", bucket.url("nightly"), "--json").json
     seen = [row["seen"] for row in result["numbers"]["reports"][0]["tables"]["result"]]
     assert "PATH" in seen
     assert [name for name in seen if name.startswith(("AWS_", "EVALSINKS_", "OPENAI_"))] == []

@@ -16,9 +16,10 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import pandas as pd
 
 from evalsinks import ReportError, SettingsError
-from evalsinks.analytics import DashboardDefinition, Dataset, Entry, load_data, make_dashboard
+from evalsinks.analytics import DashboardDefinition, Dataset, Entry, interval_chart, load_data, make_dashboard
 from evalsinks.analytics.schema import Metadata, needed
 from evalsinks.integrations.importers import ImportOptions
 from evalsinks_service.registry import code
@@ -94,6 +95,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would hold the data.
     with suppress(ValueError, OSError):  # macOS has no such limit.
         resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
+    interval_chart(pd.DataFrame({"name": [""], "value": 0, "low": 0, "high": 0}), ["name"])  # Plotly loads lazily.
     connection = Connection(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     task = msgspec.msgpack.decode(connection.recv_bytes(), type=Task)

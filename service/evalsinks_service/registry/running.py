@@ -148,16 +148,24 @@ def _task(db: Registry, queued: Queued, folder: Path) -> Task:
 
 async def _copied(source: Stored, folder: Path) -> str:
     """The child has no credentials, so it reads a copy. What a store holds is already redacted."""
+    from evalsinks.analytics.sources import last_step
+
     prefixes = [keys.report(source.id), keys.run_folder(source.id)] if source.id else [""]
     async with open_results(source.store) as results:
-        for stored in [each for prefix in prefixes async for each in results.store.list(prefix)]:
-            steps = stored.key.split("/")
-            wanted = (steps[0] == "runs" or steps == [stored.key]) and stored.key.endswith((".json", ".jsonl"))
-            if wanted and ".." not in steps and (body := await results.store.read(stored.key)) is not None:
+        listed = [each for prefix in prefixes async for each in results.store.list(prefix) if _is_of_a_run(each.key)]
+        for stored in listed:
+            if (body := await results.store.read(stored.key)) is not None:
                 await asyncio.to_thread(_write, folder / stored.key, body, stored.modified.timestamp())
-    if not await asyncio.to_thread(os.listdir, folder):
-        raise RegistryError("the store has no such run, or not yet")
-    return str(folder)
+    if listed:
+        return str(folder)
+    if source.id is None and (named := Stored(*last_step(source.store))).id:
+        return await _copied(named, folder)
+    raise RegistryError("the store has no such run, or not yet")
+
+
+def _is_of_a_run(key: str) -> bool:
+    steps = key.split("/")
+    return (steps[0] == "runs" or len(steps) == 1) and key.endswith((".json", ".jsonl")) and ".." not in steps
 
 
 def _write(path: Path, body: bytes, updated: float) -> None:

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from evalsinks.analytics.errors import AnalyticsError
@@ -33,29 +34,42 @@ class Spelling(NamedTuple):
         return f"line {self.lines[index]:,}" if self.lines else f"row {index + 1:,}"
 
 
-def read(texts: Sequence[str], kind: Kind | None, spelling: Spelling, name: str) -> Any:
-    """The cells as an array of the kind. With no kind, as what they all are, or None if that is text."""
-    words = {text: text.strip().lower() for text in dict.fromkeys(texts)}
+def has_words(texts: Iterable[str]) -> bool:
+    """Whether these cells are enough to show that a column of no stated kind is text."""
+    return any(text.strip().lower() not in (*_MISSING, "true", "false") and not _is_number(text) for text in texts)
+
+
+def _is_number(text: str) -> bool:
+    return bool(tables.readings(text)) and not _CODE.fullmatch(text)
+
+
+def read(column: Any, kind: Kind | None, spelling: Spelling, name: str) -> Any:
+    """An array of texts as one of the kind. With no kind, as what they all are, or None if that is text."""
+    codes, distinct = pd.factorize(column)
+    values = _distinct(
+        list(distinct), kind, spelling, name, lambda index: spelling.place(int(np.argmax(codes == index)))
+    )
+    return None if values is None else values.take(codes)
+
+
+def _distinct(texts: list[str], kind: Kind | None, spelling: Spelling, name: str, place: Callable[[int], str]) -> Any:
+    def refuse(odd: Iterable[str], rule: str) -> None:
+        for text in odd:
+            raise AnalyticsError(f"column {name} must hold {rule}; {place(texts.index(text))} does not")
+
+    words = {text: text.strip().lower() for text in texts}
     filled = [text for text, word in words.items() if word not in _MISSING]
-    if kind == "boolean" or (
-        kind is None and {words[text] for text in filled} in ({"true"}, {"false"}, {"true", "false"})
-    ):
-        odd = [text for text in filled if words[text] not in _TRUTH and words[text] not in _NO_VERDICT]
-        _refuse(odd, texts, spelling, f"column {name} must hold true or false, pass or fail, yes or no, or 1 or 0")
-        return pd.array([_TRUTH.get(words[text]) for text in texts], dtype="boolean")
-    if kind is None and not (filled and all(tables.readings(text) and not _CODE.fullmatch(text) for text in filled)):
+    if kind == "boolean" or (kind is None and filled and all(words[text] in ("true", "false") for text in filled)):
+        odd = (text for text in filled if words[text] not in _TRUTH and words[text] not in _NO_VERDICT)
+        refuse(odd, "true or false, pass or fail, yes or no, or 1 or 0")
+        return pd.array([_TRUTH.get(word) for word in words.values()], dtype="boolean")
+    if kind is None and not (filled and all(map(_is_number, filled))):
         return None
     try:
-        values = tables.numbers(texts, decimal=spelling.decimal, delimiter=spelling.delimiter, place=spelling.place)
+        values = tables.numbers(texts, decimal=spelling.decimal, delimiter=spelling.delimiter, place=place)
     except ReportError as error:
         raise AnalyticsError(f"column {name}, {error}") from None
     known = dict(zip(texts, values, strict=True))
-    odd = [text for text in filled if (value := known[text]) is None or not math.isfinite(value)]
-    _refuse(odd, texts, spelling, f"column {name} must hold numbers")
-    whole = kind is None and all(text.lstrip("-").isdecimal() for text in words)
+    refuse((text for text in filled if (value := known[text]) is None or not math.isfinite(value)), "numbers")
+    whole = kind is None and all(text.lstrip("-").isdecimal() for text in texts)
     return pd.array(values, dtype="Int64" if whole else "Float64")
-
-
-def _refuse(odd: Sequence[str], texts: Sequence[str], spelling: Spelling, rule: str) -> None:
-    if odd:
-        raise AnalyticsError(f"{rule}; {spelling.place(texts.index(odd[0]))} does not")

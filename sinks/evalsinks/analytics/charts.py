@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 PALETTE = ("#2f5fd0", "#d9730d", "#16876c", "#8a4fc7", "#c73e6b", "#1596b8", "#8a6d1d", "#66758a", "#5f9e2f", "#b5482a")
@@ -14,6 +15,7 @@ STATUS_COLOURS = {
     "unverified": "#6f9bd8",
     "skipped": "#c3cad4",
 }
+MOST_NAMED_ROWS = 60
 
 
 def row_labels(frame: pd.DataFrame, columns: Sequence[str]) -> list[str]:
@@ -24,9 +26,13 @@ def row_labels(frame: pd.DataFrame, columns: Sequence[str]) -> list[str]:
 
 
 def rows_layout(labels: Sequence[str]) -> dict[str, Any]:
-    """The layout of a chart whose y values are the positions of the labels."""
-    axis = {"tickvals": list(range(len(labels))), "ticktext": list(labels), "range": [len(labels) - 0.5, -0.5]}
-    return {"height": 96 + 36 * len(labels), "yaxis": axis | {"showgrid": False, "zeroline": False, "fixedrange": True}}
+    """The layout of a chart whose y values are the positions of the labels. Too many to read are left to hovering."""
+    axis = {"range": [len(labels) - 0.5, -0.5], "showgrid": False, "zeroline": False}
+    if len(labels) > MOST_NAMED_ROWS:
+        title = f"All {len(labels):,}. Hover for a name, or drag to zoom."
+        return {"height": 520, "yaxis": axis | {"showticklabels": False, "title": title}}
+    ticks = {"tickvals": list(range(len(labels))), "ticktext": list(labels), "fixedrange": True}
+    return {"height": 96 + 36 * len(labels), "yaxis": axis | ticks}
 
 
 def interval_chart(
@@ -40,22 +46,25 @@ def interval_chart(
 
     if frame["value"].isna().all():
         return None
+    if is_crowded := len(frame) > MOST_NAMED_ROWS:
+        frame = frame.sort_values("value", kind="stable")
     labels, form = row_labels(frame, by), ("+" if reference == 0 else "") + (".1%" if percent else ",.3g")
     value, low, high = (frame[name].astype(float) for name in ("value", "low", "high"))
     intervals = [
         f"{a:{form}} to {b:{form}}" if pd.notna(a) else "not available" for a, b in zip(low, high, strict=True)
     ]
+    lines = {"thickness": 1, "color": "#b9c8ec"} if is_crowded else {"thickness": 2}
     dots = go.Scatter(
         x=value,
-        y=list(range(len(frame))),
-        mode="markers+text",
+        y=np.arange(len(frame)),
+        mode="markers" if is_crowded else "markers+text",
         texttemplate=f"%{{x:{form}}}",
         textposition="top center",
-        marker={"size": 9},
-        error_x={"array": high - value, "arrayminus": value - low, "width": 0, "thickness": 2},
-        customdata=list(zip(labels, intervals, strict=True)),
+        marker={"size": 4 if is_crowded else 9},
+        error_x={"array": high - value, "arrayminus": value - low, "width": 0} | lines,
+        customdata=np.array([labels, intervals], dtype=object).T,
         hovertemplate=f"%{{customdata[0]}}<br>%{{x:{form}}}, 95% interval %{{customdata[1]}}<extra></extra>",
-        cliponaxis=False,
+        cliponaxis=is_crowded,
     )
     shares = value.min() >= 0 and value.max() <= 1 and reference != 0
     figure = go.Figure(dots, rows_layout(labels))

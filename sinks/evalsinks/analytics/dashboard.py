@@ -93,18 +93,20 @@ class Dashboard:
         return paths
 
     def _write_csv(self, path: Path, frame: pd.DataFrame) -> None:
-        columns = [[name, *map(outputs.cell, values.tolist())] for name, values in frame.items()]
+        columns = [[name, *outputs.plain_column(values, outputs.cell)] for name, values in frame.items()]
         path.touch(0o600)
         with path.open("w", encoding="utf-8-sig", newline="") as file:
-            for row in zip(*scrubbed(self._redactor, columns)[0], strict=True):
-                # A spreadsheet would run text that starts like a formula.
-                csv.writer(file).writerow(
-                    f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row
-                )
+            rows = zip(*scrubbed(self._redactor, columns)[0], strict=True)
+            csv.writer(file).writerows(map(_inert, row) for row in rows)
 
     def _refuse_content(self) -> None:
         if self.shows_content:
             raise AnalyticsError("a dashboard that shows content can only be written as a page, to a local file")
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 def numbered(names: Iterable[str]) -> list[str]:

@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 from typing import NamedTuple, Self
 
 import duckdb
@@ -21,7 +20,6 @@ IDENTIFIER = re.compile(r"[A-Za-z_][\w.@^/-]{0,63}")
 
 _SQL_TYPES = {"text": "VARCHAR", "label": "VARCHAR", "number": "DOUBLE", "boolean": "BOOLEAN"}
 _HOLDS_TEXT = re.compile("VARCHAR|BLOB|ENUM|JSON|VARIANT")
-_serial = count()
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -75,6 +73,7 @@ class Dataset:
     runs: Sequence[RunInfo] = ()
     spelling: cells.Spelling = field(default_factory=cells.Spelling, repr=False)
     notices: list[str] = field(default_factory=list)
+    _read: dict[tuple[str, Kind | None], str | None] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def from_reports(cls, reports: Iterable[Report], redactor: Redactor | None = None) -> Self:
@@ -84,7 +83,7 @@ class Dataset:
     def from_runs(cls, given: Iterable[tuple[Iterable[Report], str]], redactor: Redactor | None = None) -> Self:
         """Each run is its report, or its parts, and its status. They are scrubbed, so that ids match a store's."""
         redactor, connection = redactor or Redactor(), connect()
-        runs.create_table(connection)
+        writer = runs.Writer(connection)
         found: dict[str, RunInfo] = {}
         for parts, status in given:
             for index, (report, _) in enumerate(map(redactor.clean, parts)):
@@ -92,7 +91,8 @@ class Dataset:
                     raise AnalyticsError(f"run {report.id} is given twice; to compare versions, use --challenger")
                 if report.target or report.id not in found:
                     found[report.id] = RunInfo(report.id, report.suite, report.target, status)
-                runs.append_run(connection, report)
+                writer.add(report)
+        writer.flush()
         if not found:
             raise AnalyticsError("the data holds no run")
         targets = {run.target for run in found.values()} - {""}
@@ -111,14 +111,14 @@ class Dataset:
 
     def digest(self) -> str:
         """The SHA-256 of the columns and rows, whatever file they came from."""
-        digest, rows = hashlib.sha256(), self.connection.cursor().execute("SELECT to_json(source) FROM source")
+        digest, rows = hashlib.sha256(), self.connection.execute("SELECT to_json(source) FROM source")
         while batch := rows.fetchmany(10_000):
             digest.update("".join(row for (row,) in batch).encode())
         return digest.hexdigest()
 
     def replace_text(self, find: Callable[[str], Mapping[str, str]]) -> None:
         """Give `find` all the text, a piece at a time, and make the replacements that it returns."""
-        for name, kind in zip(self.source.columns, map(str, self.source.types), strict=True):
+        for name, kind in _types(self.source).items():
             if _HOLDS_TEXT.search(kind):
                 self._replace_in(quoted(name), kind, find)
             renamed = name
@@ -157,10 +157,14 @@ class Dataset:
         taken = {name.casefold() for name in (*kinds, *matched.values())}
         origins = {name: matched.get(name) for name in kinds}
         origins |= {name: name for name in self.source.columns if name.casefold() not in taken}
-        tables, columns = ["source"], []
+        tables, columns, stored = ["source"], [], _types(self.source)
         for name, origin in origins.items():
             try:
-                value = self._typed(origin, kinds.get(name), tables) if origin else _nulls(name, kinds[name])
+                value = (
+                    self._typed(origin, stored[origin], kinds.get(name), tables)
+                    if origin
+                    else _nulls(name, kinds[name])
+                )
             except AnalyticsError:
                 if name in kinds:
                     raise
@@ -172,9 +176,9 @@ class Dataset:
         labels = [name for name in text if self.runs or kinds.get(name) == "label"]
         return Bound(relation, labels, [name for name in text if name not in labels])
 
-    def _typed(self, name: str, kind: Kind | None, tables: list[str]) -> str:
+    def _typed(self, name: str, stored: str, kind: Kind | None, tables: list[str]) -> str:
         """SQL for the column as the given kind. Values that are read from text come from a table added to `tables`."""
-        column, stored = f"source.{quoted(name)}", str(self.source.select(quoted(name)).types[0])
+        column = f"source.{quoted(name)}"
         if kind == "label" and not self.runs:  # As in a CSV file, so that every format gives the same groups.
             return f"nullif(trim({column}::VARCHAR), '')"
         if kind in ("text", "label"):
@@ -183,13 +187,27 @@ class Dataset:
             return column
         if kind == "number" and stored == "BOOLEAN":
             return f"{column}::DOUBLE"
-        texts = [text or "" for (text,) in self.source.select(f"{column}::VARCHAR").fetchall()]
-        values = cells.read(texts, kind, self.spelling, name if is_nameable(name) else "of the table")
-        if values is None:
+        if (name, kind) not in self._read:
+            self._read[name, kind] = self._read_cells(name, kind)
+        if (table := self._read[name, kind]) is None:
             return column
-        tables.append(table := f"typed_{next(_serial)}")
-        self.connection.from_df(pd.DataFrame({"value": values})).create(table)
+        tables += [table] * (table not in tables)
         return f"{table}.value"
+
+    def _read_cells(self, name: str, kind: Kind | None) -> str | None:
+        """A new table that has the column's values, or None if they are text."""
+        texts = self.source.select(f"coalesce({quoted(name)}::VARCHAR, '') AS text")
+        if kind is None and cells.has_words([text for (text,) in texts.limit(100).fetchall()]):
+            return None
+        shown = name if is_nameable(name) else "of the table"
+        if (values := cells.read(texts.fetchnumpy()["text"], kind, self.spelling, shown)) is None:
+            return None
+        self.connection.from_df(pd.DataFrame({"value": values})).create(table := f"typed_{len(self._read)}")
+        return table
+
+
+def _types(relation: duckdb.DuckDBPyRelation) -> dict[str, str]:
+    return dict(zip(relation.columns, map(str, relation.types), strict=True))
 
 
 def _longest_first(replacements: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -3,7 +3,7 @@
 import html
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from numbers import Real
@@ -72,6 +72,15 @@ def plain(value: Any) -> Any:
     return value.total_seconds() if isinstance(value, timedelta) else str(value)
 
 
+def plain_column(values: pd.Series, convert: Callable[[Any], Any] = plain) -> list[Any]:
+    """A column in JSON's types. `convert` is called for each value only if they are not simply numbers or text."""
+    if values.dtype.kind == "f":
+        values = values.mask(np.isinf(values.to_numpy(float, na_value=np.nan)))
+    elif values.dtype.kind not in "biu" and not isinstance(values.dtype, pd.StringDtype):
+        return list(map(convert, values.tolist()))
+    return list(values.astype(object).where(values.notna(), None).tolist() if values.hasnans else values.tolist())
+
+
 def flat(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame with plain column names, and its index as columns unless that only numbers the rows."""
     names = [" ".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns]
@@ -96,7 +105,7 @@ def _fitted(value: Any) -> Any:
 
 def grid(frame: pd.DataFrame, title: str, note: str = "", percent: Collection[str] = ()) -> Grid:
     head = flat(frame.head(GRID_ROWS))
-    columns = [(str(name), [_fitted(cell(value)) for value in values.tolist()]) for name, values in head.items()]
+    columns = [(str(name), list(map(_fitted, plain_column(values, cell)))) for name, values in head.items()]
     withheld = [name for name, values in columns if set(values) - {None, ""} == {WITHHELD}]
     shown = [(name, values) for name, values in columns if name not in withheld]
     rows = list(map(list, zip(*(values for _, values in shown), strict=True)))

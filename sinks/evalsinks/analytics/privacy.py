@@ -105,6 +105,10 @@ class Guard:
             return pd.Series([order[code] if code >= 0 else None for code in values.cat.codes], dtype=kind)
         if values.dtype.kind in "bmM" or (values.dtype.kind in "iuf" and not (values.abs() >= _CARD_SIZED).any()):
             return values
+        if isinstance(values.dtype, pd.StringDtype):
+            codes, distinct = pd.factorize(values)
+            shown = pd.array(self._passed(distinct.tolist(), safe=safe), dtype="str")
+            return pd.Series(shown.take(codes, allow_fill=True))
         cells = values.tolist()
         passed = self._passed(cells, safe=safe)
         return values if values.dtype.kind in "iuf" and passed == cells else pd.Series(passed)

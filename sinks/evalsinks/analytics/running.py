@@ -65,9 +65,8 @@ class Result:
 
 
 def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    return [
-        dict(zip(frame.columns, outputs.plain(row), strict=True)) for row in frame.itertuples(index=False, name=None)
-    ]
+    names, columns = list(frame.columns), [outputs.plain_column(values) for _, values in frame.items()]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def run_report(

@@ -1,7 +1,7 @@
 """Runs as a table, with a row for each assessment."""
 
 from collections.abc import Iterator
-from datetime import UTC
+from datetime import UTC, datetime
 
 import msgspec
 import pandas as pd
@@ -33,14 +33,15 @@ RUN_COLUMNS = {
     "evaluator_seconds": "DOUBLE",
 }
 
+_BATCH_ROWS = 20_000
 _GATHERED = (
-    *("scenario_id", "trial_index", "evaluator", "revision", "status", "target_error", "measured", "found"),
+    *("run", "scenario_id", "trial_index", "evaluator", "revision", "status", "target_error", "measured", "found"),
     *("timed", "model", "input_tokens", "output_tokens", "nanos"),
 )
 _INSERT = """
 INSERT INTO source BY NAME
-SELECT $id AS run_id, $suite AS suite, nullif($target, '') AS target, $started AS started_at,
-    * EXCLUDE (measured, found, timed, nanos),
+SELECT $ids[run] AS run_id, $suites[run] AS suite, nullif($targets[run], '') AS target, $starts[run] AS started_at,
+    * EXCLUDE (run, measured, found, timed, nanos),
     nullif(regexp_extract(scenario_id, '^([^/:]+)[/:]', 1), '') AS scenario_prefix,
     CASE status WHEN 'pass' THEN true WHEN 'fail' THEN false END AS passed,
     from_json(measured::VARCHAR, '[{"name": "VARCHAR", "value": "DOUBLE", "unit": "VARCHAR"}]') AS measurements,
@@ -54,28 +55,39 @@ FROM gathered
 """
 
 
-def create_table(connection: DuckDBPyConnection) -> None:
-    connection.execute(f"CREATE TABLE source ({', '.join(f'{name} {kind}' for name, kind in RUN_COLUMNS.items())})")
+class Writer:
+    """Fills the table `source`. A statement costs as much as a thousand rows, so small runs share one."""
 
+    def __init__(self, connection: DuckDBPyConnection) -> None:
+        self._connection = connection
+        self._heads: list[tuple[str, str, str, datetime | None]] = []
+        self._rows: list[tuple[object, ...]] = []
+        connection.execute(f"CREATE TABLE source ({', '.join(f'{name} {kind}' for name, kind in RUN_COLUMNS.items())})")
 
-def append_run(connection: DuckDBPyConnection, report: Report) -> None:
-    if report.samples:
+    def add(self, report: Report) -> None:
         started = report.started and report.started.astimezone(UTC).replace(tzinfo=None)
-        connection.register("gathered", pd.DataFrame(list(_rows(report)), columns=_GATHERED, dtype=object))
-        connection.execute(
-            _INSERT, {"id": report.id, "suite": report.suite, "target": report.target, "started": started}
-        )
-        connection.unregister("gathered")
+        self._heads.append((report.id, report.suite, report.target, started))
+        self._rows += _rows(report, len(self._heads))
+        if len(self._rows) >= _BATCH_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._rows:
+            heads = zip(("ids", "suites", "targets", "starts"), map(list, zip(*self._heads, strict=True)), strict=True)
+            self._connection.register("gathered", pd.DataFrame(self._rows, columns=_GATHERED, dtype=object))
+            self._connection.execute(_INSERT, dict(heads))
+            self._connection.unregister("gathered")
+        self._heads, self._rows = [], []
 
 
-def _rows(report: Report) -> Iterator[tuple[object, ...]]:
+def _rows(report: Report, run: int) -> Iterator[tuple[object, ...]]:
     """A sample with a target error, or with no assessment, still gets a row."""
     encode = msgspec.json.Encoder(enc_hook=float).encode
     for sample in report.samples:
         scenario, trial = sample.scenario_id, sample.trial_index
         if not sample.assessments:
             status = "target_error" if sample.target_error else "skipped"
-            yield scenario, trial, None, None, status, sample.target_error, *[None] * 7
+            yield run, scenario, trial, None, None, status, sample.target_error, *[None] * 7
         for each in sample.assessments:
             timed = model = read = written = None
             for entry in each.evidence:
@@ -88,6 +100,6 @@ def _rows(report: Report) -> Iterator[tuple[object, ...]]:
             measured = encode(values).decode() if (values := scores(each)) else None
             found = encode(each.findings).decode() if each.findings else None
             yield (
-                *(scenario, trial, each.evaluator, each.revision, each.status, None, measured, found),
+                *(run, scenario, trial, each.evaluator, each.revision, each.status, None, measured, found),
                 *(timed, model, read, written, each.duration_nanos),
             )

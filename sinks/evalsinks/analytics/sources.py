@@ -7,14 +7,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote
 
-from anyio.from_thread import start_blocking_portal
-
+from evalsinks.analytics import stored
 from evalsinks.analytics.dataset import Dataset
 from evalsinks.analytics.errors import AnalyticsError
 from evalsinks.analytics.runs import RUN_COLUMNS
+from evalsinks.analytics.stored import Run
 from evalsinks.analytics.tables import read_table
 from evalsinks.delivery.sink import SinkError
-from evalsinks.destinations.reading import open_results
 from evalsinks.destinations.urls import has_scheme
 from evalsinks.integrations.importers import ImportOptions, NotResultsError, read_results, without_companions
 from evalsinks.integrations.tables import column_key
@@ -24,10 +23,8 @@ from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Report
 from evalsinks.state import SettingsError, StrPath
 
-Run = tuple[Iterable[Report], str]
-
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".parquet", ".pq", ".jsonl", ".ndjson"}
-_ONE_IN_STORE = re.compile(r"([^?]+://[^?]+)/([^/?]+)\.json(\?.*)?")
+_LAST_STEP = re.compile(r"([^?]+://[^?]+)/([^/?]+)(\?.*)?")
 
 
 def load_data(
@@ -58,8 +55,14 @@ def load_data(
 
 def store_and_id(url: str) -> tuple[str, str | None]:
     """A store's URL, and the run that a final `/ID.json` names."""
-    one = _ONE_IN_STORE.fullmatch(url)
-    return (one[1] + (one[3] or ""), unquote(one[2])) if one else (url, None)
+    store, last = last_step(url)
+    return (store, last.removesuffix(".json")) if last and last.endswith(".json") else (url, None)
+
+
+def last_step(url: str) -> tuple[str, str | None]:
+    """The URL without its last step, and that step, which is a run's id if no run is stored under it."""
+    found = _LAST_STEP.fullmatch(url)
+    return (found[1] + (found[3] or ""), unquote(found[2])) if found else (url, None)
 
 
 def _served(columns: Collection[str], needs: Sequence[Collection[str]]) -> int:
@@ -83,42 +86,50 @@ class _Reader:
         return dataset
 
     def _runs(self, source: str) -> Iterator[Run]:
-        path = Path(source)
         with _naming(source):
-            if has_scheme(source) and not path.exists():
-                yield from self._stored(*store_and_id(source))
-            elif path.is_dir():
-                yield from self._stored(path.absolute())
-            elif path.suffix == ".json" and (path.parent / "runs" / path.stem).is_dir():
-                # Only the store knows how a live run ended, and where its parts are.
-                yield from self._stored(path.parent.absolute(), keys.checked_id(path.stem))
-            else:
-                yield from self._file(path)
+            for parts, status in self._find(source):
+                yield _named(source, parts), status
+
+    def _find(self, source: str) -> Iterable[Run]:
+        path = Path(source)
+        if has_scheme(source) and not path.exists():
+            return self._bucket(*store_and_id(source))
+        if path.is_dir():
+            return _or_else(stored.every(path.absolute(), self._notices), self._other_runners(path))
+        if not path.exists() and (_is_live(path.parent, path.name) or Path(f"{path}.json").exists()):
+            path = Path(f"{path}.json")
+        if path.suffix == ".json" and _is_live(path.parent, path.stem):
+            return stored.one(path.parent.absolute(), keys.checked_id(path.stem))
+        return self._file(path)
+
+    def _bucket(self, store: str, id: str | None) -> Iterator[Run]:
+        if id:
+            return stored.one(store, id)
+        parent, last = last_step(store)
+        return _or_else(stored.every(store, self._notices), stored.one(parent, last) if last else ())
 
     def _file(self, path: Path) -> list[Run]:
         return [([report], status) for report, status in read_results(path, self.options, warn=self._notices.append)]
-
-    def _stored(self, store: StrPath, id: str | None = None) -> Iterator[Run]:
-        """Oldest first, and one part in memory at a time."""
-        with start_blocking_portal() as portal, portal.wrap_async_context_manager(open_results(store)) as results:
-            entries, skipped, _ = ([], [], None) if id else portal.call(results.list)
-            for each in [id] if id else [entry.id for entry in reversed(entries)]:
-                entry, parts = portal.call(results.load_parts, each)
-
-                async def next_part() -> Report | None:
-                    return await anext(parts, None)  # noqa: B023
-
-                yield _named(store, iter(lambda: portal.call(next_part), None)), entry.status
-        if id or entries:
-            self._notices += [f"{item.id}.json was left out: {item.reason}" for item in skipped]
-        elif isinstance(store, Path):
-            yield from self._other_runners(store)
 
     def _other_runners(self, folder: Path) -> Iterator[Run]:
         files = sorted(path for path in folder.rglob("[!.]*") if path.suffix in (".json", ".jsonl", ".eval"))
         for path in without_companions(files):
             with _naming(path.name), suppress(NotResultsError):
                 yield from self._file(path)
+
+
+def _is_live(folder: Path, id: str) -> bool:
+    """Only the store knows how a live run ended, and where its parts are."""
+    return (folder / "runs" / id).is_dir()
+
+
+def _or_else(runs: Iterable[Run], others: Iterable[Run]) -> Iterator[Run]:
+    found = False
+    for run in runs:
+        found = True
+        yield run
+    if not found:
+        yield from others
 
 
 def _named(source: StrPath, parts: Iterable[Report]) -> Iterator[Report]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import duckdb
+import numpy as np
 import pandas as pd
 
 from evalsinks.analytics.cells import Spelling
@@ -58,10 +59,12 @@ def _csv(
     named = [name.casefold() for name in table.header if name]
     if len(set(named)) < len(named):
         raise AnalyticsError("two columns have the same name; rename one")
+    grid = np.array([row.cells for row in rows], dtype=object).reshape(len(rows), len(table.header))
+    grid[grid == ""] = None
     columns = {
-        name or f"column_{place + 1}": pd.array(cells, dtype="str")
+        name or f"column_{place + 1}": pd.array(grid[:, place], dtype="str")
         for place, name in enumerate(table.header)
-        if any(cells := [row.cells[place] or None for row in rows]) or name
+        if name or any(grid[:, place])
     }
     return pd.DataFrame(columns), Spelling(options.decimal, table.delimiter, [row.line for row in rows])
 

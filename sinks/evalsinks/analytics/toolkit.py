@@ -1,10 +1,11 @@
 """What computations share: SQL on their data, estimates by group, and a measure of how alike two texts are."""
 
 import re
+import threading
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import pandas as pd
 from duckdb import DuckDBPyRelation
@@ -35,9 +36,10 @@ SCORE_COLUMNS = (
 # A number keeps its sign and marks. Scripts written without spaces count each character as a word.
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"(?:(?<!\w)-)?\d+(?:[.,]\d+)*|[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]++|[\u0900-\u0dff])++")
-_BARE_POINT = re.compile(r"(?<![\w.])(?=\.\d)")
-_SIGNED_MONEY = re.compile(r"-([$€£¥])(?=\d)")
+_BARE_POINT = re.compile(r"\.(?<![\w.]\.)(?=\d)")
+_SIGNED_MONEY = re.compile(r"-([$€£¥])(?=\.?\d)")
 _WHOLE = re.compile(r"(-?\d[\d,]*)\.00?")
+_scratch = threading.local()
 
 
 def query(data: DuckDBPyRelation, sql: str) -> pd.DataFrame:
@@ -69,7 +71,7 @@ def estimates(
     `by` columns, then `value`, `low`, `high`, `standard_error`, `scenarios` and `rows`. A `rate` is taken for one
     only in a group whose values lie from 0 to 1. A `change` is a difference between two rates, and a `mean` is free.
     """
-    relation = connect().from_df(data) if isinstance(data, pd.DataFrame) else data
+    relation = _relation(data, [value, *by]) if isinstance(data, pd.DataFrame) else data
     scenario, suite, cluster = (
         f"{name}::VARCHAR" if name in relation.columns else "NULL::VARCHAR"
         for name in ("scenario_id", "suite", "cluster")
@@ -92,6 +94,15 @@ def estimates(
     rows = [(*keys, *estimate(means or [], _clusters(names or [])), count) for *keys, means, names, count in found]
     figures = ["value", "low", "high", "standard_error"]
     return pd.DataFrame(rows, columns=[*by, *figures, "scenarios", "rows"]).astype(dict.fromkeys(figures, float))
+
+
+def _relation(frame: pd.DataFrame, columns: Sequence[str]) -> DuckDBPyRelation:
+    """Opening a database takes longer than most estimates, so each thread keeps one. It is given no other columns."""
+    if not hasattr(_scratch, "connection"):
+        _scratch.connection = connect()
+    wanted = {name.casefold() for name in (*columns, "scenario_id", "suite", "cluster")}
+    kept = frame[[name for name in frame.columns if str(name).casefold() in wanted] or frame.columns]
+    return cast(DuckDBPyRelation, _scratch.connection.from_df(kept))
 
 
 def _rate_if_it_is(values: Sequence[float], clusters: Sequence[object] | None) -> statistics.Estimate:
@@ -127,8 +138,11 @@ def words(text: Any) -> list[str]:
     if not isinstance(text, str):
         text = "" if pd.isna(text) else str(text)
     plain = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-")
-    found = _WORD.findall(_BARE_POINT.sub("0", _SIGNED_MONEY.sub(r"\1-", plain)))
-    return list(map(whole, found)) if found else text.split()
+    plain = _SIGNED_MONEY.sub(r"\1-", plain) if "-" in plain else plain
+    if "." not in plain:
+        return _WORD.findall(plain) or text.split()
+    found = _WORD.findall(_BARE_POINT.sub("0.", plain))
+    return (list(map(whole, found)) if ".0" in plain else found) or text.split()
 
 
 def whole(text: str) -> str:
@@ -138,9 +152,14 @@ def whole(text: str) -> str:
 
 def similarity(outputs: Iterable[object], expected: Iterable[object]) -> pd.Series:
     """The F1 of each pair's words, from 0 to 1: twice the words that they share, over the words in both."""
-    pairs = ((Counter(words(a)), Counter(words(b))) for a, b in zip(outputs, expected, strict=True))
-    values = [2 * (a & b).total() / (a.total() + b.total()) if a and b else 0.0 for a, b in pairs]
+    values = [_f1(words(a), words(b)) for a, b in zip(outputs, expected, strict=True)]
     return pd.Series(values, index=outputs.index if isinstance(outputs, pd.Series) else None, dtype=float)
+
+
+def _f1(said: list[str], wanted: list[str]) -> float:
+    if len(distinct := set(wanted)) == len(wanted):  # Counting is slow, and needed only for a word that both repeat.
+        return 2 * len(distinct.intersection(said)) / (len(said) + len(wanted) or 1)
+    return 2 * (Counter(said) & Counter(wanted)).total() / (len(said) + len(wanted))
 
 
 def some(count: float, noun: str) -> str:

@@ -2,7 +2,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from evalsinks.analytics import Column, Data, Frames, Job, Metric, ReportDefinition, estimates, interval_chart
-from evalsinks.analytics.charts import rows_layout
+from evalsinks.analytics.charts import MOST_NAMED_ROWS, rows_layout
 from evalsinks.analytics.toolkit import CLUSTER, SCENARIO, counted, presented, some, whole
 
 report = ReportDefinition(
@@ -72,6 +72,21 @@ def macro_f1(raw_output: Frames, job: Job) -> Metric:
     return Metric(raw_output["intents"]["f1"].mean(), note=f"Over {some(len(raw_output['intents']), 'intent')}")
 
 
+def scattered(pairs: pd.DataFrame, names: list[str], columns: list[str]) -> object:
+    """A large matrix is mostly empty, so only its filled cells are drawn."""
+    shares = pairs["rows"] / pairs.groupby("expected")["rows"].transform("sum")
+    cells = go.Scatter(
+        x=pd.Index(columns).get_indexer(pd.Index(pairs["predicted"])),
+        y=pd.Index(names).get_indexer(pd.Index(pairs["expected"])),
+        customdata=pairs[["expected", "predicted", "rows"]].to_numpy(object),
+        mode="markers",
+        marker={"symbol": "square", "size": 4, "color": shares, "cmin": 0, "cmax": 1},
+        hovertemplate="Expected %{customdata[0]}<br>Predicted %{customdata[1]}<br>%{customdata[2]:,}<extra></extra>",
+    )
+    cells.update(marker_colorscale=[[0, "#dbe3f5"], [1, "#2f5fd0"]])
+    return go.Figure(cells, rows_layout(names)).update_xaxes(visible=False)
+
+
 @report.output("Confusion matrix")
 def confusion(raw_output: Frames, job: Job) -> object:
     """Rows are expected intents, and columns predicted ones. The shade is the share of the row."""
@@ -81,6 +96,8 @@ def confusion(raw_output: Frames, job: Job) -> object:
     other = "(none of these)" if "(other)" in names else "(other)"
     columns = [*names, other] if pairs["predicted"].isna().any() else names
     named = pairs.astype({"predicted": object}).fillna({"predicted": other})
+    if len(names) > MOST_NAMED_ROWS:
+        return scattered(named, names, columns)
     counts = named.pivot(index="expected", columns="predicted", values="rows").reindex(index=names, columns=columns)
     cells = go.Heatmap(
         z=counts.div(counts.sum(axis="columns"), axis="index").fillna(0).to_numpy(),

@@ -1,3 +1,4 @@
+import numpy as np
 import plotly.graph_objects as go
 
 from evalsinks.analytics import Column, Data, Frames, Job, Metric, ReportDefinition, estimates, interval_chart, query
@@ -125,7 +126,7 @@ def outcome_chart(raw_output: Frames, job: Job) -> object:
                 orientation="h",
                 name=name,
                 marker_color=colour,
-                customdata=labels,
+                customdata=np.array(labels, dtype=object),
                 hovertemplate=hover,
             )
     return figure.update_xaxes(title="Count")

@@ -1,0 +1,82 @@
+"""The runs in a folder or a bucket, for code that blocks."""
+
+import asyncio
+from bisect import bisect_left
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from itertools import groupby, takewhile
+from typing import cast
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from evalsinks.delivery.sink import Store, StoredObject
+from evalsinks.destinations.reading import Entry, Results, open_results
+from evalsinks.report.model import Report
+from evalsinks.state import StrPath
+
+Run = tuple[Iterable[Report], str]
+
+_FEW_SAMPLES = 1000
+_AT_ONCE = 16
+
+
+def one(store: StrPath, id: str) -> Iterator[Run]:
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(open_results(store)) as results:
+        yield _part_by_part(portal, results, id)
+
+
+def every(store: StrPath, notices: list[str]) -> Iterator[Run]:
+    """Oldest first. Small runs are fetched several at once, and a large one a part at a time."""
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(open_results(store)) as opened:
+        results = portal.call(_as_listed_now, opened.store)
+        entries, skipped, _ = portal.call(results.list)
+        if entries:
+            notices += [f"{item.id}.json was left out: {item.reason}" for item in skipped]
+        for is_small, alike in groupby(reversed(entries), _is_small):
+            ids = [entry.id for entry in alike]
+            if is_small:
+                for start in range(0, len(ids), _AT_ONCE):
+                    yield from portal.call(_together, results, ids[start : start + _AT_ONCE])
+            else:
+                yield from (_part_by_part(portal, results, id) for id in ids)
+
+
+def _is_small(entry: Entry) -> bool:
+    return entry.summary.samples <= _FEW_SAMPLES
+
+
+def _part_by_part(portal: BlockingPortal, results: Results, id: str) -> Run:
+    entry, parts = portal.call(results.load_parts, id)
+
+    async def next_part() -> Report | None:
+        return await anext(parts, None)
+
+    return iter(lambda: portal.call(next_part), None), entry.status
+
+
+async def _together(results: Results, ids: Sequence[str]) -> list[Run]:
+    async def whole(id: str) -> Run:
+        entry, parts = await results.load_parts(id)
+        return [part async for part in parts], entry.status
+
+    found = await asyncio.gather(*map(whole, ids), return_exceptions=True)  # No read outlasts a failed one.
+    for error in found:
+        if isinstance(error, BaseException):
+            raise error
+    return cast(list[Run], found)
+
+
+async def _as_listed_now(store: Store) -> Results:
+    return Results(cast(Store, _Listed(store, sorted([each async for each in store.list()]))))
+
+
+class _Listed:
+    """A store that is listed once. Listing a folder again for each of its runs would take quadratic time."""
+
+    def __init__(self, store: Store, objects: Sequence[StoredObject]) -> None:
+        self.read, self._objects = store.read, objects
+
+    async def list(self, prefix: str = "") -> AsyncIterator[StoredObject]:
+        first = bisect_left(self._objects, prefix, key=lambda each: each.key)
+        following = (self._objects[place] for place in range(first, len(self._objects)))
+        for each in takewhile(lambda each: each.key.startswith(prefix), following):
+            yield each
