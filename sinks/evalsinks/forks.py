@@ -13,24 +13,28 @@ class _ForkGate(ContextDecorator):
         self.reset()
 
     def reset(self) -> None:
-        self._changed = threading.Condition()
-        self._users = 0
+        self._lock = threading.RLock()  # Used directly where it can be, since a condition is several times slower.
+        self._vacated = threading.Condition(self._lock)
+        self._users = self._forks = 0
 
     def __enter__(self) -> None:
-        with self._changed:
+        with self._lock:
             self._users += 1
 
     def __exit__(self, *exception: object) -> None:
-        with self._changed:
+        with self._lock:
             self._users -= 1
-            self._changed.notify_all()
+            if self._forks:
+                self._vacated.notify_all()
 
     def shut(self) -> None:
-        self._changed.acquire()
-        self._changed.wait_for(lambda: not self._users, timeout=30)
+        self._lock.acquire()
+        self._forks += 1
+        self._vacated.wait_for(lambda: not self._users, timeout=30)
 
     def reopen(self) -> None:
-        self._changed.release()
+        self._forks -= 1
+        self._lock.release()
 
 
 fork_gate = _ForkGate()

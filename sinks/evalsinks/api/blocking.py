@@ -89,7 +89,7 @@ async def _call_soon(get: Callable[[], T]) -> T:
 
 class BlockingDelivery:
     def __init__(self, portal: _Portal, delivery: Delivery) -> None:
-        self._portal, self._delivery, self.id = portal, delivery, delivery.id
+        self._portal, self._delivery = portal, delivery
 
     @property
     def receipt(self) -> Receipt:

@@ -1,7 +1,6 @@
 """What became of a payload at each sink, as data."""
 
 import asyncio
-import secrets
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
@@ -84,7 +83,6 @@ class Delivery:
     """Follows a report, or all that a run has sent, to every sink. Nothing depends on keeping it."""
 
     def __init__(self, names: Sequence[str], closed: asyncio.Future[None]) -> None:
-        self.id = secrets.token_hex(12)
         self.durable = True
         self.redactions: Counter[str] = Counter()
         self._progress = {name: _Progress() for name in names}
@@ -92,7 +90,7 @@ class Delivery:
         self._waiters: dict[asyncio.Future[None], Collection[str]] = {}
 
     def __repr__(self) -> str:
-        return f"<Delivery {self.id}: {self.receipt}>"
+        return f"<Delivery: {self.receipt}>"
 
     @property
     def receipt(self) -> Receipt:

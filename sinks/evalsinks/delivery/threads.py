@@ -7,11 +7,12 @@ holds up the exit for a thread that is stuck on a dead disk. These threads do ne
 import asyncio
 import os
 import threading
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
-from typing import Any, ParamSpec, TypeVar
+from queue import Empty, SimpleQueue
+from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -24,53 +25,72 @@ class Threads(ThreadPoolExecutor):  # asyncio takes only this class as a loop's 
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._pid = 0
-        self._reset_after_fork()
+        self._start_afresh()
 
-    def _reset_after_fork(self) -> None:
-        if self._pid != os.getpid():
-            self._work: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
-            self._arrived = threading.Condition(threading.Lock())
-            self._alive = self._idle = 0
-            self._pid = os.getpid()
+    def _start_afresh(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._counting = threading.Lock()
+        self._alive = self._unfinished = 0
+        self._pid = os.getpid()
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
-        return asyncio.wrap_future(self.submit(function, *args, **kwargs))
+        """Not by way of `submit`, whose second future would double the cost of the trip."""
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._queue(partial(_answer_loop, future, partial(function, *args, **kwargs)))
+        return future
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        self._reset_after_fork()
         future: Future[T] = Future()
-        with self._arrived:
-            self._work.append((future, partial(fn, *args, **kwargs)))
-            self._arrived.notify()
-            needed = len(self._work) > self._idle and self._alive < self._limit
+        self._queue(partial(_answer_thread, future, partial(fn, *args, **kwargs)))
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Nothing to release."""
+
+    def _queue(self, job: Callable[[], None]) -> None:
+        if self._pid != os.getpid():  # No thread survives a fork.
+            self._start_afresh()
+        with self._counting:
+            self._jobs.put(job)
+            self._unfinished += 1
+            needed = self._alive < min(self._unfinished, self._limit)
             self._alive += needed
         if needed:
             try:
                 threading.Thread(target=self._serve, args=[_IDLE_SECONDS], name="evalsinks", daemon=True).start()
             except RuntimeError:  # From Python 3.12, no thread starts during exit.
                 self._serve(0)
-        return future
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Nothing to release."""
 
     def _serve(self, patience: float) -> None:
-        while self._serve_one(patience):
-            pass
-
-    def _serve_one(self, patience: float) -> bool:
-        with self._arrived:
-            self._idle += 1
-            self._arrived.wait_for(lambda: self._work, patience)
-            self._idle -= 1
-            if not self._work:
-                self._alive -= 1
-                return False
-            future, call = self._work.popleft()
-        if future.set_running_or_notify_cancel():
+        while True:
             try:
-                future.set_result(call())
-            except BaseException as error:
-                future.set_exception(error)
-        return True
+                self._jobs.get(timeout=patience)()
+            except Empty:
+                with self._counting:
+                    if self._jobs.empty():
+                        self._alive -= 1
+                        return
+            else:
+                with self._counting:
+                    self._unfinished -= 1
+
+
+def _answer_thread(future: Future[T], call: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+
+def _answer_loop(future: asyncio.Future[T], call: Callable[[], T]) -> None:
+    if future.cancelled():
+        return
+    try:
+        answer = partial(future.set_result, call())
+    except StopIteration:  # A future cannot hold it.
+        answer = partial(future.set_exception, RuntimeError("a blocking call raised StopIteration"))
+    except BaseException as error:
+        answer = partial(future.set_exception, error)
+    with suppress(RuntimeError):  # The loop has closed.
+        future.get_loop().call_soon_threadsafe(lambda: future.cancelled() or answer())
