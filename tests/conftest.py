@@ -35,9 +35,6 @@ def blockbuster():
     with blockbuster_ctx("evalsinks") as buster:
         buster.functions["os.path.abspath"].can_block_in("evalsinks/state.py", "absolute")  # It reads no disk.
         buster.functions["os.getcwd"].can_block_in("evalsinks/state.py", "absolute")
-        # `run.has` is a plain call by design: one indexed read, on a connection that never waits for a commit.
-        buster.functions["sqlite3.Connection.execute"].can_block_in("evalsinks/delivery/journal.py", "has")
-        buster.functions["sqlite3.Cursor.fetchall"].can_block_in("evalsinks/delivery/journal.py", "has")
         yield buster
 
 

@@ -158,7 +158,7 @@ async def test_a_repeat_counts_once_and_of_two_results_the_earlier_is_kept(caplo
             await run.add(each)
     assert sink.reports["r"].samples == (sample("a"), sample("b", score=0.9))
     assert (run.conflicts, manifest(sink).conflicts, batched(sink)) == ([("b", 0)], 1, ["a", "b", "b"])
-    assert "more than one result" in caplog.text
+    assert "differing results" in caplog.text
 
 
 async def test_an_unfinished_run_is_resumed_and_knows_masked_ids():
@@ -178,6 +178,24 @@ async def test_an_unfinished_run_is_resumed_and_knows_masked_ids():
     )
     async with Router([sink]) as router, router.run(id="r", **NAMES) as run:
         assert not run.has("b")  # A completed run is over; this is another.
+
+
+async def test_a_sample_that_a_resumed_run_does_again_has_its_new_result():
+    def judged(status):
+        return Sample(scenario_id="a", assessments=[Assessment(evaluator="judge", status=status)])
+
+    def stored():
+        return [each.assessments[0].status for each in sink.reports["r"].samples]
+
+    async with Router([sink := MemorySink()]) as router:
+        for status in ("pass", "fail", "pass", "error"):
+            with pytest.raises(ZeroDivisionError):
+                async with router.run(id="r", **NAMES) as run:
+                    await run.add(judged(status))
+                    await run.add(judged("skipped"))  # Within one go, the earlier still counts.
+                    raise ZeroDivisionError
+            await run.delivery.wait()
+            assert (stored(), run.conflicts) == ([status], [("a", 0)])
 
 
 async def test_resuming_refuses_another_key_or_target_and_keeps_the_samples():

@@ -1,5 +1,6 @@
 """From a run's rows to its report, or its parts, and `run.json`, holding one part in memory at a time."""
 
+from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
@@ -26,7 +27,7 @@ class Assembly:
 
     def __init__(self, redactor: Redactor, state: RunState, rows: Iterable[Row]) -> None:
         self.conflicts: list[tuple[str, int]] = []
-        """The first thousand scenarios and trials that had differing results, of which the earliest is kept."""
+        """The first thousand scenarios and trials that had differing results."""
         self._redactor, self._state, self._rows = redactor, state, rows
         self._parts: list[Part] = []
         self._whole = ""
@@ -64,11 +65,15 @@ class Assembly:
             conflicts=self._conflicts,
         )
 
-    def _earliest_lines(self) -> Iterator[bytes]:
+    def _rank(self, row: Row) -> tuple[int, int, int]:
+        """The earliest result counts, but a resumed run that did a sample again wants the new one."""
+        return -bisect_left(self._state.resumed_after, row.id), row.added, row.id
+
+    def _kept_lines(self) -> Iterator[bytes]:
         for (scenario, trial), same_case in groupby(self._rows, _key):
             rows = list(same_case)
             if len(rows) > 1:
-                rows.sort(key=attrgetter("added", "id"))
+                rows.sort(key=self._rank)
                 differing = len({row.line for row in rows}) - 1
                 self._conflicts += differing
                 if differing and len(self.conflicts) < _MAX_CONFLICTS_LISTED:
@@ -86,7 +91,7 @@ class Assembly:
             missing = len(evaluators) - line.count(b'{"evaluator":') if b',"target_error":' not in line else 0
             return len(line) + 1 + (missing and missing * filling // len(evaluators))
 
-        sized: Iterator[_Sized] = ((line, size_of(line)) for line in self._earliest_lines())
+        sized: Iterator[_Sized] = ((line, size_of(line)) for line in self._kept_lines())
         first, overflow = _take(sized, room)
         if overflow is None:
             yield [line for line, _ in first], True

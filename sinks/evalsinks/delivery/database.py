@@ -20,8 +20,11 @@ STORAGE_ERRORS = (OSError, sqlite3.Error)
 _PAGE_SIZE = 16384
 _ROWS_PER_STATEMENT = 128
 _MAX_RESERVE = 256 << 20
-# What is deleted was redacted, so overwriting it would only double the writes.
-_SETTINGS = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = OFF"
+_SETTINGS = """
+    PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+    PRAGMA secure_delete = OFF; -- What is deleted was redacted, so overwriting it would only double the writes.
+    PRAGMA temp_store = MEMORY; -- A run must be able to end on a full disk.
+"""
 
 _open: dict[sqlite3.Connection, Path | None] = {}
 _inherited: set[Path | None] = set()
@@ -49,7 +52,6 @@ class Database:
         self.path = path
         self._lock = lock
         self._connection = _connect(path, spill=spill)
-        self._reader = self._connection
         try:
             if self.query("PRAGMA user_version") == [(0,)]:
                 self._create(schema)
@@ -111,23 +113,12 @@ class Database:
             aside.touch(mode=0o600)
             self.query("VACUUM INTO ?", str(aside))
 
-    def open_reader(self) -> None:
-        if self.path and self.query("PRAGMA locking_mode") != [("exclusive",)]:
-            self._reader = _connect(self.path, read_only=True)
-
-    def peek(self, sql: str, *parameters: object) -> list[Any]:
-        """A query for any thread. After `open_reader` it does not wait for a commit under way."""
-        with fork_gate:
-            return self._reader.execute(sql, parameters).fetchall()
-
-    def insert(self, into: str, rows: Sequence[tuple[object, ...]], then: str = "") -> int:
-        """Returns the rows changed. Many go in one statement, since each statement gives up the interpreter's lock."""
-        before = self._connection.total_changes
+    def insert(self, into: str, rows: Sequence[tuple[object, ...]]) -> None:
+        """Many go in one statement, since each statement gives up the interpreter's lock."""
         for start in range(0, len(rows), _ROWS_PER_STATEMENT):
             some = rows[start : start + _ROWS_PER_STATEMENT]
             places = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
-            self.query(f"INSERT INTO {into} VALUES {places} {then}", *chain.from_iterable(some))
-        return self._connection.total_changes - before
+            self.query(f"INSERT INTO {into} VALUES {places}", *chain.from_iterable(some))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -156,7 +147,6 @@ class Database:
             self._connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def close(self, *, remove: bool = False) -> None:
-        _disconnect(self._reader)
         _disconnect(self._connection)
         if remove and self.path:
             with suppress(OSError):

@@ -1,6 +1,10 @@
-"""A live run's sealed samples, kept in the state folder until the run completes. Every call here blocks."""
+"""A live run's sealed samples, kept in the state folder until the run completes. Every call here blocks.
+
+Samples are only appended, and sorted once at the end. An index would have each commit rewrite a page for each sample.
+"""
 
 import zlib
+from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,12 +21,9 @@ _SCHEMA = Schema(
     """CREATE TABLE state (id INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
     CREATE TABLE samples (
         id INTEGER PRIMARY KEY, scenario BLOB NOT NULL, trial INTEGER NOT NULL, added INTEGER NOT NULL,
-        checksum INTEGER NOT NULL, line BLOB NOT NULL, UNIQUE (scenario, trial, checksum))""",
+        checksum INTEGER NOT NULL, line BLOB NOT NULL)""",
 )
 _COLUMNS = "id, scenario, trial, added, checksum, line"
-_KEEP_EARLIER = (
-    "ON CONFLICT (scenario, trial, checksum) DO UPDATE SET added = excluded.added WHERE excluded.added < added"
-)
 _PAGE = 512
 
 
@@ -41,6 +42,8 @@ class RunState(msgspec.Struct, frozen=True, kw_only=True):
     """The fingerprint of the key, once it has masked an id."""
     batched: int = 0
     """The rows up to this one are safely in the outbox."""
+    resumed_after: tuple[int, ...] = ()
+    """The last row before each time that the run was resumed."""
 
 
 class Row(NamedTuple):
@@ -70,7 +73,6 @@ class Journal:
         if database is None:
             return None
         try:
-            database.open_reader()
             return cls(database)
         except BaseException:
             database.close()
@@ -84,8 +86,8 @@ class Journal:
     def scratch(cls) -> "Journal":
         return cls(Database(_SCHEMA, spill=True))
 
-    def save(self, state: RunState, rows: Sequence[Row] = ()) -> list[Row]:
-        """Store both durably. Returns the rows that are new, leaving out repeats of a sample already held."""
+    def save(self, state: RunState, rows: Sequence[Row] = ()) -> None:
+        """Store both durably."""
         if rows:
             self.database.require_room(sum(len(row.line) for row in rows))
         with self.database.transaction():
@@ -93,15 +95,8 @@ class Journal:
                 body = msgspec.json.encode(state)
                 # Twice, as without it no sample could be recovered.
                 self.database.query("REPLACE INTO state VALUES (1, ?1, ?2), (2, ?1, ?2)", zlib.crc32(body), body)
-            if rows and self.database.insert(f"samples ({_COLUMNS})", rows, _KEEP_EARLIER) < len(rows):
-                stored = {id for (id,) in self.database.query("SELECT id FROM samples WHERE id >= ?", rows[0].id)}
-                rows = [row for row in rows if row.id in stored]
+            self.database.insert("samples", rows)
         self.state, self.last_id = state, rows[-1].id if rows else self.last_id
-        return list(rows)
-
-    def has(self, scenario_id: str, trial: int) -> bool:
-        sql = "SELECT 1 FROM samples WHERE scenario = ? AND trial = ? LIMIT 1"
-        return bool(self.database.peek(sql, scenario_id.encode(), trial))
 
     def count(self) -> int:
         return int(self.database.query("SELECT count(*) FROM (SELECT DISTINCT scenario, trial FROM samples)")[0][0])
@@ -118,11 +113,12 @@ class Journal:
 
     def rows_in_order(self) -> Iterator[Row]:
         """In the report's order. Different results for one scenario and trial are next to each other."""
-        order, last = "scenario, trial, checksum", (b"", -1, -1)
-        sql = f"SELECT {_COLUMNS} FROM samples WHERE ({order}) > (?, ?, ?) ORDER BY {order} LIMIT {_PAGE}"
-        while page := list(map(Row._make, self.database.query(sql, *last))):
-            yield from filter(_is_intact, page)
-            last = (page[-1].scenario, page[-1].trial, page[-1].checksum)
+        ids = array("q", (id for (id,) in self.database.query("SELECT id FROM samples ORDER BY scenario, trial, id")))
+        sql = f"SELECT {_COLUMNS} FROM samples WHERE id IN (SELECT value FROM json_each(?))"
+        for start in range(0, len(ids), _PAGE):
+            page = ids[start : start + _PAGE].tolist()
+            rows = {row[0]: Row._make(row) for row in self.database.query(sql, str(page))}
+            yield from filter(_is_intact, map(rows.__getitem__, page))
 
     def discard_damaged(self) -> None:
         """Forget samples whose bytes have changed on disk, so that a resumed run does them again."""

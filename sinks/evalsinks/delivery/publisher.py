@@ -91,6 +91,6 @@ class Publisher:
             await self._thread.run(completions.forget, self._outbox.group, state.head.id)
         self.conflicts = assembly.conflicts
         if manifest.conflicts:
-            message = "some scenarios and trials had more than one result; the report keeps the earliest of each"
+            message = "some scenarios and trials had differing results; the report has one of each, and the batches all"
             logs.warn(message, run=state.head.id, results_left_out=manifest.conflicts, first=assembly.conflicts[0])
         return assembly

@@ -46,7 +46,7 @@ class Run:
 
     @property
     def conflicts(self) -> Sequence[tuple[str, int]]:
-        """Once the run has ended, the scenarios and trials that were given differing results. The earliest counts."""
+        """Once the run has ended, the scenarios and trials that were given differing results."""
         return self._publisher.conflicts
 
     async def add(self, sample: Sample) -> None:

@@ -81,6 +81,7 @@ class RunKeeper:
         try:
             await self._recovery.hand_over(path)
             log = await thread.run(self._open_log, path, state)
+            await thread.run(log.recall_samples)
             await publisher.catch_up(log)
             if state.is_owner:
                 await publisher.announce(log.state)
@@ -165,4 +166,5 @@ class RunKeeper:
             raise ReportError(f"{rule} with `evalsinks outbox drop --run ID`", "id")
         journal.discard_damaged()
         stamps.observe(journal.last_activity() + stamps.STEP)
-        return replace(new, head=old.head, evaluators=old.evaluators, masked_with=old.masked_with, batched=old.batched)
+        kept = {name: getattr(old, name) for name in ("head", "evaluators", "masked_with", "batched")}
+        return replace(new, resumed_after=(*old.resumed_after, journal.last_id), **kept)

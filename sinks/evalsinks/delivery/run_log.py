@@ -1,8 +1,8 @@
 """Sealing a live run's samples and writing them down: on disk, or in memory where the disk fails. Every call blocks."""
 
 import heapq
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from evalsinks.report.model import Sample
 from evalsinks.report.runs import RunStatus
 
 _MAX_SAMPLE_BYTES = codec.MAX_BYTES // 2
+_SEVERAL = -1
 
 
 class Written(NamedTuple):
@@ -40,6 +41,17 @@ class RunLog:
         self._memory: Journal | None = None
         self.last_id = disk.last_id if disk else 0
         self._last_added = disk.last_activity() if disk else 0
+        self._checksums: defaultdict[int, dict[bytes, int]] = defaultdict(dict)
+        """By trial and scenario, for `has` and to know a repeat."""
+
+    def recall_samples(self) -> None:
+        """Before the first `write` or `has`, in case the run is being resumed."""
+        self._remember(self._disk.rows_after(0) if self._disk else ())
+
+    def _remember(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            known = self._checksums[row.trial]
+            known[row.scenario] = _SEVERAL if row.scenario in known else row.checksum
 
     def _journals(self) -> list[Journal]:
         return [journal for journal in (self._disk, self._memory) if journal]
@@ -52,7 +64,9 @@ class RunLog:
         sealed = [result for result in results if not isinstance(result, Exception)]
         errors = [result if isinstance(result, Exception) else None for result in results]
         errors += [None] * (len(calls) - len(errors))
-        rows, durable = self._store(self._rows(sealed))
+        rows = self._new_rows(sealed)
+        durable = not rows or self._store(rows)
+        self._remember(rows)
         return Written(errors, rows, sum((Counter(each.redactions) for each in sealed), Counter()), durable)
 
     def _try_to_seal(self, samples: Sequence[Sample]) -> SealedSamples | Exception:
@@ -75,19 +89,23 @@ class RunLog:
                 self.state = replace(self.state, masked_with=own)
         return sealed
 
-    def _rows(self, sealed: Sequence[SealedSamples]) -> list[Row]:
-        added, pairs = next_stamp(), [pair for each in sealed for pair in zip(each.samples, each.lines, strict=True)]
-        self._last_added = added if pairs else self._last_added
-        first, self.last_id = self.last_id + 1, self.last_id + len(pairs)
-        return [Row.of(id, s.scenario_id, s.trial_index, added, line) for id, (s, line) in enumerate(pairs, first)]
+    def _new_rows(self, sealed: Sequence[SealedSamples]) -> list[Row]:
+        added, rows = next_stamp(), dict[tuple[bytes, int, int], Row]()
+        for each in sealed:
+            for sample, line in zip(each.samples, each.lines, strict=True):
+                row = Row.of(self.last_id + 1, sample.scenario_id, sample.trial_index, added, line)
+                result = (row.scenario, row.trial, row.checksum)
+                if self._checksums[row.trial].get(row.scenario) != row.checksum and result not in rows:
+                    rows[result], self.last_id, self._last_added = row, row.id, added
+        return list(rows.values())
 
-    def _store(self, rows: list[Row]) -> tuple[list[Row], bool]:
-        if not rows:
-            return [], True
+    def _store(self, rows: list[Row]) -> bool:
+        """Returns whether they are durable."""
         failure: Exception | None = None
         if self._disk:
             try:
-                return self._disk.save(self.state, rows), True
+                self._disk.save(self.state, rows)
+                return True
             except STORAGE_ERRORS as error:
                 failure = error
         if self._durable_only:
@@ -96,7 +114,8 @@ class RunLog:
             self._memory = Journal.in_memory()
             if failure:
                 warn_not_durable(failure)
-        return self._memory.save(self.state, rows), False
+        self._memory.save(self.state, rows)
+        return False
 
     def update(self, **changes: object) -> None:
         """Change the state, on disk too if that is possible. If not, recovery repeats some work."""
@@ -111,13 +130,14 @@ class RunLog:
         """The result is stamped as of the last sample, so it cannot replace one that was assembled since."""
         stamp = max(self._last_added, self.state.stamp) + STEP
         observe(stamp)
+        self._checksums.clear()  # Assembling the report is what takes most memory.
         ended_at = end_time(self.state, ended_nanos or stamp)
         self.update(status=status, stamp=stamp, report_stamp=report_stamp, ended_at=ended_at)
 
     def has(self, scenario_id: str, trial_index: int) -> bool:
-        """Unlike the other calls, this is quick and may be made from any thread."""
+        """Unlike the other calls, this does not block, and may be made from any thread."""
         [sealed] = self._redactor.seal_samples([Sample(scenario_id=scenario_id, trial_index=trial_index)]).samples
-        return any(journal.has(sealed.scenario_id, sealed.trial_index) for journal in self._journals())
+        return sealed.scenario_id.encode() in self._checksums.get(sealed.trial_index, ())
 
     def unbatched_rows(self) -> Iterator[Row]:
         return self._disk.rows_after(self.state.batched) if self._disk else iter(())
