@@ -120,7 +120,7 @@ async def use_the_library(urls):
                     shutil.copytree(router.state_dir, "while-open")
                 raise failure()
         deliveries.append(run.delivery)
-        await router._event_keeper.finish()
+        await router._engine.event_keeper.finish()
         while any(each.pending and not each.error for each in router.stats().values()):
             await asyncio.sleep(0.02)
     print(router, run, deliveries, [each.receipt for each in deliveries], router.stats(), router.sinks[:-1])

@@ -99,7 +99,7 @@ async def _publishing(plan: Plan, metrics: Metrics) -> AsyncIterator[JetStreamQu
 @asynccontextmanager
 async def _delivering(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
     policy = plan.settings.delivery
-    outlets = wiring.make_outlets(wiring.resolve_sinks(plan.sinks), plan.redactor, policy)
+    outlets = wiring.make_outlets(wiring.resolve_sinks(plan.sinks), plan.redactor, policy, plan.state_dir)
     async with open_queue(plan.settings.service.queue, [outlet.name for outlet in outlets]) as queue:
         consumers = [Consumer(queue, outlet, policy, metrics.delivered) for outlet in outlets]
         try:

@@ -9,6 +9,8 @@ import pytest
 from evalsinks import Hint, ReportError, Router, SettingsError, SinkError, encode
 from evalsinks.delivery import lane
 from evalsinks.delivery.sink import made_progress
+from evalsinks.redaction.payload import _mint
+from evalsinks.redaction.stamps import next_stamp
 from evalsinks.testing import MemorySink, example_report
 from tests.support.otlp import Answer
 from tests.support.secrets import api_key
@@ -226,7 +228,7 @@ async def test_an_exception_leaves_the_block_unwrapped():
 
 @pytest.mark.parametrize("while_closing", [False, True])
 async def test_cancelling_the_caller_cancels_it_and_keeps_the_payload(while_closing, monkeypatch):
-    monkeypatch.setattr("evalsinks.api.router._CANCELLED_DRAIN_SECONDS", 0.05)
+    monkeypatch.setattr("evalsinks.api.engine._CANCELLED_DRAIN_SECONDS", 0.05)
     sink = hung()
 
     async def caller():
@@ -355,3 +357,19 @@ async def test_closing_waits_for_one_long_write_that_is_moving_along():
     async with Router([Uploading()], drain_timeout=1) as router:
         delivery = await router.write_report(example_report())
     assert delivery.receipt.ok
+
+
+class Page:
+    def seal(self, id, redactor):
+        return _mint("dashboard", f"dashboards/{id}.html", b"<p>", next_stamp())
+
+
+async def test_a_sink_that_declines_a_kind_neither_gets_it_nor_is_said_to_have():
+    store, declining = MemorySink(), MemorySink("declining")
+    declining.declines = ("dashboard",)
+    async with Router([declining, store]) as router:
+        receipt = await (await router.write_dashboard(Page(), "page")).wait()
+    assert (list(receipt.outcomes), receipt.ok, len(store.payloads), declining.payloads) == (["memory"], True, 1, [])
+    async with Router([declining]) as router:
+        with pytest.raises(SettingsError, match="add a folder or a bucket"):
+            await router.write_dashboard(Page(), "page")

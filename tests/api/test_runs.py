@@ -5,6 +5,7 @@ import time
 import pytest
 
 from evalsinks import (
+    Assessment,
     IncompleteRunError,
     Redactor,
     Report,
@@ -189,13 +190,68 @@ async def test_a_sample_that_a_resumed_run_does_again_has_its_new_result():
 
     async with Router([sink := MemorySink()]) as router:
         for status in ("pass", "fail", "pass", "error"):
-            with pytest.raises(ZeroDivisionError):
+            with pytest.raises(ZeroDivisionError):  # noqa: PT012
                 async with router.run(id="r", **NAMES) as run:
                     await run.add(judged(status))
                     await run.add(judged("skipped"))  # Within one go, the earlier still counts.
                     raise ZeroDivisionError
             await run.delivery.wait()
             assert (stored(), run.conflicts) == ([status], [("a", 0)])
+
+
+async def join_with(sinks, scenario):
+    async with Router(sinks) as router, router.join("r", **NAMES) as run:
+        await run.add(sample(scenario))
+
+
+async def test_an_owners_report_takes_in_the_workers_that_joined_it(caplog):
+    other, sink = ScriptedSink("other"), MemorySink()
+    async with Router([other, sink]) as router, router.run(id="r", **NAMES) as run:
+        await run.add(sample("own"))
+        await asyncio.gather(join_with([other, sink], "first"), join_with([other, sink], "second"))
+    assert scenarios(sink) == scenarios(other) == ["first", "own", "second"]
+    assert (manifest(sink).status, manifest(sink).report) == ("completed", sink.objects["r.json"].digest)
+    assert (run.delivery.receipt.ok, caplog.text) == (True, "")
+
+
+async def test_an_owners_report_leaves_out_an_earlier_run_with_its_id():
+    async def own(scenario, *joining):
+        async with Router([sink]) as router, router.run(id="r", **NAMES) as run:
+            await run.add(sample(scenario))
+            for each in joining:
+                await join_with([sink], each)
+
+    sink = MemorySink()
+    await own("old owner", "old worker")
+    await asyncio.sleep(1 - time.time() % 1)
+    await own("alone")
+    assert scenarios(sink) == ["alone"]
+    await own("new owner", "new worker")
+    assert scenarios(sink) == ["new owner", "new worker"]
+
+
+async def test_a_store_that_cannot_be_read_back_costs_the_run_nothing(caplog):
+    class WriteOnly(MemorySink):
+        async def read(self, key):
+            raise SinkError("permission")
+
+    async with Router([sink := WriteOnly()]) as router, router.run(id="r", **NAMES) as run:
+        await run.add(sample("own"))
+        await join_with([sink], "joined")
+    assert (run.status, scenarios(sink)) == ("completed", ["own"])
+    assert "evalsinks runs finish" in caplog.text
+
+
+async def test_a_block_that_is_not_entered_says_how():
+    async with Router([MemorySink()]) as router:
+        with pytest.raises(AttributeError, match=r"async with router\.run"):
+            router.run(**NAMES).add(sample("a"))
+        with pytest.raises(TypeError, match=r"async with router\.run"):
+            await router.run(**NAMES)
+        with pytest.raises(TypeError, match=r"async with router\.run"), router.run(**NAMES):
+            pass
+    with pytest.raises(TypeError, match="BlockingRouter"), Router([MemorySink()]):
+        pass
 
 
 async def test_resuming_refuses_another_key_or_target_and_keeps_the_samples():
@@ -330,7 +386,7 @@ async def test_a_workers_fast_clock_neither_freezes_the_report_nor_becomes_ours(
 
 
 async def test_a_hurried_close_does_not_wait_for_a_store_that_hangs(monkeypatch):
-    monkeypatch.setattr("evalsinks.api.router._CANCELLED_DRAIN_SECONDS", 0.05)
+    monkeypatch.setattr("evalsinks.api.engine._CANCELLED_DRAIN_SECONDS", 0.05)
     sink, reading = MemorySink(), asyncio.Event()
     sink.read = lambda key: reading.set() or asyncio.Event().wait()
     async with Router([sink]) as router:
@@ -351,7 +407,7 @@ async def test_opening_an_unfinished_id_under_other_sinks_says_so(caplog):
 
 
 async def test_a_run_sent_from_memory_is_not_sent_again_by_its_own_router(monkeypatch, tmp_path):
-    monkeypatch.setattr("evalsinks.api.router._TIDY_SECONDS", 0.005)
+    monkeypatch.setattr("evalsinks.api.engine._TIDY_SECONDS", 0.005)
     healthy, broken = MemorySink(), down()
     async with Router([healthy, broken], max_outbox_bytes=0, state_dir=tmp_path) as router:
         async with router.run(id="r", **NAMES) as run:

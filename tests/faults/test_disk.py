@@ -61,7 +61,7 @@ async def test_a_full_outbox_evicts_nothing_and_waits_only_once_for_a_hung_sink(
     stuck, healthy, size = hung(), MemorySink(), len(encode(example_report("r0")))
     async with Router([stuck, healthy], max_outbox_bytes=3 * size, memory_wait=0.3, drain_timeout=0.1) as router:
         receipts = [(await router.write_report(example_report(f"r{index}"))).receipt for index in range(4)]
-        router._outbox.policy = outbox.Policy(max_outbox_bytes=3 * size, memory_wait=600)
+        router._engine.outbox.policy = outbox.Policy(max_outbox_bytes=3 * size, memory_wait=600)
         receipts.append((await router.write_report(example_report("r4"))).receipt)
     assert [receipt.durable for receipt in receipts] == [True, True, True, False, False]
     assert [outcome.state for outcome in receipts[4].outcomes.values()] == ["pending", "delivered"]
@@ -94,7 +94,11 @@ async def test_dead_letters_left_by_others_count_towards_the_cap():
         await router.write_report(example_report(samples=3000))
     async with Router([MemorySink("scripted")], max_outbox_bytes=400_000) as router:
         await until(
-            lambda: router.stats()["scripted"].dead and router._outbox.size_on_disk() and not router._outbox._held()
+            lambda: (
+                router.stats()["scripted"].dead
+                and router._engine.outbox.size_on_disk()
+                and not router._engine.outbox._held()
+            )
         )
         assert not (await router.write_report(example_report())).receipt.durable
 
@@ -103,7 +107,7 @@ async def test_the_service_has_no_room_when_dead_letters_fill_the_cap():
     async with Router([down(kind="rejected")]) as router:
         await router.write_report(example_report(samples=3000))
     async with Relay([MemorySink("scripted")], max_outbox_bytes=400_000) as relay:
-        await until(lambda: relay.stats()["scripted"].dead and not relay._outbox._held())
+        await until(lambda: relay.stats()["scripted"].dead and not relay._engine.outbox._held())
         assert not await relay.has_room()
 
 
@@ -204,7 +208,7 @@ def test_a_damaged_sample_is_left_out_of_a_recovered_run(tmp_path, caplog):
 
 
 async def test_the_outbox_is_private_holds_redacted_bytes_and_gives_space_back(tmp_path, monkeypatch):
-    monkeypatch.setattr("evalsinks.api.router._TIDY_SECONDS", 0.01)
+    monkeypatch.setattr("evalsinks.api.engine._TIDY_SECONDS", 0.01)
     state_dir, sink = tmp_path / "state", hung()
 
     def size():

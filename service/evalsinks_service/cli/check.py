@@ -26,7 +26,8 @@ def check(
     as_json: AsJson = False,
 ) -> int:
     sinks = wiring.resolve_sinks(setup.settings.sinks([*(urls or ()), *(to or ())]))
-    outlets = wiring.make_outlets(sinks, setup.redactor, replace(setup.settings.delivery, attempt_timeout=wait))
+    policy = replace(setup.settings.delivery, attempt_timeout=wait)
+    outlets = wiring.make_outlets(sinks, setup.redactor, policy, setup.state_folder)
     results = dict(zip((outlet.name for outlet in outlets), asyncio.run(_check_all(outlets)), strict=True))
     ok = not any(result.failure for result in results.values())
     if as_json:

@@ -1,135 +1,26 @@
 """The same router for code without `await`: it runs on an event loop in a thread of its own."""
 
-import asyncio
 import atexit
 import os
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from concurrent.futures import CancelledError, Future, wait
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
-from contextvars import Context
+from collections.abc import Collection, Mapping
+from concurrent.futures import wait
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from types import TracebackType
-from typing import Any, NamedTuple, Self, TypeVar, Unpack
+from typing import Any, Self, Unpack
 
-from evalsinks import logs
 from evalsinks.api import wiring
+from evalsinks.api.blocking_results import BlockingDelivery, BlockingFinished, BlockingRun, BlockingRunBlock
 from evalsinks.api.dashboards import Sealable
+from evalsinks.api.portal import Portal
 from evalsinks.api.router import EventsAccepted, Router, RouterOptions
+from evalsinks.api.run_blocks import status_after
 from evalsinks.delivery.locks import keep_for_ever
-from evalsinks.delivery.outcomes import Delivery, Receipt, SinkStats
-from evalsinks.delivery.run import Run
-from evalsinks.delivery.threads import Threads
-from evalsinks.report.model import Report, Sample
-from evalsinks.report.runs import EndStatus, RunManifest, RunStatus
-
-T = TypeVar("T")
-
-
-class _Portal:
-    """Not anyio's, whose clean-up would wait in a forked child for a thread that is not there."""
-
-    def __init__(self) -> None:
-        self.pid = os.getpid()
-        self._submitting = threading.RLock()
-        self._calls: set[Future[Any]] = set()
-        self._stopped = False
-        (ours := Context()).run(logs.delivering.set, True)  # A new loop logs, and that must not become an event.
-        self._loop = ours.run(asyncio.SelectorEventLoop)
-        self._loop.set_default_executor(Threads(8))  # Name look-ups must still work while the interpreter exits.
-        self._thread = threading.Thread(target=self._loop.run_forever, name="evalsinks router", daemon=True)
-        self._thread.start()
-
-    @property
-    def is_alive(self) -> bool:
-        return self.pid == os.getpid() and not self._stopped
-
-    def call(self, start: Callable[[], Awaitable[T]], once_closed: Callable[[], T] | None = None) -> T:
-        async def awaited() -> T:
-            return await start()
-
-        future = None
-        if self.is_alive:  # In a forked child, the lock may have been copied while it was held.
-            with self._submitting:
-                if not self._stopped:
-                    future = asyncio.run_coroutine_threadsafe(awaited(), self._loop)
-                    self._calls.add(future)
-        try:
-            if future:
-                return future.result()
-        except CancelledError:
-            pass
-        finally:
-            if future:
-                future.cancel()  # After Ctrl-C, or a task's time limit.
-                self._calls.discard(future)
-        if once_closed is None:
-            raise RuntimeError("the router is closed, or this object belongs to the process before a fork")
-        return once_closed()
-
-    def read(self, get: Callable[[], T]) -> T:
-        """Read the loop's state on its own thread, for as long as there is one."""
-        return self.call(lambda: _call_soon(get), get)
-
-    def stop(self) -> None:
-        with self._submitting:
-            self._stopped = True
-        for unanswered in wait(self._calls.copy(), timeout=1).not_done:
-            unanswered.cancel()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join(timeout=1)
-        if not self._thread.is_alive():
-            self._loop.close()
-
-
-async def _call_soon(get: Callable[[], T]) -> T:
-    return get()
-
-
-class BlockingDelivery:
-    def __init__(self, portal: _Portal, delivery: Delivery) -> None:
-        self._portal, self._delivery = portal, delivery
-
-    @property
-    def receipt(self) -> Receipt:
-        return self._portal.read(lambda: self._delivery.receipt)
-
-    def wait(self, timeout: float | None = None) -> Receipt:
-        return self._portal.call(lambda: self._delivery.wait(timeout), lambda: self._delivery.receipt)
-
-
-class BlockingFinished(NamedTuple):
-    manifest: RunManifest
-    conflicts: Sequence[tuple[str, int]]
-    delivery: BlockingDelivery
-
-
-class BlockingRun:
-    """`Run`, without `await`. Safe to use from many threads."""
-
-    def __init__(self, portal: _Portal, run: Run) -> None:
-        self._portal, self._run = portal, run
-        self.id = run.id
-        self.delivery = BlockingDelivery(portal, run.delivery)
-
-    @property
-    def status(self) -> RunStatus:
-        return self._run.status
-
-    @property
-    def conflicts(self) -> Sequence[tuple[str, int]]:
-        return self._run.conflicts
-
-    def add(self, sample: Sample) -> None:
-        self._portal.call(lambda: self._run.add(sample))
-
-    def add_many(self, samples: Iterable[Sample]) -> None:
-        given = tuple(samples)  # A generator may run the eval itself, which must not happen on the loop.
-        self._portal.call(lambda: self._run.add_many(given))
-
-    def has(self, scenario_id: str, trial_index: int = 0) -> bool:
-        return self._portal.call(lambda: _call_soon(lambda: self._run.has(scenario_id, trial_index)))
+from evalsinks.delivery.outcomes import SinkStats
+from evalsinks.report.model import Report
+from evalsinks.report.runs import EndStatus
 
 
 class BlockingRouter:
@@ -142,13 +33,14 @@ class BlockingRouter:
         self._router = Router(sinks, **options)
         self.sinks, self.redactor = self._router.sinks, self._router.redactor
         self._options: RouterOptions = {**options, "state_dir": self._router.state_dir, "redactor": self.redactor}
-        self._portal: _Portal | None = None
+        self._portal: Portal | None = None
         self._closed = False
         self._events = self._router._events
         self._starter = 0  # The process that has begun to start it.
 
-    def _started(self) -> _Portal:
-        if self._portal is not None and self._portal.is_alive and not self._closed:
+    def _start(self) -> Portal:
+        """Does not wait for the router to open."""
+        if self._portal and self._portal.is_alive and not self._closed:
             return self._portal
         with _starting:
             if self._closed:
@@ -158,11 +50,16 @@ class BlockingRouter:
                 if self._portal is not None:
                     self._router = Router(self.sinks, **self._options)
                     self._router._events = self._events
-                portal = _Portal()
-                portal.call(self._router.__aenter__)
-                self._portal = portal
+                self._portal = Portal(self._router.__aenter__)
                 _open.add(self)
             return self._portal
+
+    def _started(self) -> Portal:
+        portal = self._start()
+        if error := portal.opening.exception():
+            portal.stop()  # So that the next call tries again.
+            raise error
+        return portal
 
     def __enter__(self) -> Self:
         self._started()
@@ -171,13 +68,13 @@ class BlockingRouter:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self.close(hurried=error is not None and not isinstance(error, Exception))
+        self.close(hurried=status_after(error) == "cancelled")
 
     def close(self, *, hurried: bool = False) -> None:
         with _starting:
             portal, was_closed, self._closed = self._portal, self._closed, True
             _open.discard(self)
-        if portal and portal.is_alive and not was_closed:
+        if portal and portal.is_alive and not was_closed and not portal.opening.exception():
             try:
                 portal.call(lambda: self._router.aclose(hurried=hurried))
             except KeyboardInterrupt:
@@ -186,6 +83,8 @@ class BlockingRouter:
             finally:
                 portal.stop()
         elif not was_closed:
+            if portal:
+                portal.stop()
             self._events.close().result()
 
     def write_report(self, report: Report, *, status: EndStatus = "completed") -> BlockingDelivery:
@@ -201,7 +100,7 @@ class BlockingRouter:
         if self._starter != os.getpid() and not self._events.is_relayed:
             self._starter = os.getpid()  # Starting logs, and a handler may emit that.
             with suppress(RuntimeError):  # It is closed, or the interpreter is exiting.
-                self._started()
+                self._start()
 
     def flush(self, timeout: float | None = None) -> bool:
         if wait([self._events.flush()], timeout).not_done:
@@ -224,10 +123,10 @@ class BlockingRouter:
     ) -> AbstractContextManager[BlockingRun]:
         portal = self._started()
         block = self._router.run(id, suite=suite, target=target, started_at=started_at, publish_partial=publish_partial)
-        return _RunBlock(portal, block)
+        return BlockingRunBlock(portal, block)
 
     def join(self, id: str, *, suite: str, target: str) -> AbstractContextManager[BlockingRun]:
-        return _RunBlock(self._started(), self._router.join(id, suite=suite, target=target))
+        return BlockingRunBlock(self._started(), self._router.join(id, suite=suite, target=target))
 
     def finish_run(
         self, id: str, *, source: wiring.SinkOrUrl | None = None, expected: int | None = None
@@ -243,20 +142,6 @@ class BlockingRouter:
 
     def stats(self) -> dict[str, SinkStats]:
         return self._router.stats() if self._closed else self._started().read(self._router.stats)
-
-
-class _RunBlock(AbstractContextManager[BlockingRun]):
-    def __init__(self, portal: _Portal, block: AbstractAsyncContextManager[Run]) -> None:
-        self._portal, self._block = portal, block
-
-    def __enter__(self) -> BlockingRun:
-        return BlockingRun(self._portal, self._portal.call(self._block.__aenter__))
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if self._portal.is_alive:  # A forked child that leaves the block must not end its parent's run.
-            self._portal.call(lambda: self._block.__aexit__(kind, error, traceback))
 
 
 _open: set[BlockingRouter] = set()

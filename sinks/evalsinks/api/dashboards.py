@@ -3,10 +3,11 @@
 import asyncio
 import pkgutil
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from evalsinks import logs
+from evalsinks.delivery.outbox import Outbox
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
@@ -44,16 +45,17 @@ def maker_of(given: Dashboards) -> Maker | None:
 
 
 class DashboardQueue:
-    """Told of each payload that is accepted, it sends a dashboard after each finished report and completed run."""
+    """Watches the outbox, and sends a dashboard after each finished report and completed run."""
 
-    def __init__(self, make: Maker, redactor: Redactor, send: Callable[[Payload], Awaitable[object]]) -> None:
-        self._make, self._redactor, self._send = make, redactor, send
+    def __init__(self, make: Maker, redactor: Redactor, outbox: Outbox) -> None:
+        self._make, self._redactor, self._outbox = make, redactor, outbox
+        outbox.on_accepted = self._notice
         self._unclaimed: dict[str, bytes] = {}
         self._waiting: deque[list[bytes]] = deque()
         self._waiting_bytes = 0
         self._worker: asyncio.Task[None] | None = None
 
-    def notice(self, payload: Payload) -> None:
+    def _notice(self, payload: Payload) -> None:
         if payload.kind == "report" and not payload.streamed:
             self._queue([payload.body])
         elif payload.kind == "report":  # Its run's status comes after it.
@@ -84,7 +86,7 @@ class DashboardQueue:
             try:
                 # A thread of its own, so that one that hangs holds up no other.
                 payload = await asyncio.wait_for(Threads(1).run(self._sealed, bodies), TIME_LIMIT)
-                await self._send(payload)
+                await self._outbox.accept(payload, self._outbox.new_delivery(payload.kind))
             except Exception as error:
                 logs.warn(
                     "a run's dashboard could not be made; `evalsinks report run` says why", error=type(error).__name__

@@ -17,7 +17,7 @@ class Relay(Router):
 
     async def outbox_id(self) -> str:
         """Stands for this state folder and set of sinks, to which a `Place` belongs. It is lost when they are."""
-        group = self._open_outbox().group
+        group = self._open().outbox.group
 
         def read() -> str:
             group.create()
@@ -30,19 +30,19 @@ class Relay(Router):
 
     def on_delivered(self, observe: Callable[[str, int], None]) -> None:
         """Have `observe` called with the sink's name and the payload's stamp after each delivery."""
-        for lane in self._open_outbox().lanes:
+        for lane in self._open().outbox.lanes:
             lane.on_delivered = observe
 
     async def accept(self, payload: Payload, after: Sequence[Place] = ()) -> tuple[Place, Delivery]:
         require_payload(payload)
-        outbox = self._open_outbox()
+        outbox = self._open().outbox
         delivery = outbox.new_delivery()
         ticket = await outbox.accept(payload, delivery, after=outbox.tickets_at(after), durable_only=True)
         return ticket.backlog.file.place_of(ticket.id), delivery
 
     async def receipt_at(self, place: Place) -> Receipt | None:
         """How things stand by the outbox's file, or None if that cannot vouch for the payload."""
-        outbox = self._open_outbox()
+        outbox = self._open().outbox
         outcomes = await self._threads.run(peek_outcomes, outbox.group.folder, place, len(outbox.lanes))
         if outcomes is None:
             return None
@@ -51,7 +51,7 @@ class Relay(Router):
 
     async def has_room(self) -> bool:
         """Judged afresh, since a service that says it is full is sent nothing that would show otherwise."""
-        outbox = self._open_outbox()
+        outbox = self._open().outbox
         size, cap = outbox.size_on_disk(), outbox.policy.max_outbox_bytes
         if outbox.is_durable:
             return size < cap

@@ -1,5 +1,6 @@
 """The sinks of a group in the state folder, made again from their URLs by a process that was never given them."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 from evalsinks.delivery.groups import Address, Group, audience_of
@@ -20,10 +21,17 @@ class OutOfReach:
 
 
 class StoredSinks(list[Sink]):
-    """Give it to a router in place of sinks, and the router works on this group."""
+    """Give it to a router in place of sinks, and the router works on this group.
 
-    def __init__(self, group: Group) -> None:
-        super().__init__(map(_remade, group.addresses))
+    `instead` maps a sink's name to the URL that a person has chosen for its backlog, as after a mistake in the first.
+    """
+
+    def __init__(self, group: Group, instead: Mapping[str, str] = {}) -> None:
+        super().__init__(
+            sink_from_url(instead[each.name]) if each.name in instead else _remade(each) for each in group.addresses
+        )
+        if len({sink.name for sink in self}) < len(self):
+            raise SettingsError("these payloads are already addressed to that sink too; choose another, or drop them")
         self.group = group
 
 

@@ -65,10 +65,12 @@ def addresses(sinks: Sequence[Sink], redactor: Redactor) -> list[Address]:
     ]
 
 
-def make_outlets(sinks: Sequence[Sink], redactor: Redactor, policy: Policy) -> list[Outlet]:
+def make_outlets(sinks: Sequence[Sink], redactor: Redactor, policy: Policy, state_dir: Path) -> list[Outlet]:
     for sink in sinks:
         if use_redactor := getattr(sink, "use_redactor", None):
             use_redactor(redactor)
+        if use_state_dir := getattr(sink, "use_state_dir", None):
+            use_state_dir(state_dir)
     return [Outlet(sink, address.name, policy) for sink, address in zip(sinks, addresses(sinks, redactor), strict=True)]
 
 
@@ -79,8 +81,8 @@ def group_of(sinks: Sequence[Sink], redactor: Redactor, state_dir: Path) -> Grou
     return sinks.group if isinstance(sinks, StoredSinks) else Group.of(state_dir, described)
 
 
-def make_outbox(sinks: Sequence[Sink], group: Group, redactor: Redactor, policy: Policy) -> Outbox:
-    outlets = make_outlets(sinks, redactor, policy)
+def make_outbox(sinks: Sequence[Sink], group: Group, redactor: Redactor, policy: Policy, state_dir: Path) -> Outbox:
+    outlets = make_outlets(sinks, redactor, policy, state_dir)
     ordered = outlets if isinstance(sinks, StoredSinks) else sorted(outlets, key=lambda outlet: _identity(outlet.sink))
     outbox = Outbox(group, ordered, policy, [outlet.name for outlet in outlets])
     for lane in outbox.lanes:

@@ -1,16 +1,16 @@
 """Assembling a shared run from the batches that its workers left in a store."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from evalsinks.delivery.assembly import end_time
 from evalsinks.delivery.journal import Journal, Row, RunState
-from evalsinks.delivery.outbox import Outbox
 from evalsinks.delivery.outcomes import Delivery
-from evalsinks.delivery.publisher import Publisher
+from evalsinks.delivery.policy import Policy
+from evalsinks.delivery.publisher import JOINER_MARK, Publisher
 from evalsinks.delivery.sink import SinkError, Store, StoredObject
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import runs as sealing
@@ -24,7 +24,13 @@ from evalsinks.report.runs import RunHead, RunManifest
 
 T = TypeVar("T")
 
+_Filter = Callable[[str, RunHead], bool]
+
 _READS_AT_ONCE = 16
+
+
+def _all(key: str, head: RunHead) -> bool:
+    return True
 
 
 class IncompleteRunError(ReportError):
@@ -39,42 +45,61 @@ class Finished(NamedTuple):
     delivery: Delivery
 
 
-async def _listing(store: Store, folder: str) -> list[StoredObject]:
-    return [item async for item in store.list(folder)]
+class StoredRun:
+    """A run's batches in a store. Every call may raise `SinkError`."""
 
+    def __init__(self, store: Store, id: str, redactor: Redactor, policy: Policy) -> None:
+        self._store, self._id, self._redactor, self._policy = store, id, redactor, policy
+        self._folder = keys.run_folder(id)
+        self._thread = Threads(1)
 
-async def _within(seconds: float, reading: Awaitable[T]) -> T:
-    try:
-        return await asyncio.wait_for(reading, seconds)
-    except TimeoutError:
-        raise SinkError("timeout") from None
+    async def _in_time(self, reading: Awaitable[T]) -> T:
+        try:
+            return await asyncio.wait_for(reading, self._policy.time_limit(codec.MAX_BYTES))
+        except TimeoutError:
+            raise SinkError("timeout") from None
 
+    async def _batches(self, mark: str = "") -> list[StoredObject]:
+        stored = self._store.list(self._folder + mark)
+        return [each async for each in stored if each.key.endswith(".jsonl") and "/" not in self._writer(each.key)]
 
-async def finish_run(
-    outbox: Outbox, redactor: Redactor, store: Store, id: str, expected: int | None, *, durable_only: bool
-) -> Finished:
-    folder, thread = keys.run_folder(id), Threads(1)
-    seconds = outbox.policy.time_limit(codec.MAX_BYTES)
-    stored = await _within(seconds, _listing(store, folder))
-    batches = [item.key for item in stored if item.key.endswith(".jsonl") and "/" not in item.key[len(folder) :]]
-    gathered = await thread.run(Gathered, id)
-    try:
-        for start in range(0, len(batches), _READS_AT_ONCE):
-            some = batches[start : start + _READS_AT_ONCE]
-            await thread.run(gathered.add, some, await _within(seconds, asyncio.gather(*map(store.read, some))))
-        state = await thread.run(gathered.final_state, redactor, expected)
-        publisher = Publisher(outbox, redactor, thread, durable_only=durable_only)
-        assembly = await publisher.send_result(state, gathered.journal.rows_in_order())
-    finally:
-        await thread.run(gathered.close)
-    return Finished(assembly.manifest(), assembly.conflicts, publisher.delivery)
+    def _writer(self, key: str) -> str:
+        return key.removeprefix(self._folder).rpartition("-")[0]
+
+    async def joiners_since(self, started_at: str) -> set[str]:
+        """The joined workers that have written since then. Any others are from an earlier run with this id."""
+        since = (times.to_nanos(started_at) or 0) // 10**9  # A bucket's times are in whole seconds.
+        batches = await asyncio.wait_for(self._batches(JOINER_MARK), self._policy.drain_timeout)
+        return {self._writer(each.key) for each in batches if each.modified.timestamp() >= since}
+
+    async def finish_with(self, joiners: Collection[str], owner: RunHead, publisher: Publisher) -> Finished:
+        """Send the report of this owner's samples and these workers'."""
+
+        def is_wanted(key: str, head: RunHead) -> bool:
+            return writer in joiners if (writer := self._writer(key)).startswith(JOINER_MARK) else head == owner
+
+        return await self.finish(publisher, None, is_wanted)
+
+    async def finish(self, publisher: Publisher, expected: int | None, is_wanted: _Filter = _all) -> Finished:
+        names = [each.key for each in await self._in_time(self._batches())]
+        gathered = await self._thread.run(Gathered, self._id, is_wanted)
+        try:
+            for start in range(0, len(names), _READS_AT_ONCE):
+                some = names[start : start + _READS_AT_ONCE]
+                bodies = await self._in_time(asyncio.gather(*map(self._store.read, some)))
+                await self._thread.run(gathered.add, some, bodies)
+            state = await self._thread.run(gathered.final_state, self._redactor, expected)
+            assembly = await publisher.send_result(state, gathered.journal.rows_in_order())
+        finally:
+            await self._thread.run(gathered.close)
+        return Finished(assembly.manifest(), assembly.conflicts, publisher.delivery)
 
 
 class Gathered:
     """The batches' samples in a scratch journal, which sorts them without holding them in memory. Every call blocks."""
 
-    def __init__(self, id: str) -> None:
-        self._id = id
+    def __init__(self, id: str, is_wanted: _Filter = _all) -> None:
+        self._id, self._is_wanted = id, is_wanted
         self.journal = Journal.scratch()
         self._state: RunState | None = None
         self._fingerprints: set[str] = set()
@@ -83,8 +108,8 @@ class Gathered:
     def add(self, keys: Sequence[str], bodies: Sequence[bytes | None]) -> None:
         for key, body in zip(keys, bodies, strict=True):
             try:
-                if body is not None:
-                    self._add(runs.decode_batch(body))
+                if body is not None and self._is_wanted(key, (batch := runs.decode_batch(body)).header.run):
+                    self._add(batch)
             except ReportError as error:
                 raise type(error)(f"{error} (in the batch {key.rpartition('/')[2]!r})") from None
 

@@ -22,8 +22,9 @@ from evalsinks.delivery.outbox_file import Entry, OutboxFile, Place, Tally
 from evalsinks.delivery.outcomes import Delivery, Failure, Outcome, SinkStats
 from evalsinks.delivery.outlet import Outlet
 from evalsinks.delivery.policy import Policy
+from evalsinks.delivery.sink import takes
 from evalsinks.delivery.threads import Threads
-from evalsinks.redaction.payload import Payload
+from evalsinks.redaction.payload import Kind, Payload
 
 _MAX_MEMORY_BYTES = 256 << 20
 _DROPPED = Failure("dropped", "The sink was down while both the outbox and memory were full. Send the original again.")
@@ -67,8 +68,10 @@ class Outbox:
         self._closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._was_busy = False
 
-    def new_delivery(self) -> Delivery:
-        return Delivery(self._shown, self._closed)
+    def new_delivery(self, only: Kind | None = None) -> Delivery:
+        """One that follows `only` one kind of payload leaves out the sinks that decline it."""
+        left_out = [lane.name for lane in self.lanes if not takes(lane.outlet.sink, only)] if only else ()
+        return Delivery([name for name in self._shown if name not in left_out], self._closed)
 
     def _held(self) -> list[Backlog]:
         return [*filter(None, [self._disk, self._memory]), *self._removed, *self._adoption.held]
@@ -89,7 +92,7 @@ class Outbox:
 
     async def wait_once(self, delivery: Delivery) -> None:
         """Give what is not durable its chance, without waiting again for a sink that is known to be down."""
-        awaited = [lane for lane in self.lanes if not lane.is_down]
+        awaited = [lane for lane in self.lanes if not lane.is_down and lane.name in delivery.receipt.outcomes]
         deadline = time.monotonic() + self.policy.memory_wait
         while awaited and (left := deadline - time.monotonic()) > 0:
             receipt = await delivery.wait(min(left, 0.1), sinks=[lane.name for lane in awaited])

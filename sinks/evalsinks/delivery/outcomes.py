@@ -125,7 +125,8 @@ class Delivery:
             progress.pending += 1
 
     def _record(self, name: str, outcome: Outcome) -> None:
-        progress = self._progress[name]
+        if (progress := self._progress.get(name)) is None:
+            return
         progress.attempts = max(progress.attempts, outcome.attempts)
         progress.error = outcome.error or progress.error
         if outcome.notes:

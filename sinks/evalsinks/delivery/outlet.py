@@ -13,7 +13,7 @@ from typing import NamedTuple
 from evalsinks import logs
 from evalsinks.delivery.outcomes import Failure
 from evalsinks.delivery.policy import Policy, requested_pause
-from evalsinks.delivery.sink import Hint, Sink, SinkError
+from evalsinks.delivery.sink import Hint, Sink, SinkError, takes
 from evalsinks.redaction.payload import Payload
 
 _MAX_ABANDONED = 64
@@ -91,6 +91,8 @@ class Outlet:
         self._abandoned: set[asyncio.Task[Attempt]] = set()
 
     async def write(self, payload: Payload) -> Attempt:
+        if not takes(self.sink, payload.kind):
+            return Attempt()
         return await self._attempt(lambda: self.sink.write(payload), self._policy.time_limit(len(payload.body)))
 
     async def check(self) -> Attempt:

@@ -14,9 +14,9 @@ from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.stamps import next_stamp
-from evalsinks.report.runs import RunHead
 
 BATCH_BYTES = 4 << 20
+JOINER_MARK = "j"  # Starts a joined worker's name in its batches' keys, so that one short listing finds them.
 
 
 class Publisher:
@@ -46,7 +46,7 @@ class Publisher:
 
     async def send_batches(self, log: RunLog, rows: Iterable[Row], last_id: int) -> None:
         """Send the rows up to `last_id`, and note in the journal that recovery need not."""
-        batches = self._batches(log.state.head, rows)
+        batches = self._batches(log.state, rows)
         while payload := await self._thread.run(next, batches, None):
             await self._accept(payload)
         if self.is_safe:
@@ -57,22 +57,23 @@ class Publisher:
         if log.last_id > log.state.batched:
             await self.send_batches(log, log.unbatched_rows(), log.last_id)
 
-    def _batches(self, head: RunHead, rows: Iterable[Row]) -> Iterator[Payload]:
+    def _batches(self, state: RunState, rows: Iterable[Row]) -> Iterator[Payload]:
         batch: list[Row] = []
         size = 0
         for row in rows:
             batch.append(row)
             size += len(row.line)
             if size >= 2 * BATCH_BYTES:
-                yield self._batch(head, batch)
+                yield self._batch(state, batch)
                 batch, size = [], 0
         if batch:
-            yield self._batch(head, batch)
+            yield self._batch(state, batch)
 
-    def _batch(self, head: RunHead, rows: Sequence[Row]) -> Payload:
+    def _batch(self, state: RunState, rows: Sequence[Row]) -> Payload:
         self._sequence += 1
         added, lines = [row.added for row in rows], [row.line for row in rows]
-        return sealing.seal_batch(head, self._writer, self._sequence, added, lines, next_stamp())
+        writer = self._writer if state.is_owner else JOINER_MARK + self._writer
+        return sealing.seal_batch(state.head, writer, self._sequence, added, lines, next_stamp())
 
     async def announce(self, state: RunState) -> None:
         await self._accept(sealing.seal_manifest(Assembly(self._redactor, state, ()).manifest(), state.stamp))

@@ -96,6 +96,8 @@ class HttpSink:
     `token` defaults to `EVALSINKS_TOKEN`. `certificate` is a PEM file of authorities to trust in place of the system's.
     """
 
+    declines = ("dashboard",)
+
     def __init__(
         self, url: str, *, name: str | None = None, token: str | None = None, certificate: StrPath | None = None
     ) -> None:

@@ -15,7 +15,8 @@ import anyio.to_thread
 
 from evalsinks import logs
 from evalsinks.api import wiring
-from evalsinks.api.blocking import BlockingRouter, BlockingRun
+from evalsinks.api.blocking import BlockingRouter
+from evalsinks.api.blocking_results import BlockingRun
 from evalsinks.api.router import RouterOptions
 from evalsinks.delivery.outcomes import SinkStats
 from evalsinks.delivery.run_keeper import RunInUseError

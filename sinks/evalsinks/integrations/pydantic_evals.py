@@ -13,7 +13,7 @@ from pydantic_evals.lifecycle import CaseLifecycle
 from pydantic_evals.reporting import ReportCase, ReportCaseFailure
 
 from evalsinks.api import wiring
-from evalsinks.api.blocking import BlockingRun
+from evalsinks.api.blocking_results import BlockingRun
 from evalsinks.delivery.run import Run
 from evalsinks.integrations import hook_settings
 from evalsinks.integrations.live import Recorder, contained

@@ -23,6 +23,8 @@ class OTelSink:
     environment. `timeout` is for one request, in seconds. The application's global providers are not used.
     """
 
+    declines = ("dashboard",)
+
     def __init__(
         self,
         url: str = "otlp:",
