@@ -5,11 +5,13 @@ import os
 import signal
 from pathlib import Path
 
+import structlog
 from celery import Celery
 from celery.utils.log import get_task_logger
 
 from evalsinks import BlockingRouter, Sample
 from evalsinks.integrations.celery import instrument
+from evalsinks.integrations.structlog import EventProcessor
 from evalsinks.testing import example_report
 
 FOLDER = Path(os.environ["CELERY_TEST_FOLDER"])
@@ -25,6 +27,12 @@ app.conf.worker_lost_wait = 1  # Shutdown waits this long, ten seconds by defaul
 
 router = BlockingRouter()
 instrument(router)
+structured = structlog.wrap_logger(structlog.ReturnLogger(), [EventProcessor(router)])
+
+
+@app.task(name="inner")
+def inner():
+    structured.info("structured")
 
 
 @app.task(name="work")
@@ -32,6 +40,9 @@ def work(n, secret):
     try:
         router.emit({"event": "worked", "n": n, "pid": os.getpid()})
         get_task_logger("tasks").info("working on %s", n)
+        if n == 0:
+            inner.apply()
+            structured.info("structured")
         print(secret)
         if n % 4 == 1:
             raise ValueError(secret)

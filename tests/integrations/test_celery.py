@@ -44,7 +44,9 @@ def test_recycled_children_lose_nothing_send_nothing_twice_and_share_objects(tmp
     messages = Counter(event["event"] for event in events)
     assert messages["about to die"] == 1
     assert messages["working on %s"] == TASKS
-    assert messages["Task %(name)s[%(id)s] succeeded in %(runtime)ss: %(return_value)s"] == TASKS * 3 // 4
+    assert messages["Task %(name)s[%(id)s] succeeded in %(runtime)ss: %(return_value)s"] == TASKS * 3 // 4 + 1
+    assert [event["fields"]["task_name"] for event in events if event["event"] == "structured"] == ["inner", "work"]
+    assert "celery.redirected" not in json.dumps(events)
     failed = [event for event in events if event.get("exception", {}).get("type") == "ValueError"]
     assert [event["fields"]["task_name"] for event in failed] == ["work"] * (TASKS // 4)
     assert len(objects_in(out)) < TASKS

@@ -274,15 +274,16 @@ def test_an_exception_that_is_already_rendered_is_withheld(router, render):
 
 
 @pytest.mark.parametrize("with_processor", [True, False])
-def test_structlog_over_logging_sends_each_entry_once_and_never_its_rendering(router, attach, with_processor):
-    attach(EventHandler(router))
+def test_structlog_over_logging_sends_each_entry_once_and_never_its_rendering(router, attach, caplog, with_processor):
+    attach(EventHandler(router.__enter__()))
     structlog.configure(
         processors=[*([EventProcessor(router)] if with_processor else []), structlog.processors.JSONRenderer()],
         logger_factory=structlog.stdlib.LoggerFactory(),
         wrapper_class=structlog.stdlib.BoundLogger,
     )
     structlog.get_logger("app").info("job %s", "a-1", prompt=PRIVATE)
-    expected = ("job %s", {"prompt": CONTENT, "args": ["a-1"]}) if with_processor else (TEXT, {"logger": "app"})
+    rendered = (f"{TEXT} at {caplog.records[-1].filename}:{caplog.records[-1].lineno}", {"logger": "app"})
+    expected = ("job %s", {"prompt": CONTENT, "args": ["a-1"]}) if with_processor else rendered
     assert sent(router) == [("info", *expected)]
 
 

@@ -285,13 +285,14 @@ def test_a_line_from_elsewhere_keeps_its_context_and_is_not_trusted():
         (PRIVATE, ReportError),
         (f'["{PRIVATE}"]', ReportError),
         ('{"a":' * 100_000, ReportError),
+        (json.dumps({"message": PRIVATE, "levelname": "ERROR"}), ReportError),
         (json.dumps(LINE | {"level": PRIVATE}), ReportError),
         (json.dumps(LINE | {"time": "2026-03-01T10:00:00"}), ReportError),
         (json.dumps(LINE | {"time": "0001-01-01T00:00:00+10:00"}), ReportError),
         (json.dumps(LINE | {"trace_id": PRIVATE}), ReportError),
         (json.dumps(LINE | {"version": f"event/{PRIVATE}"}), UnknownVersionError),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_line_is_named_and_not_quoted(line, kind):
     with pytest.raises(kind, match=r"^line 2: ") as caught:
@@ -316,6 +317,16 @@ class Unbound:
 def test_an_odd_part_costs_only_itself(odd):
     event = sealed({"event": "done", "level": "error", "n": 1} | odd)
     assert (event["event"], event["level"], event["fields"]["n"]) == (OBJECT if "event" in odd else "done", "error", 1)
+
+
+def test_a_message_under_another_librarys_name_is_kept_if_it_was_written():
+    events = [sealed({"msg": "job done"}), sealed({"message": PRIVATE.title()}), sealed({"event": "e", "msg": "hi"})]
+    assert [(event["event"], event["fields"]) for event in events] == [
+        ("job done", {}),
+        ("", {"message": CONTENT}),
+        ("e", {"msg": CONTENT}),
+    ]
+    assert b'"msg":"job done"' in seal_lines(Redactor(key=KEY, allow_fields=["msg"]), b'{"msg": "job done"}')
 
 
 def test_an_enumeration_can_be_the_message():

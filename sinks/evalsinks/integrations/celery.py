@@ -1,12 +1,14 @@
 """`instrument(router)`, in the module that makes the Celery app."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
-from celery import current_task, signals
+from celery import signals
 
 from evalsinks.api.blocking import BlockingRouter
+from evalsinks.integrations import log_records
 from evalsinks.integrations.logging import EventHandler
 
 _FLUSH_SECONDS = 10.0
@@ -20,12 +22,13 @@ def instrument(router: BlockingRouter, *, level: int | str | None = logging.NOTS
     """
     if not isinstance(router, BlockingRouter):
         raise TypeError("Celery's workers need a BlockingRouter")
-    worker = _Worker(router, None if level is None else _TaskHandler(router, level))
+    worker = _Worker(router, None if level is None else EventHandler(router, level))
     receivers: list[tuple[Any, Callable[..., None]]] = [
         (signals.celeryd_after_setup, worker.attach),
         (signals.worker_ready, worker.start),
         (signals.worker_process_init, worker.start_child),
-        (signals.task_postrun, worker.flush),
+        (signals.task_prerun, worker.start_task),
+        (signals.task_postrun, worker.end_task),
         (signals.worker_process_shutdown, worker.end_child),
         (signals.worker_shutdown, worker.end),
     ]
@@ -33,14 +36,10 @@ def instrument(router: BlockingRouter, *, level: int | str | None = logging.NOTS
         signal.connect(receiver, weak=False, dispatch_uid=f"evalsinks-{id(router)}")
 
 
-class _TaskHandler(EventHandler):
-    def context(self) -> dict[str, Any]:
-        return {"task_name": current_task.name, "task_id": current_task.request.id} if current_task else {}
-
-
 class _Worker:
     def __init__(self, router: BlockingRouter, handler: EventHandler | None) -> None:
         self._router, self._handler = router, handler
+        self._outer: ContextVar[tuple[Mapping[str, object], ...]] = ContextVar("outer", default=())
 
     def attach(self, **_: object) -> None:
         """After Celery's own set-up, which removes the handlers that it finds."""
@@ -60,7 +59,14 @@ class _Worker:
         self._router._events.is_relayed = True
         self.attach()
 
-    def flush(self, **_: object) -> None:
+    def start_task(self, task_id: str, task: Any, **_: object) -> None:
+        self._outer.set((*self._outer.get(), log_records.context.get()))  # A task can apply another in place.
+        log_records.context.set({"task_name": task.name, "task_id": task_id})
+
+    def end_task(self, **_: object) -> None:
+        *outer, fields = self._outer.get() or ({},)
+        self._outer.set(tuple(outer))
+        log_records.context.set(fields)
         self._router.flush(_FLUSH_SECONDS)
 
     def end_child(self, **_: object) -> None:
@@ -73,5 +79,5 @@ class _Worker:
         if self._handler:
             for logger in self._loggers():
                 logger.removeHandler(self._handler)
-        self.flush()
+        self._router.flush(_FLUSH_SECONDS)
         self._router.close(hurried=hurried)

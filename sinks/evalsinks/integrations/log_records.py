@@ -4,9 +4,11 @@ import logging
 import re
 import threading
 from collections.abc import Mapping
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import islice
+from types import MappingProxyType
 from typing import Any, Literal
 
 from evalsinks import logs
@@ -17,35 +19,38 @@ _ALWAYS = tuple(vars(logging.LogRecord("", 0, "", 0, "", None, None)))  # They c
 _STANDARD = {*_ALWAYS, "message", "asctime", "taskName", "color_message"}
 _RESERVED = ("event", "level", "time")
 _REPR = re.compile(r" ?(?:\(|(?<= )<|\n).*", re.DOTALL)
-# Their messages are what a program printed, or a warning's text with a line of source.
-_NEVER_TEMPLATES = frozenset({"py.warnings", "celery.redirected"})
 # Their arguments are tasks' arguments, results and exceptions, already turned into strings of any shape.
 _TASK_QUEUES = frozenset({"celery", "kombu", "amqp", "billiard"})
 _TASK_FACTS = frozenset({"name", "id", "runtime", "hostname"})
 
 
-def is_ours(logger_name: str | None) -> bool:
+context: ContextVar[Mapping[str, object]] = ContextVar("context", default=MappingProxyType({}))
+"""Fields for all that is logged in this thread or task."""
+
+
+def is_left_out(logger_name: str | None) -> bool:
     """What a sink or a library logs while it delivers counts as ours, or delivering would never end."""
     is_our_thread = threading.current_thread().name.startswith("evalsinks")
-    return is_our_thread or logs.delivering.get() or _source(logger_name) == "ours"
+    return is_our_thread or logs.delivering.get() or _source(logger_name) == "left out"
 
 
 @lru_cache(1024)
-def _source(logger_name: str | None) -> Literal["ours", "printed", "asyncio", "task queue"] | None:
+def _source(logger_name: str | None) -> Literal["left out", "warnings", "asyncio", "task queue"] | None:
     name = logger_name or ""
     package = name.partition(".")[0]
-    if package == logs.LOGGER_NAME:
-        return "ours"
-    if name in _NEVER_TEMPLATES:
-        return "printed"
+    if package == logs.LOGGER_NAME or name == "celery.redirected":  # What a task prints has nothing that may leave.
+        return "left out"
+    if name == "py.warnings":  # A warning's text, with a line of source.
+        return "warnings"
     if package in _TASK_QUEUES and not name.startswith("celery.task"):
         return "task queue"
     return "asyncio" if package == "asyncio" else None
 
 
-def event_of(record: logging.LogRecord, *, is_rendered: bool = False) -> dict[str, Any]:
-    """If it `is_rendered`, its message already has its fields in it, and so cannot leave."""
+def event_of(record: logging.LogRecord) -> dict[str, Any]:
     event: dict[str, Any] = {"logger": record.name}
+    if shared := context.get():
+        event |= shared
     for name, value in islice(vars(record).items(), len(_ALWAYS), None):
         if name not in _STANDARD and name[:1] != "_":
             event[name] = value
@@ -60,7 +65,7 @@ def event_of(record: logging.LogRecord, *, is_rendered: bool = False) -> dict[st
         event = {f"given_{name}" if name in _RESERVED else name: value for name, value in event.items()}
     if type(message) is not str and isinstance(message, Mapping):
         event |= message
-    elif is_rendered or source == "printed":
+    elif source == "warnings":
         event["event"] = policy.TEXT
     elif record.args or not isinstance(message, str) or message in messages.written:
         event["event"] = message

@@ -1,7 +1,6 @@
 """`logging.getLogger().addHandler(EventHandler(router))`"""
 
 import logging
-from typing import Any
 
 from evalsinks import logs
 from evalsinks.api.blocking import BlockingRouter
@@ -28,13 +27,7 @@ class EventHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            is_structlogs = structlog.is_logging()
-            if not (log_records.is_ours(record.name) or (is_structlogs and structlog.has_processor(self.router))):
-                event = log_records.event_of(record, is_rendered=is_structlogs)
-                self.router.emit(context | event if (context := self.context()) else event)
+            if not (log_records.is_left_out(record.name) or structlog.has_emitted(self.router)):
+                self.router.emit(log_records.event_of(record))
         except Exception as error:  # Not `handleError`, which prints the message and its arguments.
             logs.warn("a log record could not be read, and is not sent", error=type(error).__name__)
-
-    def context(self) -> dict[str, Any]:
-        """Fields to add to each event. A subclass may give some."""
-        return {}

@@ -30,21 +30,18 @@ class EventProcessor:
 
     def __call__(self, logger: object, method: str, entry: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
         try:
-            if not log_records.is_ours(getattr(entry.get("_record"), "name", None)):
+            if not log_records.is_left_out(getattr(entry.get("_record"), "name", None)):
                 self.router.emit(_event_of(method, entry))
         except Exception as error:
             logs.warn("a structlog entry could not be read, and is not sent", error=type(error).__name__)
         return entry
 
 
-def has_processor(router: object) -> bool:
-    """Whether structlog's entries reach this router already, so that a `logging` handler must not repeat them."""
-    return any(processor.router is router for processor in _processors)
-
-
-def is_logging() -> bool:
-    """For a `logging` handler: whether its record comes from structlog, which leaves no sign on it."""
-    frame: FrameType | None = sys._getframe(2) if "structlog" in sys.modules else None
+def has_emitted(router: object) -> bool:
+    """For a `logging` handler: whether its record is an entry that a processor has sent. Only the stack shows that."""
+    if not (_processors and any(processor.router is router for processor in _processors)):
+        return False
+    frame: FrameType | None = sys._getframe(2)
     for _ in range(_FRAMES_TO_STRUCTLOG):
         if frame is None or frame.f_globals.get("__package__") == "structlog":
             return frame is not None
@@ -53,7 +50,7 @@ def is_logging() -> bool:
 
 
 def _event_of(method: str, entry: MutableMapping[str, Any]) -> dict[str, Any]:
-    event = dict(entry)
+    event = {**log_records.context.get(), **entry}
     record, is_structlogs = event.pop("_record", None), event.pop("_from_structlog", True)
     message, arguments = event.get("event"), event.pop("positional_args", None)
     if record is not None and not is_structlogs:  # `ProcessorFormatter` has put the arguments in the message.

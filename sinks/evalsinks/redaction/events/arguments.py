@@ -13,11 +13,11 @@ _PLACEHOLDER = re.compile(r"%[-#0 +*.\d]*[a-zA-Z%]")
 
 def judged(template: object, arguments: Sequence[object]) -> list[Any]:
     """The arguments, with a mark in place of each that the template announces as a credential or as content."""
-    rulings = _rulings_in(template) if type(template) is str and len(template) <= policy.MAX_MESSAGE else ()
-    return [*map(_judged, rulings, arguments), *arguments[len(rulings) :]]
+    rulings = rulings_in(template) if type(template) is str and len(template) <= policy.MAX_MESSAGE else ()
+    return [*map(by_ruling, rulings, arguments), *arguments[len(rulings) :]]
 
 
-def _judged(ruling: str | None, value: object) -> object:
+def by_ruling(ruling: str | None, value: Any) -> Any:
     """A ruling is a mark, a doubtful name or nothing."""
     if ruling in policy.MARKS:
         return ruling
@@ -25,7 +25,7 @@ def _judged(ruling: str | None, value: object) -> object:
 
 
 @lru_cache(4096)
-def _rulings_in(template: str) -> tuple[str | None, ...]:
+def rulings_in(template: str) -> tuple[str | None, ...]:
     rulings: list[str | None] = []
     is_secret, end = False, 0  # It lasts, as in "password for %s is %s".
     for placeholder in _PLACEHOLDER.finditer(template):

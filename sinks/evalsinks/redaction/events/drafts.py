@@ -1,7 +1,7 @@
 """From whatever a worker gives to a draft: a private copy, projected and bounded, but not yet scrubbed."""
 
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from enum import Enum
@@ -9,10 +9,11 @@ from itertools import islice
 from typing import Any, get_args
 
 from evalsinks.redaction.events import exceptions, messages, policy
-from evalsinks.redaction.events.fields import MAX_VALUES, Copier, Names, as_name, as_plain
+from evalsinks.redaction.events.fields import LONG_NUMBER, MAX_VALUES, Copier, Names, as_name, as_plain
 from evalsinks.redaction.events.model import Event, Frame, Level, Raised
 from evalsinks.redaction.events.policy import MAX_MESSAGE
 
+MESSAGE_NAMES = ("message", "msg")
 _MAX_SOURCE_NAME = 512
 
 Draft = tuple[Event, list[str]]
@@ -42,8 +43,8 @@ class Drafter:
         """Never raises. The time, the trace context and the exception being handled are those of this call."""
         try:
             own = given.copy() if type(given) is dict and len(given) <= 2 * MAX_VALUES else _own_copy(given)
-            if type(message := own.get("event", "")) is not str or message not in messages.written:
-                own["event"] = self._written_part(message)
+            if type(message := own.get("event")) is not str or message not in messages.written:
+                own["event"] = self._written_part(message) if "event" in own else self._other_message(own)
             event, texts = self._from_mapping(own, sys.exception())
         except Exception:
             event, texts = Event(datetime.now(UTC), "info", policy.OBJECT, {}), []
@@ -56,7 +57,17 @@ class Drafter:
             text = _as_message(message.text)
             is_named = issubclass(type(message.text), Enum)
             return text if self._trusts_messages or is_named else messages.of_log(text, message.place, message.caller)
-        return messages.of_event(message) if type(message) is str and not self._trusts_messages else message
+        if type(message) is not str or self._trusts_messages:
+            return message
+        return messages.from_source(message) or message  # Given as the message, it passes unless seen to be formatted.
+
+    def _other_message(self, given: dict[Any, Any]) -> object:
+        """Other libraries' name for it may also hold a chat message, so only what is seen to be written counts."""
+        for name in MESSAGE_NAMES:
+            if type(given.get(name)) is str and (kept := messages.from_source(given[name])):
+                del given[name]
+                return kept
+        return ""
 
     def from_json(self, given: dict[str, Any]) -> Draft:
         """A plain object from another process, whose context is not ours."""
@@ -91,36 +102,32 @@ class Drafter:
             error = copier.exception
         if error is None and handled is None:
             return Event(moment, level or "info", _message(message, texts), fields), texts
-        quotes = [quote for each in (error, handled) if each is not None for quote in exceptions.quotes(each)]
+        quotes = exceptions.quotes(error, handled)
         if len(message) <= MAX_MESSAGE:
             message = _without(quotes, message)
-        fields = rewritten(fields, lambda text: _without(quotes, text), keys=False)
-        texts = strings_in(fields)
+        if quoting := {text: _without(quotes, text) for quote in quotes for text in texts if quote in text}:
+            fields = rewritten(fields, quoting, keys=False)
+            texts += quoting.values()
         event = Event(moment, level or ("info" if error is None else "error"), _message(message, texts), fields)
         event.exception = None if error is None else _bounded(exceptions.describe(error), texts)
         return event, texts
 
 
-def rewritten(value: Any, change: Callable[[str], str], *, keys: bool = True) -> Any:
-    """Copied fields with each string changed. A number that would change as a string becomes that string."""
-    if type(value) is dict:
-        return {change(key) if keys else key: rewritten(item, change, keys=keys) for key, item in value.items()}
-    if type(value) is list:
-        return [rewritten(item, change, keys=keys) for item in value]
-    if type(value) is int and keys:
-        return value if (changed := change(str(value))) == str(value) else changed
-    return change(value) if type(value) is str else value
-
-
-def strings_in(fields: dict[str, Any]) -> list[str]:
-    found: list[str] = []
-
-    def note(text: str) -> str:
-        found.append(text)
-        return text
-
-    rewritten(fields, note)
-    return found
+def rewritten(value: Any, changes: Mapping[str, str], *, keys: bool = True) -> Any:
+    """Copied fields with their strings changed. A long number that changes as a string becomes that string."""
+    kind = type(value)
+    if kind is dict:
+        return {
+            changes.get(key, key) if keys else key: (
+                changes.get(item, item) if type(item) is str else rewritten(item, changes, keys=keys)
+            )
+            for key, item in value.items()
+        }
+    if kind is list:
+        return [rewritten(item, changes, keys=keys) for item in value]
+    if kind is int and abs(value) >= LONG_NUMBER:
+        return changes.get(str(value), value)
+    return changes.get(value, value) if kind is str else value
 
 
 def _own_copy(given: object) -> dict[Any, Any]:
@@ -148,8 +155,9 @@ def _without(quotes: list[str], text: str) -> str:
     if text in policy.MARKS:
         return text
     pieces = [text]
-    for quote in quotes:  # Piece by piece, so that no quote is looked for in a mark.
-        pieces = [part for piece in pieces for part in piece.split(quote)]
+    for quote in quotes:
+        if quote in text:  # Piece by piece, so that no quote is looked for in a mark.
+            pieces = [part for piece in pieces for part in piece.split(quote)]
     return policy.EXCEPTION.join(pieces)
 
 
@@ -166,7 +174,7 @@ def _message(given: str, texts: list[str]) -> str:
 
 def _bounded(raised: Raised, texts: list[str], *, is_cause: bool = False) -> Raised:
     def name(text: str) -> str:
-        texts.append(kept := as_plain(text) if len(text) <= _MAX_SOURCE_NAME else policy.TOO_LARGE)
+        texts.append(kept := policy.TOO_LARGE if len(text) > _MAX_SOURCE_NAME else as_plain(text))
         return kept
 
     frames = raised.frames[-exceptions.MAX_FRAMES :]

@@ -36,15 +36,15 @@ def describe(error: BaseException) -> Raised:
     return first
 
 
-def quotes(error: BaseException) -> list[str]:
-    """The ways in which a message may have quoted this exception or its causes, longest first."""
+def quotes(*errors: BaseException | None) -> list[str]:
+    """The ways in which a message may have quoted these exceptions or their causes, longest first."""
     found: set[str] = set()
-    for each in _family(error):
+    for each in {id(each): each for error in errors if error is not None for each in _family(error)}.values():
         for render in (str, repr):
             with suppress(Exception):
                 found.add(str.__str__(render(each)))
         with suppress(Exception):
-            found.update(argument for argument in each.args[:8] if type(argument) is str)
+            found.update([argument for argument in each.args[:8] if type(argument) is str])
     found |= {text.partition("\n")[0] for text in found}
     return sorted((text for text in found if len(text) >= _SHORTEST_QUOTE), key=len, reverse=True)
 
@@ -54,7 +54,7 @@ def _family(error: BaseException) -> list[BaseException]:
     for member in family:
         grouped: Any = member.exceptions[:MAX_CAUSES] if isinstance(member, BaseExceptionGroup) else ()
         for other in (member.__cause__, member.__context__, *grouped):
-            if other is not None and len(family) <= MAX_CAUSES and not any(other is known for known in family):
+            if other is not None and len(family) <= MAX_CAUSES and id(other) not in map(id, family):
                 family.append(other)
     return family
 

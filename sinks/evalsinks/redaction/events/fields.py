@@ -77,6 +77,8 @@ class Copier:
                     copy[name] = value
                 elif (kind is int and -LONG_NUMBER < value < LONG_NUMBER) or (kind is float and value - value == 0):
                     copy[name] = value
+                elif kind is str:
+                    copy[name] = self._text(value, allowed)
                 else:
                     copy[name] = self._guarded(value, allowed, depth)
             elif ruling is _ALLOWED:
@@ -95,15 +97,20 @@ class Copier:
         texts += copy
         return copy
 
-    def _guarded(self, value: object, allowed: bool, depth: int) -> object:
+    def _guarded(self, value: Any, allowed: bool, depth: int) -> object:
+        kind = type(value)
+        if value is None or kind is bool or (kind is int and -LONG_NUMBER < value < LONG_NUMBER):
+            return value
         try:
-            return self._value(value, allowed, depth)
+            if kind is dict or kind is list:
+                return self._container(value, allowed, depth + 1)
+            return self._text(value, allowed) if kind is str else self._value(value, allowed, depth)
         except Exception:
             return policy.OBJECT
 
     def _value(self, value: Any, allowed: bool, depth: int) -> object:
-        if value is None or value is True or value is False:
-            return value
+        if type(value) is float:
+            return _real(value)
         if isinstance(value, Enum):
             return self._text(value.value if isinstance(value.value, str) else value.name, allowed)
         if isinstance(value, str):
@@ -135,15 +142,17 @@ class Copier:
             return policy.TOO_LARGE
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             value = dict(zip(value._fields, value, strict=True))
-        if isinstance(value, Mapping):
+        if type(value) is not list and isinstance(value, dict | Mapping):
             return self.mapping(dict(islice(value.items(), self._left + 1)), allowed, depth)
         items = list(islice(value, self._left + 1))
         if len(items) > self._left:
             items[self._left - 1 :] = [policy.TOO_LARGE]
         self._left -= len(items)
-        # Headers and options are often lists of a name and then its value.
-        marks = [None, *(self._mark_after(item) for item in items[:-1])]
-        return [mark or self._guarded(item, allowed, depth) for item, mark in zip(items, marks, strict=False)]
+        copy, mark = [], None
+        for item in items:  # Headers and options are often lists of a name and then its value.
+            copy.append(mark or self._guarded(item, allowed, depth))
+            mark = self._mark_after(item)
+        return copy
 
     def _mark_after(self, item: object) -> str | None:
         is_name = type(item) in (str, bytes) and self._names[as_name(item)] is policy.CREDENTIAL
@@ -152,10 +161,9 @@ class Copier:
     def _text(self, given: str, allowed: bool) -> str:
         if len(given) > MAX_TEXT:
             return policy.TOO_LARGE if allowed else policy.TEXT
-        text = as_plain(given)
-        if not (allowed or policy.passes_by_shape(text)):
+        if not (allowed or policy.passes_by_shape(given)):
             return policy.TEXT
-        self.texts.append(text)
+        self.texts.append(text := as_plain(given))
         return text
 
     def _integer(self, number: int) -> object:
@@ -168,7 +176,7 @@ class Copier:
 
 def as_plain(text: str) -> str:
     """A `str` itself, not a subclass, and with no lone surrogate."""
-    return str.encode(text, errors="backslashreplace").decode()
+    return text if type(text) is str and text.isascii() else str.encode(text, errors="backslashreplace").decode()
 
 
 def _real(number: float) -> float | str:

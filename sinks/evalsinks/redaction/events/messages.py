@@ -34,14 +34,9 @@ class Logged(NamedTuple):
     """Only if the call was made on another thread."""
 
 
-def of_event(text: str) -> str:
-    """A message that is given as one passes, unless it is seen to have been formatted."""
-    return _from_source(text, sys._getframe(1)) or text
-
-
 def of_log(text: str, place: str, caller: FrameType | None) -> str:
     """Only what is seen to be written passes."""
-    if kept := _from_source(text, caller or sys._getframe(1)):
+    if kept := from_source(text, caller):
         return kept
     return text if policy.passes_by_shape(text) else f"{policy.TEXT} at {place}" if place else policy.TEXT
 
@@ -66,31 +61,41 @@ class _Template:
                 self.pieces.append(piece)
         self.has_word = any(map(_has_letter, self.pieces))
 
+    @cached_property
+    def _rulings(self) -> list[tuple[str | None, str | None]]:
+        """For each value: if it is text, and if it is a whole number."""
+        pieces = [piece.replace("%", "%%") for piece in self.pieces]
+        by_words = zip(*(arguments.rulings_in(placeholder.join(pieces)) for placeholder in ("%s", "%d")), strict=True)
+        return [(mark or text, mark or number) for mark, (text, number) in zip(self.marks, by_words, strict=True)]
+
     def masked(self, text: str) -> str | None:
         """The text with its values judged, or None if it does not fit."""
-        if not (values := self._values(text)):
-            return None
-        message, *rest = self.pieces
-        shape = message.replace("%", "%%")
-        for value, piece in zip(values, rest, strict=True):
-            shape += ("%d" if value.isdigit() else "%s") + piece.replace("%", "%%")
-        for mark, value, piece in zip(self.marks, arguments.judged(shape, values), rest, strict=True):
-            message += (mark or (value if policy.passes_by_shape(value) else policy.TEXT)) + piece
-        return message
-
-    def _values(self, text: str) -> list[str] | None:
-        """Where the pieces fit in two ways, a value might be a word cut from a sentence."""
         first, *middle, last = self.pieces
-        if not text.endswith(last, len(first)):
+        inner = text[len(first) : len(text) - len(last)]
+        if not (text.endswith(last, len(first)) and (values := _parted(inner, middle))):
             return None
-        earliest = [text[len(first) : len(text) - len(last)]]
-        latest = earliest.copy()
-        for early, late in zip(middle, reversed(middle), strict=True):
-            earliest[-1:] = earliest[-1].split(early, 1)
-            latest[:1] = latest[0].rsplit(late, 1)
-        if len(earliest) <= len(middle) or len(latest) <= len(middle):
-            return None
-        return [one if one == other else policy.TEXT for one, other in zip(earliest, latest, strict=True)]
+        if not all(map(policy.is_plain_identifier, values)):
+            # Where the pieces fit in two ways, a value might be a word cut from a sentence.
+            backwards = _parted(inner[::-1], [piece[::-1] for piece in reversed(middle)])
+            values = [
+                value if value == other[::-1] and policy.passes_by_shape(value) else policy.TEXT
+                for value, other in zip(values, reversed(backwards), strict=True)
+            ]
+        for value, rulings, piece in zip(values, self._rulings, [*middle, last], strict=True):
+            ruling = rulings[value.isdigit()]
+            first += (arguments.by_ruling(ruling, value) if ruling else value) + piece
+        return first
+
+
+def _parted(text: str, pieces: Sequence[str]) -> list[str]:
+    """What lies around the earliest of each piece in turn; nothing if one is missing."""
+    values = []
+    for piece in pieces:
+        value, found, text = text.partition(piece)
+        if not found:
+            return []
+        values.append(value)
+    return [*values, text]
 
 
 class _Source:
@@ -98,6 +103,7 @@ class _Source:
 
     def __init__(self, frame: FrameType) -> None:
         self._code = frame.f_code
+        self.is_plumbing = str(frame.f_globals.get("__name__")).partition(".")[0] in _PLUMBING
         named = [frame.f_globals.get(name) for name in self._code.co_names if name.isupper()]
         self.literals = {*_strings(self._code.co_consts), *(value for value in named if type(value) is str)}
 
@@ -150,24 +156,25 @@ def _strings(constants: Iterable[object]) -> Iterator[str]:
 _sources: dict[int, _Source] = {}
 
 
-def _callers(frame: FrameType | None) -> Iterator[_Source]:
-    left = _CALLERS
-    while frame and left:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _PLUMBING:
-            left -= 1
-            yield _sources.get(id(frame.f_code)) or _sources.setdefault(id(frame.f_code), _Source(frame))
+def from_source(text: str, frame: FrameType | None = None) -> str | None:
+    """The message as it may leave, or None if the code that is logging shows no sign of it."""
+    frame, distance = frame or sys._getframe(1), 0
+    while frame and distance < _CALLERS:
+        source = _sources.get(id(frame.f_code)) or _learn(frame)
+        if not source.is_plumbing:
+            if text in source.literals:
+                return vouched(text)
+            for template in source.templates:
+                # Punctuation alone fits too many messages by chance.
+                may_fit = text.startswith(template.pieces[0]) and (template.has_word or not distance)
+                if may_fit and (masked := template.masked(text)):
+                    return masked
+            distance += 1
         frame = frame.f_back
-
-
-def _from_source(text: str, frame: FrameType) -> str | None:
-    if len(_sources) > _REMEMBERED:
-        _sources.clear()
-    for distance, source in enumerate(_callers(frame)):
-        if text in source.literals:
-            return vouched(text)
-        for template in source.templates:
-            # Punctuation alone fits too many messages by chance.
-            may_fit = text.startswith(template.pieces[0]) and (template.has_word or not distance)
-            if may_fit and (masked := template.masked(text)):
-                return masked
     return None
+
+
+def _learn(frame: FrameType) -> _Source:
+    if len(_sources) >= _REMEMBERED:
+        _sources.clear()
+    return _sources.setdefault(id(frame.f_code), _Source(frame))

@@ -47,9 +47,9 @@ _NAME = re.compile(rf"(?:{_LETTER}|{MARKER}){{0,{MAX_IDENTIFIER}}}(?: (?:{_LETTE
 
 def passes_by_shape(text: str) -> bool:
     """Markers count as one character, so what has passed once passes again after scrubbing."""
-    if is_plain_identifier(text) or text in MARKS:
-        return True
-    return bool(("[" in text and _MASKED_IDENTIFIER.fullmatch(text)) or _SPACED_TIME.fullmatch(text))
+    if " " in text:
+        return text in MARKS or bool(_SPACED_TIME.fullmatch(text))
+    return bool(is_plain_identifier(text) or _MASKED_IDENTIFIER.fullmatch(text))
 
 
 def can_be_a_name(text: str) -> bool:

@@ -11,18 +11,19 @@ import msgspec
 
 from evalsinks import logs
 from evalsinks.redaction.events import policy
-from evalsinks.redaction.events.drafts import Draft, Drafter, rewritten
+from evalsinks.redaction.events.drafts import MESSAGE_NAMES, Draft, Drafter, rewritten
 from evalsinks.redaction.events.fields import MAX_TEXT, REST
 from evalsinks.redaction.events.model import VERSION, Event, encode_event
 from evalsinks.redaction.payload import Payload, _mint
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.redaction.scrubbing import RedactionError, Scrubbed
+from evalsinks.redaction.scrubbing import RedactionError
 from evalsinks.report import keys, times
 from evalsinks.report.errors import ReportError, UnknownVersionError
 
 MAX_LINE_BYTES = 256 << 10
 MAX_INPUT_BYTES = 64 << 20
 _SEALED_TOGETHER = 4096
+_NO_MESSAGE = "has no `event`, and its `message` or `msg` would be withheld as content; rename it, or allow that field"
 
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -31,10 +32,11 @@ def seal_drafts(redactor: Redactor, drafts: Sequence[Draft], redactions: Counter
     """The events' lines. If a rule fails, it raises `RedactionError` and leaves the drafts as they were."""
     found = redactor.scrubber.changes(set(chain.from_iterable([texts for _, texts in drafts])))
     if found:
-        changed = found.keys()
+        changes = {text: new if len(new) <= MAX_TEXT else policy.TOO_LARGE for text, (new, _) in found.items()}
+        changed = changes.keys()
         for event, texts in drafts:
             if not changed.isdisjoint(texts):
-                _apply(found, event)
+                _apply(changes, event)
                 if redactions is not None:
                     redactions.update(kind for text in texts if text in found for kind in found[text].kinds)
     lines = [encode_event(event) for event, _ in drafts]
@@ -92,15 +94,17 @@ def _read(drafter: Drafter, data: bytes, received: datetime | None) -> Iterator[
 
 
 def _read_line(drafter: Drafter, line: bytes, place: str, received: datetime | None) -> Draft:
-    problem = "must be one JSON object, in UTF-8"
+    problem = "must be one JSON object, in UTF-8, on a line of its own (curl needs --data-binary)"
     try:
         given = _decode_object(line)
         version = given.get("version")
         if not (isinstance(version, str) and version.startswith("event/")):
             event, texts = drafter.from_json(given)
             event.time = received or event.time
-            return event, texts
-        if version == VERSION:
+            if event.event or policy.CONTENT not in map(event.fields.get, MESSAGE_NAMES):
+                return event, texts
+            problem, version = _NO_MESSAGE, VERSION
+        elif version == VERSION:
             problem = f"is not valid {VERSION}: it needs a time with a zone, a level, an event and fields"
             return drafter.again(msgspec.convert(given, Event))
     except (ValueError, OverflowError, RecursionError):
@@ -110,16 +114,13 @@ def _read_line(drafter: Drafter, line: bytes, place: str, received: datetime | N
     raise UnknownVersionError(f"has a version other than {VERSION}", place)
 
 
-def _apply(found: dict[str, Scrubbed], event: Event) -> None:
-    def change(text: str, limit: int = MAX_TEXT) -> str:
-        scrubbed = found[text].text if text in found else text
-        return scrubbed if len(scrubbed) <= limit else policy.TOO_LARGE
-
-    event.event, event.fields = change(event.event, policy.MAX_MESSAGE), rewritten(event.fields, change)
+def _apply(changes: dict[str, str], event: Event) -> None:
+    message, event.fields = rewritten(event.event, changes), rewritten(event.fields, changes)
+    event.event = message if len(message) <= policy.MAX_MESSAGE else policy.TOO_LARGE
     for raised in [event.exception, *event.exception.causes] if event.exception else ():
-        raised.type = change(raised.type)
+        raised.type = rewritten(raised.type, changes)
         for frame in raised.frames:
-            frame.file, frame.function = change(frame.file), change(frame.function)
+            frame.file, frame.function = rewritten([frame.file, frame.function], changes)
 
 
 def _fitted(event: Event) -> bytes:
