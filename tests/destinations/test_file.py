@@ -1,3 +1,4 @@
+import asyncio
 import errno
 import os
 import stat
@@ -118,3 +119,24 @@ async def test_a_file_without_a_stamp_is_replaced_whatever_its_time_and_kept(tmp
         payload.body,
         b"another program's",
     ]
+
+
+async def test_writes_under_way_together_share_the_folders_sync(tmp_path, monkeypatch):
+    synced, fsync = [], os.fsync
+
+    def recording_fsync(descriptor):
+        is_folder = stat.S_ISDIR(os.fstat(descriptor).st_mode)
+        synced.append(sorted(os.listdir(descriptor)) if is_folder else "file")
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", recording_fsync)
+    await asyncio.gather(*map(FileSink(tmp_path).write, [sealed(example_report(id)) for id in "abc"]))
+    assert synced == ["file", "file", "file", ["a.json", "b.json", "c.json"]]
+
+
+async def test_one_that_fails_spoils_none_of_the_writes_beside_it(tmp_path):
+    (tmp_path / "3.json").mkdir()
+    writes = map(FileSink(tmp_path).write, [sealed(example_report(str(id))) for id in range(20)])
+    errors = await asyncio.gather(*writes, return_exceptions=True)
+    assert {index: error.hint for index, error in enumerate(errors) if error} == {3: FileHint.NAME_TAKEN}
+    assert len(os.listdir(tmp_path)) == 20

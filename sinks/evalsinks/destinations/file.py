@@ -1,21 +1,28 @@
 """The sink for a local or mounted folder."""
 
+import asyncio
 import errno
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Self, TypeVar
 from urllib.parse import unquote
+from weakref import WeakValueDictionary
 
 from aiofiles.base import wrap
 
-from evalsinks.delivery.sink import ErrorClass, Hint, SinkError, StoredObject
+from evalsinks.delivery.sink import ErrorClass, Hint, SinkError, StoredObject, StoreNote
 from evalsinks.delivery.threads import Threads
 from evalsinks.destinations import folder
+from evalsinks.destinations.sharing import Sharing
 from evalsinks.destinations.urls import split_url
 from evalsinks.redaction.payload import Payload, gzipped, require_payload
 from evalsinks.state import SettingsError, StrPath, absolute
 
 T = TypeVar("T")
+_Stored = list[StoreNote] | OSError
+
+_SMALL_BYTES = 256 << 10
+_FILES_A_THREAD = 8  # They are synced in turn, so more would slow a disk that takes long to sync.
 
 
 class FileHint(Hint):
@@ -52,6 +59,7 @@ class FileSink:
         self.name = name or os.fspath(path)
         self.url = self.path.as_uri() + ("?compression=gzip" if self._gzip else "")
         self._threads = Threads(8)  # Its own, so that a dead mount holds up nothing else.
+        self._sharing: WeakValueDictionary[object, Sharing[Payload, _Stored]] = WeakValueDictionary()
 
     @classmethod
     def from_url(cls, url: str) -> Self:
@@ -64,7 +72,22 @@ class FileSink:
         require_payload(payload)
         if payload.kind == "events" and self._gzip:
             payload = await self._threads.run(gzipped, payload)
-        return await self._call(folder.store, payload) or None
+        if len(payload.body) > _SMALL_BYTES:
+            (stored,) = await self._store([payload])
+        else:  # Those for one folder share a thread hop, its lock and its sync.
+            place = asyncio.get_running_loop(), payload.key.rpartition("/")[0]
+            sharing = self._sharing.get(place) or self._sharing.setdefault(place, Sharing(self._store))
+            stored = await sharing.join(payload)
+        if isinstance(stored, OSError):
+            raise _translated(stored)
+        return stored or None
+
+    async def _store(self, payloads: Sequence[Payload]) -> Sequence[_Stored]:
+        starts = range(0, len(payloads), _FILES_A_THREAD)
+        if len(starts) == 1:
+            return await self._call(folder.store, payloads)
+        shares = await asyncio.gather(*(self._store(payloads[start : start + _FILES_A_THREAD]) for start in starts))
+        return [stored for share in shares for stored in share]
 
     async def check(self) -> None:
         await self._call(folder.probe)
@@ -81,5 +104,9 @@ class FileSink:
         try:
             return await wrap(function)(self.path, *args, executor=self._threads)
         except OSError as error:
-            kind, hint = _FAILURES.get(error.errno, ("unavailable", FileHint.FAILED))
-        raise SinkError(kind, hint)
+            translated = _translated(error)
+        raise translated
+
+
+def _translated(error: OSError) -> SinkError:
+    return SinkError(*_FAILURES.get(error.errno, ("unavailable", FileHint.FAILED)))

@@ -7,7 +7,7 @@ import fcntl
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,22 +21,31 @@ _TEMPORARY_PREFIX = ".evalsinks-"
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
-def store(root: Path, payload: Payload) -> list[StoreNote]:
-    """Put the payload at its key, unless something newer is there."""
-    notes = []
-    with _parent(root, payload.key, create=True) as (folder, name):
-        with _temporary(folder, payload.body, payload.stamp) as temporary, _locked(folder):
-            old, modified = _read(folder, name) or (payload.body, -1)
-            # Any other time was set by a copy, an editor or another program, and says nothing of order.
-            is_stamped = modified % stamps.STEP == 0
-            wins = not is_stamped or (payload.stamp, payload.body) > (modified, old)
-            loser, loser_time = (old, modified) if wins else (payload.body, payload.stamp)
-            if old != payload.body and (key := payload.superseded_key(digest_of(loser))):
-                _replace(root, key, loser, loser_time)
-                notes += [StoreNote.SUPERSEDED] if not wins else [] if is_stamped else [StoreNote.DISPLACED]
-            if wins:
-                os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
-        os.fsync(folder)
+def store(root: Path, payloads: Sequence[Payload]) -> list[list[StoreNote] | OSError]:
+    """Put each payload at its key, unless something newer is there. Their keys must be in one folder."""
+    try:
+        with _parent(root, payloads[0].key, create=True) as (folder, _):
+            with _temporaries(folder, [(each.body, each.stamp) for each in payloads]) as files, _locked(folder):
+                notes = [_settle(root, folder, payload, file) for payload, file in zip(payloads, files, strict=True)]
+            os.fsync(folder)
+    except OSError as error:
+        # Each must get its own outcome, and writing one twice is harmless.
+        return [error] if len(payloads) == 1 else [store(root, [payload])[0] for payload in payloads]
+    return [*notes]
+
+
+def _settle(root: Path, folder: int, payload: Payload, file: "_Temporary") -> list[StoreNote]:
+    name, notes = payload.key.rpartition("/")[2], []
+    old, modified = _read(folder, name) or (payload.body, -1)
+    # Any other time was set by a copy, an editor or another program, and says nothing of order.
+    is_stamped = modified % stamps.STEP == 0
+    wins = not is_stamped or (payload.stamp, payload.body) > (modified, old)
+    loser, loser_time = (old, modified) if wins else (payload.body, payload.stamp)
+    if old != payload.body and (key := payload.superseded_key(digest_of(loser))):
+        _replace(root, key, loser, loser_time)
+        notes = [StoreNote.SUPERSEDED] if not wins else [] if is_stamped else [StoreNote.DISPLACED]
+    if wins:
+        file.rename(name)
     return notes
 
 
@@ -66,7 +75,7 @@ def scan(root: Path, prefix: str) -> list[StoredObject]:
 def probe(root: Path) -> None:
     """Write and remove a file where the first real write would have to, without making the folder."""
     nearest = next(folder for folder in (root, *root.parents) if os.path.lexists(folder))
-    with _parent(nearest, "probe", create=False) as (folder, _), _temporary(folder, b"probe", 0):
+    with _parent(nearest, "probe", create=False) as (folder, _), _temporaries(folder, [(b"probe", 0)]):
         pass
 
 
@@ -75,8 +84,8 @@ def _is_temporary(name: str) -> bool:
 
 
 def _replace(root: Path, key: str, body: bytes, stamp: int) -> None:
-    with _parent(root, key, create=True) as (folder, name), _temporary(folder, body, stamp) as temporary:
-        os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+    with _parent(root, key, create=True) as (folder, name), _temporaries(folder, [(body, stamp)]) as (file,):
+        file.rename(name)
         os.fsync(folder)
 
 
@@ -106,12 +115,13 @@ def _parent(root: Path, key: str, *, create: bool) -> Iterator[tuple[int, str]]:
         os.close(folder)
 
 
-@contextmanager
-def _temporary(folder: int, body: bytes, stamp: int) -> Iterator[str]:
-    """A hidden, synced file, which is removed unless it has been renamed."""
-    name = f"{_TEMPORARY_PREFIX}{secrets.token_hex(16)}.tmp"
-    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-    try:
+class _Temporary:
+    def __init__(self, folder: int, name: str) -> None:
+        self._folder, self._name, self._exists = folder, name, False
+
+    def write(self, body: bytes, stamp: int) -> None:
+        descriptor = os.open(self._name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._folder)
+        self._exists = True
         try:
             remaining = memoryview(body)
             while remaining:
@@ -121,10 +131,29 @@ def _temporary(folder: int, body: bytes, stamp: int) -> Iterator[str]:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-        yield name
+
+    def rename(self, name: str) -> None:
+        os.rename(self._name, name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
+        self._exists = False
+
+    def discard(self) -> None:
+        if self._exists:
+            with suppress(OSError):
+                os.unlink(self._name, dir_fd=self._folder)
+
+
+@contextmanager
+def _temporaries(folder: int, contents: Sequence[tuple[bytes, int]]) -> Iterator[list[_Temporary]]:
+    """Hidden, synced files with these bytes and stamps. Those that have not been renamed are removed."""
+    stem = _TEMPORARY_PREFIX + secrets.token_hex(16)
+    files = [_Temporary(folder, f"{stem}{index}.tmp") for index in range(len(contents))]
+    try:
+        for file, (body, stamp) in zip(files, contents, strict=True):
+            file.write(body, stamp)
+        yield files
     finally:
-        with suppress(OSError):
-            os.unlink(name, dir_fd=folder)
+        for file in files:
+            file.discard()
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from evalsinks import (
     Usage,
     decode,
 )
-from evalsinks.destinations.otel import OTelHint
+from evalsinks.destinations.otel import OTelHint, OTelNote
 from evalsinks.redaction import runs
 from evalsinks.redaction.payload import _mint
 from evalsinks.report.scores import without_verdict
@@ -248,7 +248,7 @@ async def test_a_manifest_gives_the_runs_status(receiver, status, conventional, 
 
 
 async def test_a_dashboard_sends_nothing_and_an_unknown_kind_is_rejected(receiver):
-    assert await send(receiver.url, _mint("dashboard", "dashboards/a.html", b"<p>", 1)) is None
+    assert await send(receiver.url, _mint("dashboard", "dashboards/a.html", b"<p>", 1)) == [OTelNote.NO_DASHBOARDS]
     error = await failure_of(send(receiver.url, _mint("from a later version", "a", b"{}", 1)))
 
     assert (error.kind, error.hint, receiver.requests) == ("rejected", OTelHint.UNSUPPORTED, [])

@@ -125,15 +125,62 @@ async def test_the_same_content_goes_once(receiver):
     assert len(receiver.requests) == 3
 
 
-async def test_spans_and_events_of_many_writes_are_under_way_together(receiver, url):
+def write_many(sink, count, **options):
+    writes = (sink.write(payload(f"report-{index}", **options)) for index in range(count))
+    return asyncio.gather(*writes, return_exceptions=True)
+
+
+async def test_spans_and_events_of_large_writes_are_under_way_together(receiver, url):
     receiver.always(Answer(hold=(release := threading.Event())))
     async with OTelSink(url) as sink:
-        writes = asyncio.gather(*(sink.write(payload(f"report-{index}")) for index in range(32)))
-        await until(receiver, lambda: len(receiver.requests) == 64)
+        writes = write_many(sink, 8, samples=300)
+        await until(receiver, lambda: len(receiver.requests) == 16)
         release.set()
-        await writes
+        assert await writes == [None] * 8
 
+    assert each_once(receiver.logs, 2400)
+
+
+async def test_small_writes_share_a_request_for_each_signal(receiver, url):
+    async with OTelSink(url) as sink:
+        assert await write_many(sink, 32) == [None] * 32
+
+    assert len(receiver.requests) == 3
+    assert each_once(receiver.spans, 128)
     assert each_once(receiver.logs, 96)
+
+
+@pytest.mark.parametrize("limit", [2000, 10_000])
+async def test_shared_requests_keep_to_the_destinations_size(receiver, limit):
+    refuse_over(receiver, limit)
+    async with OTelSink(receiver.url) as sink:
+        assert await write_many(sink, 32, samples=6) == [None] * 32
+
+    assert each_once(receiver.logs, 192)
+
+
+async def test_a_refused_payload_spoils_none_that_shared_its_request(receiver, url):
+    receiver.answer = lambda request: Answer(400 if b"report-2" in request.body else 200)
+    async with OTelSink(url) as sink:
+        errors = await write_many(sink, 5)
+
+    assert [error and (error.hint, error.rejected) for error in errors] == [
+        None,
+        None,
+        (OTelHint.INVALID, 7),
+        None,
+        None,
+    ]
+    assert each_once(receiver.logs, 12)
+
+
+async def test_records_dropped_from_a_shared_request_are_told_to_all_and_end_the_sharing(receiver):
+    receiver.script("logs", Answer(rejected=1))
+    async with OTelSink(receiver.url, signals=["logs"]) as sink:
+        assert [error.hint for error in await write_many(sink, 3)] == [OTelHint.SHARED_REJECTED] * 3
+        assert await write_many(sink, 3, samples=1) == [None] * 3
+
+    assert [len(request.records) for request in receiver.requests] == [9, 1, 1, 1]
 
 
 def test_the_ledger_is_bounded_and_keeps_the_unfinished(monkeypatch):

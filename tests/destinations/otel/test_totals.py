@@ -78,17 +78,19 @@ async def test_writes_that_wait_share_one_export(receiver):
     assert [point.as_int for point in sample_points(receiver)] == [3, 30]
 
 
-async def test_cancelling_the_write_that_exports_spoils_no_other(receiver, url):
-    receiver.script("metrics", Answer(hold=threading.Event()))
+async def test_cancelling_a_write_spoils_no_other_in_its_export(receiver, url):
+    receiver.script("metrics", Answer(hold=(release := threading.Event())))
     payloads = [payload(f"report-{index}") for index in range(3)]
     async with OTelSink(url, signals=["metrics"]) as sink:
         leader, *others = (asyncio.create_task(sink.write(each)) for each in payloads)
         await until(receiver, lambda: receiver.requests)
         leader.cancel()
+        await asyncio.wait([leader])
+        release.set()
         await asyncio.gather(*others)
         await sink.write(payloads[0])
 
-    assert [point.as_int for point in sample_points(receiver)] == [9, 9, 9]
+    assert [point.as_int for point in sample_points(receiver)] == [9, 9]
 
 
 @pytest.mark.parametrize(("signal", "status"), [("logs", 503), ("metrics", 503), ("metrics", 429), ("metrics", 400)])

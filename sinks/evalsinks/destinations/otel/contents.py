@@ -44,11 +44,6 @@ class Contents(NamedTuple):
     tally: Callable[[], metrics.Tally] | None = None
 
 
-def has_contents(payload: Payload) -> bool:
-    """A streamed report's assessments have gone already, in its run's batches."""
-    return payload.kind != "dashboard" and not payload.streamed
-
-
 def contents_of(payload: Payload) -> Contents:
     if payload.kind not in _READERS:
         raise failure(OTelHint.UNSUPPORTED)

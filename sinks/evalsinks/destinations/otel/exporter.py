@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import Mapping
+from pathlib import Path
 from weakref import WeakValueDictionary
 
 from evalsinks.delivery.sink import Hint, SinkError
@@ -10,13 +11,13 @@ from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.network import spare_in_children
 from evalsinks.destinations.otel import names
 from evalsinks.destinations.otel.channel import Channel, Transport, compute
-from evalsinks.destinations.otel.contents import contents_of, has_contents
-from evalsinks.destinations.otel.counting import Counting
-from evalsinks.destinations.otel.hints import SKIPPED, OTelHint, failure
-from evalsinks.destinations.otel.metrics import Totals
+from evalsinks.destinations.otel.contents import contents_of
+from evalsinks.destinations.otel.counted import Counted
+from evalsinks.destinations.otel.counting import Counting, Stream
+from evalsinks.destinations.otel.hints import SKIPPED, OTelHint, OTelNote, failure
 from evalsinks.destinations.otel.progress import Ledger, Progress, SignalProgress
 from evalsinks.destinations.otel.settings import Endpoint, Scalar, Settings, Signal
-from evalsinks.destinations.otel.wire import Envelope
+from evalsinks.destinations.otel.wire import Envelope, resource_of
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import is_secret_name
@@ -30,28 +31,32 @@ class Memory:
     """What outlasts closing and opening again, but not a fork."""
 
     def __init__(self) -> None:
-        self.instance = str(uuid.uuid4())
         self.ledger = Ledger()
-        self.totals = Totals()
+        self.stream = Stream(str(uuid.uuid4()))
 
 
 class Exporter:
     """Made off the event loop, since it imports and reads files. Connections are made by the first request."""
 
-    def __init__(self, settings: Settings, redactor: Redactor, memory: Memory, threads: Threads) -> None:
+    def __init__(
+        self, settings: Settings, redactor: Redactor, memory: Memory, threads: Threads, state_dir: Path | None
+    ) -> None:
         self._ledger, self._threads = memory.ledger, threads
-        resource = _scrubbed(settings.resource, redactor)
+        resource, instance = _scrubbed(settings.resource, redactor), memory.stream.instance
         self._channels = {
-            endpoint.signal: Channel(endpoint, _transport(endpoint), _envelope(resource, endpoint, memory.instance))
+            endpoint.signal: Channel(endpoint, _transport(endpoint), _envelope(resource, endpoint, instance))
             for endpoint in settings.endpoints
         }
         metrics = self._channels.get("metrics")
-        self._counting = metrics and Counting(metrics, memory.totals, threads)
+        counted = Counted(state_dir, f"{settings.name} {settings.audience} {settings.account}")
+        self._counting = metrics and Counting(metrics, memory.stream, counted, threads)
         self._writing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         spare_in_children(self)
 
     async def close(self) -> None:
         await asyncio.gather(*(channel.close() for channel in self._channels.values()))
+        if self._counting:
+            await self._counting.close()
 
     async def check(self) -> list[Hint]:
         answers = await self._probe()
@@ -61,7 +66,9 @@ class Exporter:
         return [SKIPPED[signal] for signal, error in answers.items() if error]
 
     async def write(self, payload: Payload) -> list[Hint]:
-        if not has_contents(payload):
+        if payload.kind == "dashboard":
+            return [OTelNote.NO_DASHBOARDS]
+        if payload.streamed:  # Its assessments have gone already, in its run's batches.
             return []
         async with self._writing.setdefault(payload.digest, asyncio.Lock()):
             skipped = self._ledger.skipped_if_finished(payload.digest)
@@ -79,14 +86,16 @@ class Exporter:
             for signal, records in contents.records.items():
                 if channel := self._channels.get(signal):
                     state = progress.signals.setdefault(signal, SignalProgress([range(records.items)]))
-                    sends[signal] = group.create_task(channel.send(records, state, threads))
+                    send = channel.send(records, state, threads) if threads else channel.send_small(records, state)
+                    sends[signal] = group.create_task(send)
         answers = {signal: send.result() for signal, send in sends.items()}
-        # Totals go last. An unfinished payload may be retried by another process, which would count it again.
+        # Totals go last. An unfinished payload may be retried on another machine, which would count it again.
         self._raise_outage(answers)
         if self._counting and contents.tally:
             answers["metrics"] = None
             if "metrics" not in progress.signals or progress.signals["metrics"].pending:
-                answers["metrics"] = await self._counting.count(progress, await compute(threads, contents.tally))
+                tally = await compute(threads, contents.tally)
+                answers["metrics"] = await self._counting.count(payload.digest, progress, tally)
         return answers
 
     async def _judge(self, answers: _Answers, progress: Progress) -> tuple[Signal, ...]:
@@ -134,7 +143,7 @@ def _envelope(resource: Mapping[str, Scalar], endpoint: Endpoint, instance: str)
     given = resource.get(names.INSTANCE)
     if given:
         instance = f"{given}-{instance}" if endpoint.signal == "metrics" else str(given)
-    return Envelope({**resource, names.INSTANCE: instance})
+    return Envelope(resource_of({**resource, names.INSTANCE: instance}))
 
 
 def _scrubbed(resource: Mapping[str, Scalar], redactor: Redactor) -> dict[str, Scalar]:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import pairwise
+from operator import add
 from typing import NamedTuple
 
 from msgspec.structs import astuple
@@ -14,7 +15,7 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_C
 
 from evalsinks.destinations.otel import names
 from evalsinks.destinations.otel.results import Run, sample_status
-from evalsinks.destinations.otel.wire import MAX_INT, Records, Value, key_value
+from evalsinks.destinations.otel.wire import MAX_INT, Value, key_value
 from evalsinks.report.model import Sample
 from evalsinks.report.scores import scores
 
@@ -112,7 +113,7 @@ class Totals:
             for series, amounts in zip(map(self._admitted, counted), counted.values(), strict=True):
                 old = self._values.get(series, ())
                 before.setdefault(series, old)
-                self._values[series] = tuple(map(sum, zip(old, amounts, strict=True))) if old else amounts
+                self._values[series] = tuple(map(add, old, amounts)) if old else amounts
         return before
 
     def undo(self, before: Tally) -> None:
@@ -125,18 +126,20 @@ class Totals:
             named.add(series)
         return series if series in named else series._replace(names=())
 
-    def records(self, tallies: Iterable[Tally]) -> Records:
-        """The present totals of the series that these tallies have added to."""
+    def series_of(self, tallies: Iterable[Tally]) -> set[Series]:
+        return set(map(self._admitted, set().union(*tallies)))
+
+    def metrics(self, chosen: Iterable[Series]) -> list[bytes]:
+        """The present totals of these series."""
         now = self._tick()
         by_metric = defaultdict(list)
-        for series in dict.fromkeys(self._admitted(series) for counted in tallies for series in counted):
+        for series in sorted(chosen):
             by_metric[series.metric].append((series, self._values[series]))
-        groups = [
-            points[first : first + _POINTS_IN_A_RECORD]
+        return [
+            _metric(points[first : first + _POINTS_IN_A_RECORD], self._start, now)
             for points in by_metric.values()
             for first in range(0, len(points), _POINTS_IN_A_RECORD)
         ]
-        return Records(len(groups), lambda index: [_metric(groups[index], self._start, now)])
 
     def _tick(self) -> int:
         """Stores refuse a second value for one millisecond, so a burst may run up to a second ahead of the clock."""

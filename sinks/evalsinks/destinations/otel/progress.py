@@ -37,7 +37,8 @@ class SignalProgress:
         self.refusal = why
 
     def requeue_refused(self) -> None:
-        self.pending[:0], self.refused, self.refused_records, self.refusal = self.refused, [], 0, None
+        if self.refused:
+            self.pending[:0], self.refused, self.refused_records, self.refusal = self.refused, [], 0, None
 
     def _pass(self, items: range) -> None:
         rest = range(items.stop, self.pending[0].stop)

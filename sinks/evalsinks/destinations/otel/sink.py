@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from evalsinks.delivery.sink import Hint
@@ -45,6 +46,7 @@ class OTelSink:
         self.url = self._settings.url
         self.audience, self.account = self._settings.audience, self._settings.account
         self._redactor: Redactor | None = None
+        self._state_dir: Path | None = None
         self._threads = Threads(1)  # Building holds the interpreter's lock, so more would not help.
         self._pid = os.getpid()
         self._memory: Memory | None = None
@@ -57,6 +59,10 @@ class OTelSink:
 
     def use_redactor(self, redactor: Redactor) -> None:
         self._redactor = redactor
+
+    def use_state_dir(self, state_dir: Path) -> None:
+        """Where the processes of one machine note what is in their totals."""
+        self._state_dir = state_dir
 
     async def __aenter__(self) -> Self:
         self._forget_parent()
@@ -88,7 +94,7 @@ class OTelSink:
         from evalsinks.destinations.otel.exporter import Exporter, Memory
 
         self._memory = self._memory or Memory()
-        return Exporter(self._settings, self._redactor or Redactor(), self._memory, self._threads)
+        return Exporter(self._settings, self._redactor or Redactor(), self._memory, self._threads, self._state_dir)
 
     def _opened(self) -> "Exporter":
         self._forget_parent()

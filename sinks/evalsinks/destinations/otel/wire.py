@@ -81,6 +81,9 @@ class Records(NamedTuple):
     items: int
     encode: Callable[[int], list[bytes]]
 
+    def all(self) -> list[bytes]:
+        return [record for index in range(self.items) for record in self.encode(index)]
+
 
 class Request(NamedTuple):
     body: bytes
@@ -90,18 +93,22 @@ class Request(NamedTuple):
     """Whether it has the records of more than one item."""
 
 
+def resource_of(attributes: Mapping[str, Value]) -> bytes:
+    pairs = [key_value(key, value) for key, value in attributes.items()]
+    return ResourceSpans(resource=Resource(attributes=pairs)).SerializeToString()
+
+
 class Envelope:
     """Wraps records in an export request. The three signals' requests have the same shape and field numbers."""
 
-    def __init__(self, resource: Mapping[str, Value]) -> None:
-        attributes = [key_value(key, value) for key, value in resource.items()]
-        self._resource = ResourceSpans(resource=Resource(attributes=attributes)).SerializeToString()
+    def __init__(self, resource: bytes) -> None:
+        self.resource = resource
         self._scope = ScopeSpans(scope=InstrumentationScope(name=names.SCOPE)).SerializeToString()
 
     def fill(self, records: Records, items: range, max_bytes: int) -> Request:
         """A request with as many of the items as fit, from the first on, and at least one."""
         parts, stop, can_shrink = [self._scope], items.start, False
-        size = len(self._resource) + len(self._scope) + 12  # The two outer fields' heads.
+        size = len(self.resource) + len(self._scope) + 12  # The two outer fields' heads.
         for index in items:
             kept = len(parts)
             for record in records.encode(index):
@@ -114,5 +121,5 @@ class Envelope:
             stop = index + 1
             can_shrink |= 1 < kept < len(parts)
         scoped = nest(ResourceSpans.SCOPE_SPANS_FIELD_NUMBER, b"".join(parts))
-        body = nest(ExportTraceServiceRequest.RESOURCE_SPANS_FIELD_NUMBER, self._resource + scoped)
+        body = nest(ExportTraceServiceRequest.RESOURCE_SPANS_FIELD_NUMBER, self.resource + scoped)
         return Request(body, range(items.start, stop), len(parts) // 2, can_shrink)
