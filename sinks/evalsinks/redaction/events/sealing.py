@@ -32,7 +32,7 @@ def seal_drafts(redactor: Redactor, drafts: Sequence[Draft], redactions: Counter
     """The events' lines. If a rule fails, it raises `RedactionError` and leaves the drafts as they were."""
     found = redactor.scrubber.changes(set(chain.from_iterable([texts for _, texts in drafts])))
     if found:
-        changes = {text: new if len(new) <= MAX_TEXT else policy.TOO_LARGE for text, (new, _) in found.items()}
+        changes = {old: new.text if len(new.text) <= MAX_TEXT else policy.TOO_LARGE for old, new in found.items()}
         changed = changes.keys()
         for event, texts in drafts:
             if not changed.isdisjoint(texts):
