@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from evalsinks import Report, ReportError, UnknownVersionError, decode, encode
-from evalsinks.report.codec import MAX_BYTES
+from evalsinks.report.codec import MAX_BYTES, decode_samples, encode_samples
 from evalsinks.report.errors import TooLargeError
 from tests.support.reports import full_report, report_of, sample, sample_lists
 
@@ -144,6 +144,14 @@ def test_a_null_or_missing_field_reads_as_empty():
     first["assessments"][0].update(findings=None, duration_nanos=None)
     del first["assessments"][0]["measurements"][0]["value"], document["report"]["started_at"]
     assert decode(json.dumps(document).encode()) == report_of(sample(score=0))
+
+
+@pytest.mark.parametrize("value", [b'"value":null,', b""])
+def test_outside_report_v1_a_measurement_without_a_value_is_refused(value):
+    [line] = encode_samples(report_of(sample(score=7)).samples)
+    with pytest.raises(ReportError) as caught:
+        decode_samples([line.replace(b'"value":7,', value)])
+    assert str(caught.value) == "samples[0].assessments[0].measurements[0].value: must be a finite number"
 
 
 @pytest.mark.parametrize(

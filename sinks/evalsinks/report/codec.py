@@ -30,7 +30,7 @@ def _respell(value: Respelled) -> msgspec.Raw:
 
 
 _encoder = msgspec.json.Encoder(enc_hook=_respell)
-_envelopes = Parser(Envelope, version=VERSION)
+_envelopes = Parser(Envelope, version=VERSION, null_is_zero=True)  # The format says so.
 _samples = Parser(tuple[Sample, ...], "samples")
 
 

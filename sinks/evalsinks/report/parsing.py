@@ -5,8 +5,9 @@ msgspec does the checking. Its messages can quote content, so none is passed on 
 
 import json
 import re
+from collections.abc import Callable
 from datetime import date, time, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -36,9 +37,16 @@ _pack = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 
 
 class Parser(Generic[T]):
-    """Makes values of one type. `root` starts the path in an error. A document's `version` is judged first."""
+    """Makes values of one type. `root` starts the path in an error. A document's `version` is judged first.
 
-    def __init__(self, kind: type[T], root: str = "", *, version: str | None = None) -> None:
+    A null or missing field reads as empty, but a measurement's value does so only with `null_is_zero`: null is how
+    most JSON encoders write NaN.
+    """
+
+    def __init__(
+        self, kind: type[T], root: str = "", *, version: str | None = None, null_is_zero: bool = False
+    ) -> None:
+        self._fill = partial(_zero, value=0 if null_is_zero else "")
         self._kind = kind
         self._version = version
         self._root = root
@@ -58,7 +66,7 @@ class Parser(Generic[T]):
         document = _load(data)
         if self._version and isinstance(document, dict) and document.get("version") != self._version:
             raise UnknownVersionError(f"is missing or unknown; this release reads {self._version}", "version")
-        return self._convert(_tidy(document, self._schema, self._root, fill=True))
+        return self._convert(_tidy(document, self._schema, self._root, self._fill))
 
     def copy(self, value: object) -> T:
         """A checked deep copy of hand-made objects, whose types msgspec does not check when they are made."""
@@ -71,7 +79,7 @@ class Parser(Generic[T]):
             document = msgspec.to_builtins(value, builtin_types=kept, enc_hook=_plain)
         except (ValueError, TypeError, RecursionError):
             document = None
-        return self._convert(_tidy(document, self._schema, self._root, fill=False))
+        return self._convert(_tidy(document, self._schema, self._root, None))
 
     def _convert(self, document: object) -> T:
         try:
@@ -117,19 +125,19 @@ def _bare(kind: inspect.Type) -> inspect.Type:
     return kind.type if isinstance(kind, inspect.Metadata) else kind
 
 
-def _zero(kind: inspect.Type) -> object:
+def _zero(kind: inspect.Type, value: object) -> object:
     if isinstance(kind, inspect.UnionType):
-        return None if kind.includes_none else 0
+        return None if kind.includes_none else value
     if isinstance(kind, inspect.Metadata) and kind.extra == {"role": "time"}:
         return times.UNSET
     zeros = {inspect.StructType: {}, inspect.VarTupleType: [], inspect.IntType: 0, inspect.BoolType: False}
     return zeros.get(type(kind), "")
 
 
-def _tidy(value: Any, kind: inspect.Type, path: str, *, fill: bool) -> object:
+def _tidy(value: Any, kind: inspect.Type, path: str, fill: Callable[[inspect.Type], object] | None) -> object:
     """Refuse unknown fields and mend lone surrogates. With `fill`, a null or missing field reads as empty."""
     if value is None and fill:
-        value = _zero(kind)
+        value = fill(kind)
         if value == "" and getattr(_bare(kind), "min_length", True):  # Stop now, rather than fill a million more.
             raise _error(_expectation(_bare(kind)), path)
     kind = _bare(kind)
@@ -138,12 +146,12 @@ def _tidy(value: Any, kind: inspect.Type, path: str, *, fill: bool) -> object:
         if not value.keys() <= set(names):
             raise _error(f"has an unknown field; its fields are {', '.join(names)}", path)
         return {
-            field.encode_name: _tidy(value.get(field.encode_name), field.type, f"{path}.{field.name}", fill=fill)
+            field.encode_name: _tidy(value.get(field.encode_name), field.type, f"{path}.{field.name}", fill)
             for field in kind.fields
             if fill or field.encode_name in value
         }
     if isinstance(kind, inspect.VarTupleType) and isinstance(value, list | tuple):
-        return [_tidy(item, kind.item_type, f"{path}[{index}]", fill=fill) for index, item in enumerate(value)]
+        return [_tidy(item, kind.item_type, f"{path}[{index}]", fill) for index, item in enumerate(value)]
     if isinstance(value, _NegativeZero):
         return -0.0 if isinstance(kind, inspect.UnionType) else 0
     if isinstance(kind, inspect.StrType) and isinstance(value, str):
