@@ -6,6 +6,7 @@ import pytest
 
 from evalsinks import Redactor, ReportError, compare, decode
 from tests.destinations.reading.helpers import report, sample
+from tests.support import reports
 
 VECTORS = [json.loads(line) for line in (Path(__file__).parent / "vectors/compare.jsonl").read_text().splitlines()]
 ADDRESS = "ticket from ann@corp-mail.com"
@@ -64,3 +65,10 @@ def test_ids_masked_under_different_keys_are_refused():
 def test_only_reports_are_compared():
     with pytest.raises(TypeError, match="expected a Report"):
         compare("a.json", "b.json")
+
+
+@pytest.mark.parametrize(("scores", "interval"), [((0, 1), (-0.658, 0.658)), ((0.25, 7), (None, None))])
+def test_scores_that_did_not_move_claim_no_certainty(scores, interval):
+    side = reports.report_of(*(reports.sample(f"case-{score}", score=score) for score in scores))
+    [change] = [each.change for each in compare(side, side).paired if each.score]
+    assert (change.value, change.low, change.high) == pytest.approx((0, *interval), abs=0.001)

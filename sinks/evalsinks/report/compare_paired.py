@@ -1,11 +1,11 @@
 """Paired differences: how sure a change is, given that scenarios vary and that trials of one are not independent."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from evalsinks.report import statistics
-from evalsinks.report.compare_cases import Case
+from evalsinks.report.compare_cases import Case, Difference
 from evalsinks.report.compare_changes import tally
 from evalsinks.report.compare_totals import scores_of
 
@@ -20,7 +20,7 @@ class Paired(NamedTuple):
 
 def paired_of(cases: Iterable[Case]) -> list[Paired]:
     rates: dict[str, list[float]] = defaultdict(list)
-    means: dict[tuple[str, str], list[float]] = defaultdict(list)
+    means: dict[tuple[str, str], list[Difference]] = defaultdict(list)
     for case in cases:
         if case.kind in ("added", "removed", "incompatible"):
             continue
@@ -29,8 +29,17 @@ def paired_of(cases: Iterable[Case]) -> list[Paired]:
             rates[case.evaluator].append(after - before)
         for score in scores_of(case):
             if score.baseline.count and score.candidate.count and not score.unit_mismatch:
-                means[case.evaluator, score.name].append(score.candidate.mean - score.baseline.mean)
+                means[case.evaluator, score.name].append(score)
     return [
         *(Paired(evaluator, None, statistics.rate_change(moved)) for evaluator, moved in sorted(rates.items())),
-        *(Paired(*key, statistics.mean(moved)) for key, moved in sorted(means.items())),
+        *(Paired(*key, _score_change(scores)) for key, scores in sorted(means.items())),
     ]
+
+
+def _score_change(scores: Sequence[Difference]) -> statistics.Estimate:
+    moved = [score.candidate.mean - score.baseline.mean for score in scores]
+    if all({s.baseline.min, s.baseline.max, s.candidate.min, s.candidate.max} <= {0, 1} for s in scores):
+        return statistics.rate_change(moved)
+    estimate = statistics.mean(moved)
+    # A sample that happens not to vary proves no certainty, and nothing bounds what an unseen score could do.
+    return estimate._replace(low=None, high=None) if estimate.low == estimate.high else estimate
