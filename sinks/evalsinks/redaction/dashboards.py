@@ -1,7 +1,7 @@
 """Sealing a dashboard. It is scrubbed as data, before markup and escaping can hide a match."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from evalsinks.redaction.payload import Payload, _mint
@@ -9,6 +9,8 @@ from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report import keys
 from evalsinks.report.errors import ReportError
+
+_SEQUENCES = (list, tuple)
 
 
 def seal_dashboard(redactor: Redactor, id: str, document: object, render: Callable[[Any], bytes]) -> Payload:
@@ -21,13 +23,13 @@ def seal_dashboard(redactor: Redactor, id: str, document: object, render: Callab
 
 def scrubbed(redactor: Redactor, document: object) -> tuple[Any, Mapping[str, int]]:
     """The document with every string and key scrubbed, and the matches by kind."""
-    changes = redactor.scrubber.changes(set(_strings(document)))
+    changes = redactor.scrubber.changes(_strings(document))
     redactions: Counter[str] = Counter()
 
     def rewritten(value: Any) -> Any:
         if isinstance(value, dict):
             return {rewritten(key): rewritten(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
+        if isinstance(value, _SEQUENCES):
             return list(map(rewritten, value))
         if isinstance(value, str) and value in changes:
             redactions.update(changes[value].kinds)
@@ -37,9 +39,14 @@ def scrubbed(redactor: Redactor, document: object) -> tuple[Any, Mapping[str, in
     return rewritten(document) if changes else document, redactions
 
 
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.items() if isinstance(value, dict) else value:
-            yield from _strings(item)
+def _strings(document: object) -> set[str]:
+    found, pending = set(), [document]
+    for value in pending:
+        if isinstance(value, str):
+            found.add(value)
+        elif isinstance(value, _SEQUENCES):
+            pending += value
+        elif isinstance(value, dict):
+            pending += value
+            pending += value.values()
+    return found

@@ -192,7 +192,22 @@ PHONES = """
     reach him at «4155552671»
     手机号«13812345678»
 """
+OTHERS = """
+    passport no. «X12345678», issued 2019
+    my National Insurance number is «QQ 12 34 56 C»
+    NHS number: «943 476 5919»
+    CPF «123.456.789-09»
+    driver's license «D1234567»
+    身份证号«11010519491231002X»
+    Passwort: «sommer2027» bitte ändern
+    mot de passe : «été2027x»
+    {"senha": "«ameixa»"}
+    密码：«884213»
+"""
 LOOKALIKES = """
+    passport expires 2031-04-05, and the NHS spent 1500000
+    Passwort: bitte eingeben
+    4539148803436467.0 byte
     batch sizes 100-250-1000
     hidden layers 256-512-1024
     judge@prod.eu judge@staging.us agent@canary.global
@@ -228,7 +243,7 @@ def lines(*groups):
     return [line.strip().replace("\\n", "\n") for group in groups for line in group.strip().splitlines()]
 
 
-@pytest.mark.parametrize("marked", lines(CARDS, SSNS, IBANS, EMAILS, PHONES, LOOKALIKES))
+@pytest.mark.parametrize("marked", lines(CARDS, SSNS, IBANS, EMAILS, PHONES, OTHERS, LOOKALIKES))
 def test_just_the_value_is_masked(scrubber, marked):
     scrubbed = scrubber.scrub(re.sub("[«»]", "", marked))
     assert re.sub(MARKER, "MASKED", scrubbed) == re.sub("«[^»]*»", "MASKED", marked)

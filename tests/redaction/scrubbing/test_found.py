@@ -148,6 +148,7 @@ def test_nearly_all_tokens_of_unknown_make_are_masked(scrubber, alphabet, length
         ('{"url":"http://db:80","to":"jo@example.com"}', '{"url":"http://db:80","to":"MASKED"}'),
         ("{'url':'http://db:80','to':'jo@example.com'}", "{'url':'http://db:80','to':'MASKED'}"),
         ("s3://jo:12/ab@bucket", "s3://jo:MASKED@bucket"),
+        ("jo(at)example.com db://jo:hunter22@db", "MASKED db://jo:MASKED@db"),
         ("db://jo:@hunter@@db", "db://jo:MASKED@db"),
         (f"1,{secrets.card_number()},123-45-6789,415-555-0100,2", "1,MASKED,MASKED,MASKED,2"),
         (f"case-{secrets.card_number()}-1", "case-MASKED-1"),

@@ -4,6 +4,10 @@ from evalsinks.redaction.scrubbing import credential_checks as checks
 from evalsinks.redaction.scrubbing.rule import Rule
 
 _PASSWORD = r"(?i:pass(?:phrase|code)?|pa?ss?wo?r?ds?|pwd?)"
+_PASSWORD_ABROAD = (
+    "(?i:passwort|kennwort|wachtwoord|contraseña|senha|mot de passe|lösenord|hasło)"
+    "|Пароль|пароль|密码|密碼|パスワード|비밀번호"
+)
 # `key` alone is common, and has a stricter rule of its own.
 _SECRET = (
     r"(?i:secret|token|[\w.-]key|(?:api|secret|access) key|cred(?:ential)?s?|auth(?:orization)?|jwt|bearer|[_-]pat"
@@ -59,6 +63,7 @@ CONTEXTS = (
     Rule("authorization", r'Digest [^\n\xff]*?response="?([0-9a-f]{32,})'),
     # name=value, "name": "value" and their like
     Rule("password", rf"{_PASSWORD}{_SUFFIX}{_IS}{_VALUE}", checks.is_assigned_password, checks.trim_value),
+    Rule("password", rf"(?:{_PASSWORD_ABROAD})(?:{_IS}|\xef\xbc\x9a){_VALUE}", checks.is_typed, checks.trim_value),
     Rule("secret", rf"{_SECRET}{_SUFFIX}{_IS}{_VALUE}", checks.is_assigned_secret, checks.trim_value),
     Rule("secret", rf"""[^\w.-](?i:key|pat){_IS}["']?({_TOKEN})""", checks.is_bare_key),
     Rule("password", rf"(?i:password){_IS}{_NEXT_LINE}{_VALUE}", checks.is_on_its_own_line, checks.trim_value),

@@ -209,6 +209,11 @@ def is_stated(found: Candidate) -> bool:
     )
 
 
+def is_typed(found: Candidate) -> bool:
+    """Whether what follows a label in another language is a password. Its words and stand-ins are not known."""
+    return is_stated(found) or (len(found.value) >= 4 and found.value.isdigit())
+
+
 def is_announced(found: Candidate) -> bool:
     """Whether a generated value follows the mention of a secret by a word or two."""
     value = found.value

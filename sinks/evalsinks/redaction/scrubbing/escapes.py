@@ -21,8 +21,8 @@ _WRAPPING = (
     r"|\xc2\xa0|\xe2\x80[\x87\x89\x8b\xaf]"
     r"|\xef\xbc[\x90-\x99\xa0]"
 )
-_SEPARATOR = r"(?:\xe2\x80[\x90-\x94]|\xe2\x88\x92|\xef\xbc[\x8d\x8e]|\xe3\x80\x80)"
-ESCAPE = rf"{_WRAPPING}|[0-9]{_SEPARATOR}[0-9]"  # Dashes are common in prose, and not worth a second pass there.
+_SEPARATOR = r"\xe2\x80[\x90-\x94]|\xe2\x88\x92|\xef\xbc[\x8d\x8e]|\xe3\x80\x80"
+ESCAPE = rf"{_WRAPPING}|[0-9](?:{_SEPARATOR})[0-9]"  # Dashes are common in prose, and not worth a second pass there.
 _LEADS, _LONGEST = b"\x1b\\%&\xc2\xe2\xe3\xef", 27
 _ANY_ESCAPE = Pattern(ESCAPE)
 _ESCAPE = re.compile(f"({_WRAPPING}|{_SEPARATOR})".encode())

@@ -46,12 +46,17 @@ _PHONE_WORDS = (
     "(?:tele|cell)?phone(?:number)?|tel|mobile|my (?:cell|number)|(?:cell|ph|mob)[:#]|fax|whatsapp|sms"
     "|(?:call|text|reach|contact) (?:me|us|him|her)|telefono?|teléfono|tél(?:éphone)?|手机号|电话|電話"
 )
+_IDENTITY_WORDS = (
+    "passport|(?:national|social) insurance|national id(?:entity)?|driv(?:er'?s?|ing) licen[cs]e|nhs|aadhaa?r|cpf|dni"
+    "|pesel|personnummer|steuer-?id|身份证"
+)
 _IS_MY = "is (?:my|his|her|their|the) "
 
 _APART = r"(?:[ ./_\n\t-]|  | - )"  # What people put between the groups of a number.
 _ANY_IBAN = r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){10,30}|[a-z]{2}\d\d(?: ?[a-z]{4})?(?: ?\d){8,26}"
 _ANY_CARD = r"\d{12,19}|\d{3}(?:[ -]?\d){11,16}|\d{4}(?:, \d{4}){3}"
 _ANY_SSN = rf"\d{{3}}{_APART}?\d\d{_APART}?\d{{4}}|\d{{3}}(?:[ -]\d{{3}}){{2}}"
+_ANY_IDENTITY = r"(?:[A-Z]{1,3} ?)?\d(?:[ .-]?\d){5,17}(?:[ -]?[A-Z])?"
 _ANY_PHONE = rf"[+(]{{0,2}}\d(?:\)?[ .-]?\(?\d){{6,14}}{_EXTENSION}"
 
 _IPV6 = rf"::(?i:ffff):{_IPV4}|{_GROUP}(?::{_GROUP}){{7}}|[0-9A-Fa-f]{{3,4}}(?::{_GROUP}){{0,6}}::(?:{_GROUPS})?"
@@ -77,7 +82,7 @@ PERSONAL = (
     Rule(
         "email",
         r"\w[\w.+-]* ?[\[(](?i:at)[\])] ?(?:[\w-]+(?:\.| ?[\[(](?i:dot)[\])] ?))+[a-z]{2,}",
-        checks.has_domain,
+        checks.is_spelled_out_email,
     ),
     Rule("iban", rf"{BREAK}({_IBAN}){BREAK}", checks.is_iban, checks.trim_iban),
     Rule("card", rf"{_NO_DECIMAL}((?:[3-6]\d|2[1-7])\d{{11,17}}|1800\d{{11}}){BREAK}", checks.is_card),
@@ -100,6 +105,7 @@ PERSONAL = (
     Rule("card", _before_mention(r"\d{4}(?:[ -]?\d{4}){3}", "exp(?:ires|iry)?|cv[vc]"), checks.is_mentioned_card),
     Rule("ssn", _after_mention(_SSN_WORDS, _ANY_SSN, gap=4, in_camel_case="Ssn|SSN|SocialSecurity(?:Number)?")),
     Rule("ssn", _before_mention(r"\d{9}", f"(?:{_IS_MY})?(?:ssn|social security)")),
+    Rule("national_id", _after_mention(_IDENTITY_WORDS, _ANY_IDENTITY, gap=2), checks.is_identity_number),
     Rule(
         "phone",
         _after_mention(_PHONE_WORDS, _ANY_PHONE, gap=3, in_camel_case="Phone(?:Number)?"),

@@ -13,7 +13,6 @@ _REVISION = re.compile(
     r"|(?:prod|production|staging|stage|dev|canary|stable|nightly|preview)\.(?:eu|us|uk|asia|global|live|local|test)"
 )
 _METHOD_CALL = re.compile(r"\w+@\w+(?:\.\w+)*\.(?!com$|net$|org$|edu$|gov$)[a-z]+")
-_ENDING = re.compile(r"[. \])]")
 _MAIL_PROVIDERS = word_set("gmail hotmail outlook yahoo icloud protonmail")  # Whose endings get mistyped.
 _MAIL_WORDS = word_set("email mail mailto")
 _PLAIN_IBAN = re.compile(r"[A-Z]{2}\d\d[A-Z]{,4}\d+")
@@ -22,7 +21,7 @@ _DATE = re.compile(
     r"(?:19|20)\d\d([ ./-]?)[01]\d\1[0-3]\d|[0-3]?\d([ ./-])[0-3]?\d\2(?:19|20)\d\d|(?:19|20)\d\d-(?:19|20)\d\d$"
 )
 _OPERATOR_BEFORE = re.compile(r"[\d)] ?[+*^=] ?$")
-_OPERATOR_AFTER = re.compile(r" ?[+*^=] ?[\d(<-]|\.(?!0(?!\d))\d")  # A spreadsheet adds .0 to any number.
+_OPERATOR_AFTER = re.compile(r" ?[+*^=] ?[\d(<-]|\.(?!0(?!\d| [a-z]))\d")  # A spreadsheet adds .0 to any number.
 _MINUS_BEFORE = re.compile(r"\d [-/x] $|(?:^|[\s=:(])-$")
 _MINUS_AFTER = re.compile(r" [-/x] \d+(?![\d/])")
 _MORE_NUMBERS = re.compile(r"(?:\s{1,2}| - |[./])\d++(?![/-]\d)")  # A date is none.
@@ -81,17 +80,17 @@ def trim_email(found: Candidate) -> str:
     return value
 
 
-def has_domain(found: Candidate) -> bool:
-    return _ENDING.split(found.value[-32:])[-1].lower() in TOP_LEVEL_DOMAINS
+def is_spelled_out_email(found: Candidate) -> bool:
+    return re.split(r"[. \])]", found.value)[-1] in TOP_LEVEL_DOMAINS
 
 
 def is_email(found: Candidate) -> bool:
     name, _, domain = found.value.partition("@")
     if name == "git" or _REVISION.fullmatch(domain) or (found.after[:1] == "(" and _METHOD_CALL.fullmatch(found.value)):
         return False
-    if has_domain(found) or _FULL_NAME.fullmatch(found.value) or domain.partition(".")[0] in _MAIL_PROVIDERS:
+    if domain.rpartition(".")[2].lower() in TOP_LEVEL_DOMAINS or _FULL_NAME.fullmatch(found.value):
         return True
-    return not _MAIL_WORDS.isdisjoint(words_of(found.before)[-3:])
+    return domain.partition(".")[0] in _MAIL_PROVIDERS or not _MAIL_WORDS.isdisjoint(words_of(found.before)[-3:])
 
 
 def trim_iban(found: Candidate) -> str:
@@ -206,6 +205,10 @@ def is_mentioned_phone(found: Candidate) -> bool:
     value = found.value
     is_amount = re.fullmatch(r"\d+\.\d+|1\d{12}|\d+0000", value) or found.before.endswith("$") or _is_in_a_sum(found)
     return len(_digits(value)) >= 7 and not is_amount and not _DATE.match(value) and not _is_counted(found)
+
+
+def is_identity_number(found: Candidate) -> bool:
+    return not (_DATE.match(found.value) or re.fullmatch(r"\d+\.\d+|\d+000", found.value) or _is_counted(found))
 
 
 def is_personal_account(found: Candidate) -> bool:

@@ -12,7 +12,7 @@ from evalsinks.redaction.scrubbing.blocks import Span
 # RE2 cannot look around, so a pattern takes in the byte beside its value. The edge of a text is such a byte.
 BREAK = r"[^A-Za-z0-9]"
 
-_LONG_COUNT = re.compile(r"\{\d{2,},\}")
+_LONG_COUNT = re.compile(r"\{(?:[2-9]\d|\d{3,}),\}")
 _CONTEXT = 72
 _JUDGED = 512  # Checks use `re`, so they see a bounded start of the value.
 _SECOND_LOOK = 96
