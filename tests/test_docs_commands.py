@@ -110,7 +110,7 @@ def test_a_toml_example_loads(text, tmp_path):
         assert len(find_dashboard(str(path)).entries) == len(document["reports"])
     else:
         settings = Settings.load(path)
-        router = Router(settings.sinks(), **settings.router_options())  # It is never opened.
+        router = Router(settings=settings)  # It is never opened.
         assert router.redactor.scrub("text") == "text"
 
 

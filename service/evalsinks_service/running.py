@@ -78,10 +78,9 @@ def work(plan: Plan, *, listens: bool) -> None:
 
 @asynccontextmanager
 async def _outbox(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
-    options: RouterOptions = {**plan.settings.router_options(plan.state_dir), "redactor": plan.redactor}
-    options["durable_only"] = True
-    options["dashboard"] = None  # The registry makes them, of approved reports alone.
-    async with Relay(plan.sinks, **options) as relay:
+    options: RouterOptions = {"settings": plan.settings, "state_dir": plan.state_dir, "redactor": plan.redactor}
+    # The registry makes the dashboards, of approved reports alone.
+    async with Relay(plan.sinks, **options | {"durable_only": True, "dashboard": ()}) as relay:
         relay.on_delivered(metrics.delivered)
         yield LocalQueue(relay, await relay.outbox_id())
         with suppress(TimeoutError):

@@ -7,6 +7,7 @@ _NAMES_BY_MODULE = {
     "api.blocking": ["BlockingRouter"],
     "api.comparing": ["compare"],
     "api.router": ["Router"],
+    "api.settings": ["Settings"],
     "delivery.finishing": ["IncompleteRunError"],
     "delivery.outbox": ["OutboxFullError"],
     "delivery.outcomes": ["Delivery", "Failure", "Outcome", "Receipt", "SinkStats"],

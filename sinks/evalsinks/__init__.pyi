@@ -2,6 +2,7 @@
 from evalsinks.api.blocking import BlockingRouter as BlockingRouter
 from evalsinks.api.comparing import compare as compare
 from evalsinks.api.router import Router as Router
+from evalsinks.api.settings import Settings as Settings
 from evalsinks.delivery.finishing import IncompleteRunError as IncompleteRunError
 from evalsinks.delivery.outbox import OutboxFullError as OutboxFullError
 from evalsinks.delivery.outcomes import Delivery as Delivery

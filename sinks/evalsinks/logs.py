@@ -14,6 +14,14 @@ delivering = ContextVar("delivering", default=False)
 
 
 def warn(message: str, **details: object) -> None:
-    shown = " ".join(f"{name}={value!r}" for name, value in details.items())
+    shown = "; ".join(f"{name.replace('_', ' ')}: {_shown(value)}" for name, value in details.items())
     text = f"evalsinks: {message}" + (f" ({shown})" if shown else "")
     logging.getLogger(LOGGER_NAME).warning(text, extra={"evalsinks": {"event": message, **details}})
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{count} for {_shown(name)}" for name, count in value.items())
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_shown, value))
+    return text if (text := str(value)).isprintable() else repr(text)

@@ -265,7 +265,7 @@ async def test_closing_gives_up_without_progress_and_says_once_what_is_pending(c
     assert not (await waiter).ok
     [said] = [record.message for record in caplog.records if "still pending" in record.message]
     assert "evalsinks outbox drain" in said
-    assert "{'off': 1, 'stuck': 1}" in said
+    assert "pending: 1 for off, 1 for stuck" in said
 
 
 async def test_closing_goes_on_while_a_sink_makes_progress():

@@ -31,12 +31,24 @@ def load(tmp_path):
 def test_the_file_gives_sinks_rules_and_limits(load, monkeypatch):
     monkeypatch.delenv("EVALSINKS_STATE_DIR")
     settings = load(EXAMPLE, encoding="utf-8-sig", newline="\r\n")
-    router = Router(settings.sinks(), **settings.router_options())
+    router = Router(settings=settings)
     assert [sink.name for sink in router.sinks[:2]] == ["reports", "archive"]
     assert ("STANDARD_IA" in router.sinks[2].url, "signals=traces,logs" in router.sinks[3].url) == (True, True)
     assert (str(router.state_dir), settings.delivery.drain_timeout) == ("/var/lib/evalsinks", 3)
     assert router.redactor.scrub("TCK-12").startswith("[ticket.")
     assert "long enough" not in repr(settings)
+
+
+def test_a_router_follows_the_file_that_the_environment_names(load, monkeypatch, tmp_path):
+    load(EXAMPLE)
+    monkeypatch.setenv("EVALSINKS_CONFIG", str(tmp_path / "evalsinks.toml"))
+    router = Router(["given"], concurrency=2)
+    assert router.redactor.scrub("TCK-12").startswith("[ticket.")
+    assert ([sink.name for sink in router.sinks], router._policy.drain_timeout, router._policy.concurrency) == (
+        ["given"],
+        3,
+        2,
+    )
 
 
 def test_an_argument_outranks_the_environment_which_outranks_the_file(load, monkeypatch):

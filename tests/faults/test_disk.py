@@ -66,7 +66,7 @@ async def test_a_full_outbox_evicts_nothing_and_waits_only_once_for_a_hung_sink(
     assert [receipt.durable for receipt in receipts] == [True, True, True, False, False]
     assert [outcome.state for outcome in receipts[4].outcomes.values()] == ["pending", "delivered"]
     assert "size cap" in caplog.text
-    assert "neither durable nor delivered; send the originals again (undelivered={'scripted': 2})" in caplog.text
+    assert "neither durable nor delivered; send the originals again (undelivered: 2 for scripted)" in caplog.text
     async with Router([later := MemorySink("scripted"), MemorySink()]):
         pass
     assert sorted(later.reports) == ["r0", "r1", "r2"]

@@ -64,8 +64,8 @@ class Setup:
         return self.settings.state_folder(self.state_dir)
 
     def router(self, to: Sequence[str] | StoredSinks | None, **changes: Unpack[RouterOptions]) -> Router:
-        options: RouterOptions = {**self.settings.router_options(self.state_dir), "redactor": self.redactor, **changes}
-        return Router(to if isinstance(to, StoredSinks) else self.settings.sinks(to or ()), **options)
+        options: RouterOptions = {"settings": self.settings, "state_dir": self.state_dir, "redactor": self.redactor}
+        return Router(to or None, **options | changes)
 
     def shown(self, name: object) -> str:
         """A path or URL as it may be printed."""

@@ -29,10 +29,10 @@ class BlockingRouter:
     It starts when first used, starts afresh in a forked child, and closes at exit if it is still open.
     """
 
-    def __init__(self, sinks: wiring.Sinks = None, **options: Unpack[RouterOptions]) -> None:
+    def __init__(self, sinks: wiring.Sinks | None = None, **options: Unpack[RouterOptions]) -> None:
         self._router = Router(sinks, **options)
         self.sinks, self.redactor = self._router.sinks, self._router.redactor
-        self._options: RouterOptions = {**options, "state_dir": self._router.state_dir, "redactor": self.redactor}
+        self._options = options | {"state_dir": self._router.state_dir, "settings": self._router.settings}
         self._portal: Portal | None = None
         self._closed = False
         self._events = self._router._events
@@ -48,7 +48,7 @@ class BlockingRouter:
             if self._portal is None or not self._portal.is_alive:
                 self._starter = os.getpid()
                 if self._portal is not None:
-                    self._router = Router(self.sinks, **self._options)
+                    self._router = Router(self.sinks, **self._options | {"redactor": self.redactor})
                     self._router._events = self._events
                 self._portal = Portal(self._router.__aenter__)
                 _open.add(self)

@@ -8,14 +8,16 @@ from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypedDict, Unpack, get_args
 
+from msgspec.structs import replace
+
 from evalsinks.api import wiring
 from evalsinks.api.dashboards import Dashboards, Sealable, maker_of
 from evalsinks.api.engine import Engine
 from evalsinks.api.run_blocks import RunBlock, status_after
+from evalsinks.api.settings import Settings
 from evalsinks.delivery.events.stream import EventStream
 from evalsinks.delivery.finishing import Finished
 from evalsinks.delivery.outcomes import Delivery, SinkStats
-from evalsinks.delivery.policy import Policy
 from evalsinks.delivery.run import Run
 from evalsinks.delivery.sink import takes
 from evalsinks.delivery.threads import Threads
@@ -25,7 +27,7 @@ from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import times
 from evalsinks.report.model import Report
 from evalsinks.report.runs import EndStatus, RunStatus
-from evalsinks.state import SettingsError, StrPath, state_folder
+from evalsinks.state import SettingsError, StrPath
 
 _SAMPLES_SEALED_INLINE = 64  # Below this, a trip to a thread costs more than the work.
 
@@ -43,6 +45,7 @@ class RouterOptions(Limits, total=False):
     redactor: Redactor | None
     durable_only: bool
     dashboard: Dashboards
+    settings: Settings | None
 
 
 class EventsAccepted(NamedTuple):
@@ -57,24 +60,27 @@ class Router:
     `durable_only`, what cannot be made durable raises `OutboxFullError` instead of being delivered from memory.
     The limits, in seconds and bytes, are `drain_timeout=10`, `attempt_timeout=30`, `concurrency=32` for each sink,
     `max_outbox_bytes` of 8 GiB, and `memory_wait=10`. `dashboard` names analytic reports to run on each completed run.
+    Whatever is not given comes from `settings`, by default the file that `EVALSINKS_CONFIG` names.
     """
 
     def __init__(
         self,
-        sinks: wiring.Sinks = None,
+        sinks: wiring.Sinks | None = None,
         *,
         state_dir: StrPath | None = None,
         redactor: Redactor | None = None,
         durable_only: bool = False,
         dashboard: Dashboards = None,
+        settings: Settings | None = None,
         **limits: Unpack[Limits],
     ) -> None:
-        self.sinks = wiring.resolve_sinks(sinks)
-        self.state_dir = state_folder(state_dir)
-        self.redactor = (redactor or Redactor()).with_state_dir(self.state_dir)
-        self._policy = Policy(**limits)
+        self.settings = settings = settings or Settings.load()
+        self.sinks = wiring.resolve_sinks(settings.sinks() if sinks is None else sinks)
+        self.state_dir = settings.state_folder(state_dir)
+        self.redactor = (redactor or settings.redactor(self.state_dir)).with_state_dir(self.state_dir)
+        self._policy = replace(settings.delivery, **limits)
         self._durable_only = durable_only
-        self._make_dashboard = maker_of(dashboard)
+        self._make_dashboard = maker_of(settings.dashboard if dashboard is None else dashboard)
         self._threads = Threads(1)
         self._engine: Engine | None = None
         self._events = EventStream(self.redactor, partial(wiring.group_of, self.sinks, self.redactor, self.state_dir))

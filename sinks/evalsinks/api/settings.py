@@ -9,20 +9,24 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from evalsinks.api import wiring
-from evalsinks.api.router import RouterOptions
 from evalsinks.delivery.policy import Policy
 from evalsinks.destinations.urls import has_scheme
 from evalsinks.redaction.key import KEY_VARIABLE
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.state import STATE_VARIABLE, SettingsError, StrPath, absolute, state_folder
 
+_DEFAULT_FOLDER = "reports"
+# Commas part the URLs, except those in an OTLP URL's list of signals.
+_LISTED_URL = re.compile(r"(?:signals=\w+(?:,(?:traces|logs|metrics)(?=[,&\s]|\Z))*|[^,\n])+")
 _UNKNOWN_KEY = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 _PLACE = re.compile(r"(.*) - at `\$\.?([^`]*)`\Z", re.DOTALL)
 
 
+def _urls_from_environment() -> list[str]:
+    return [url.strip() for url in _LISTED_URL.findall(os.environ.get("EVALSINKS_TO", "")) if url.strip()]
+
+
 def named_file() -> str | None:
-    """The settings file that the environment names, for commands and hooks."""
     return os.environ.get("EVALSINKS_CONFIG", "").strip() or None
 
 
@@ -49,9 +53,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     delivery: Policy = Policy()
 
     @classmethod
-    def load(cls, path: StrPath | None) -> Self:
-        """Raises `SettingsError`, which names a wrong or unknown key. With no path, everything has its default."""
-        if path is None:
+    def load(cls, path: StrPath | None = None) -> Self:
+        """Raises `SettingsError`, which names a wrong or unknown key. The default is `EVALSINKS_CONFIG`, or no file."""
+        if (path := path or named_file()) is None:
             return cls()
         document = _read_toml(Path(path))
         if "service" not in cls.__struct_fields__:
@@ -63,7 +67,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         raise SettingsError(f"the settings file {problem}")
 
     def sinks(self, given: Sequence[str] = ()) -> list[str]:
-        return list(given) or wiring.urls_from_environment() or list(map(_as_url, self.to)) or [wiring.DEFAULT_FOLDER]
+        return list(given) or _urls_from_environment() or list(map(_as_url, self.to)) or [_DEFAULT_FOLDER]
 
     def state_folder(self, given: StrPath | None = None) -> Path:
         from_file = self.state_dir and absolute(self.state_dir)
@@ -73,13 +77,6 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         options = msgspec.structs.asdict(self.redaction)
         options["key"] = os.environ.get(KEY_VARIABLE, "").strip() or self.redaction.key
         return Redactor(state_dir=self.state_folder(state_dir), **options)
-
-    def router_options(self, state_dir: StrPath | None = None) -> RouterOptions:
-        """For `Router(settings.sinks(), **settings.router_options())`."""
-        limits: Any = msgspec.structs.asdict(self.delivery)
-        options: RouterOptions = limits
-        options["dashboard"] = self.dashboard
-        return {**options, "state_dir": self.state_folder(state_dir), "redactor": self.redactor(state_dir)}
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """From what the user gave to sinks, their group in the state folder, and an outbox."""
 
 import os
-import re
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -18,24 +17,12 @@ from evalsinks.redaction.redactor import Redactor
 from evalsinks.state import SettingsError, StrPath
 
 SinkOrUrl = Sink | StrPath
-Sinks = SinkOrUrl | Iterable[SinkOrUrl] | None
-
-SINKS_VARIABLE = "EVALSINKS_TO"
-DEFAULT_FOLDER = "reports"
-
-# Commas part the URLs, except those in an OTLP URL's list of signals.
-_LISTED_URL = re.compile(r"(?:signals=\w+(?:,(?:traces|logs|metrics)(?=[,&\s]|\Z))*|[^,\n])+")
-
-
-def urls_from_environment() -> list[str]:
-    return [url.strip() for url in _LISTED_URL.findall(os.environ.get(SINKS_VARIABLE, "")) if url.strip()]
+Sinks = SinkOrUrl | Iterable[SinkOrUrl]
 
 
 def resolve_sinks(given: Sinks) -> list[Sink]:
     if isinstance(given, StoredSinks):
         return given
-    if given is None:
-        given = urls_from_environment() or DEFAULT_FOLDER
     items = [given] if isinstance(given, str | os.PathLike | Sink) else list(given)
     sinks = [sink_from_url(item) if isinstance(item, str | os.PathLike) else item for item in items]
     if not sinks:

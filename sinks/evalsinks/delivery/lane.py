@@ -225,7 +225,7 @@ class Lane:
         if started >= failed_at:  # Attempts that were under way together count as one failure.
             self._failures += 1
             if self._failures == 3:
-                logs.warn("a sink is failing; its payloads are kept and will be retried", **self._described(attempt))
+                logs.warn("a sink is failing, and will be retried", **self._described(attempt))
         # One payload that keeps failing may be at fault itself, so only a second one holds up the whole lane.
         if failed_job not in (None, job):
             self._paused_until = now + min(back_off(self._failures), self._longest_pause)

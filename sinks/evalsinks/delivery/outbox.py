@@ -271,8 +271,9 @@ class Outbox:
         fleeting = [*filter(None, [self._memory]), *self._removed]
         kept = [held.tallies for held in self._held() if held not in fleeting] + self._adoption.released_tallies()
         if pending := self._counts(kept, lambda tally: tally.pending):
-            how = "the next router with these sinks sends them, or run `evalsinks outbox drain` (or `drop --pending`)"
-            logs.warn(f"payloads are still pending; {how}", pending=pending)
+            how = "the next router with these sinks sends them, as does `evalsinks outbox drain`"
+            mend = "if a sink is the wrong one, add `--sink OLD --to NEW`"
+            logs.warn(f"payloads are still pending; {how}; {mend}", pending=pending)
         if lost := self._counts([held.tallies for held in fleeting], lambda tally: tally.pending + tally.dead):
             logs.warn("payloads were neither durable nor delivered; send the originals again", undelivered=lost)
 

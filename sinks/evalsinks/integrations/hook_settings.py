@@ -2,13 +2,13 @@
 
 import os
 
-from evalsinks.api.settings import Settings, named_file
+from evalsinks.api.settings import Settings
 from evalsinks.integrations.mapping.verdicts import PASS_IF_VARIABLE
 
 
 def load() -> Settings:
     """Raises `SettingsError` for a bad file. Carrying on without it would send what its patterns were to mask."""
-    settings = Settings.load(named_file())
+    settings = Settings.load()
     settings.redactor()
     return settings
 

@@ -25,7 +25,7 @@ class Stream:
 
     def __init__(self) -> None:
         settings = hook_settings.load()
-        self._recorder = Recorder(**settings.router_options())
+        self._recorder = Recorder(settings=settings)
         self._running: dict[str, _Running] = {}
         self._pass_if: list[str] = []
         with contained("the pass rules are ignored, so numbers will be unverified"):

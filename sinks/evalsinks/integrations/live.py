@@ -92,7 +92,7 @@ class Recorder:
     Bad settings raise here. Later trouble becomes a warning. A run that is never ended is `cancelled`.
     """
 
-    def __init__(self, sinks: wiring.Sinks = None, **options: Unpack[RouterOptions]) -> None:
+    def __init__(self, sinks: wiring.Sinks | None = None, **options: Unpack[RouterOptions]) -> None:
         options["drain_timeout"] = 0  # `_Watch` does the waiting.
         self._router = BlockingRouter(sinks, **options)
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()

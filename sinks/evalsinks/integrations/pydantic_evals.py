@@ -37,7 +37,7 @@ def record(
     dataset: Dataset[Any, Any, Any],
     *,
     target: str = names.UNKNOWN,
-    to: wiring.Sinks = None,
+    to: wiring.Sinks | None = None,
     suite: str | None = None,
     id: str | None = None,
     pass_if: Sequence[str] | None = None,
@@ -51,9 +51,8 @@ def record(
     now; nothing raises into the evaluation.
     """
     settings = hook_settings.load()
-    options = settings.router_options()
-    options["redactor"] = redactor or options["redactor"]
-    start = partial(Recorder, wiring.resolve_sinks(settings.sinks() if to is None else to), **options)
+    sinks = wiring.resolve_sinks(settings.sinks() if to is None else to)
+    start = partial(Recorder, sinks, redactor=redactor, settings=settings)
     suite = suite or names.name(dataset.name or "pydantic-evals")
     return Recording(dataset, start, id and keys.checked_id(id), suite, target, _rules(pass_if), wrap)
 
