@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,20 +8,24 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SELF_CONTAINED = ("README", "delivery", "redaction", "reports", "runs", "writing-a-sink")
 
 
-def examples():
-    for page in PAGES:
-        for number, source in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL), 1):
-            if page.stem in SELF_CONTAINED:
-                yield pytest.param(source, id=f"{page.stem}-{number}")
+def programs(page):
+    """A fragment that cannot run is marked `py` instead."""
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("source", list(examples()))
-def test_an_example_runs(source, tmp_path):
-    result = subprocess.run([sys.executable, "-c", source], cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert (result.returncode, result.stderr) == (0, "")
+@pytest.mark.parametrize("page", list(filter(programs, PAGES)), ids=lambda page: page.name)
+def test_a_pages_programs_run_in_order(page, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for source in programs(page):
+        (tmp_path / "program.py").write_text(source)
+        ended = subprocess.run(
+            [sys.executable, "program.py"], cwd=tmp_path, capture_output=True, text=True, check=False
+        )
+        assert (ended.returncode, "Traceback" in ended.stderr, "evalsinks: " in ended.stderr) == (0, False, False), (
+            ended.stderr
+        )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
