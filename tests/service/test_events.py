@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 import os
 from types import SimpleNamespace
@@ -68,17 +69,20 @@ def test_a_key_used_again_for_other_events_loses_neither(service):
         assert len(stored(service, name)) == 1
 
 
-async def test_a_repeat_after_midnight_is_the_same_payload(tmp_path):
+async def test_a_repeat_after_midnight_is_the_same_payload(tmp_path, monkeypatch):
     redactor, midnight, payloads = Redactor(key="k" * 16), 20_000 * 86400 * 10**9, []
 
-    async def submit(payload, after):
+    async def submit(payload, after, is_unique):
         payloads.append((payload.key, payload.body, payload.stamp))
         return "id"
 
     queue = SimpleNamespace(runs=RunFolder(tmp_path), submit=submit)
     intake = await asyncio.to_thread(lambda: Intake(queue, Sealer(redactor, Settings(), tmp_path), Metrics(redactor)))
-    for stamp in (midnight - 10**9, midnight + 10**9):
-        await intake.events(b'{"event": "tick"}', stamp, "a", is_stamped=False)
+    monkeypatch.setattr(
+        "evalsinks_service.intake.intake.next_stamp", itertools.count(midnight - 10**9, 2 * 10**9).__next__
+    )
+    for _ in range(2):
+        await intake.events(b'{"event": "tick"}', None, "a")
     assert payloads[0] == payloads[1]
 
 

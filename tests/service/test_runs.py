@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -5,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from evalsinks import decode
-from evalsinks.report.runs import decode_batch, decode_manifest
+from evalsinks.report.runs import RunHead, decode_batch, decode_manifest
+from evalsinks_service.intake.agreement import Agreement, RunConflictError
 from evalsinks_service.queues.local import RunFolder
 from tests.service.helpers import all_bytes, fake_key, samples
 
@@ -65,6 +67,23 @@ def test_a_worker_with_another_revision_is_refused_and_the_run_can_still_be_fini
     assert post("b", exact="v2", judge="v2").problem == (409, "run_conflict")
     assert post("b", exact="v1", judge="v1").status == 202
     assert service.post("/v1/runs/revised/finish").json["run"]["summary"]["samples"] == 2
+    service.call("DELETE", "/v1/runs/revised")
+    assert post("a", judge="v2").status == 202
+    assert post("b", judge="v1").problem == (409, "run_conflict")
+
+
+async def test_replicas_agree_also_after_one_of_them_forgets_the_run(tmp_path):
+    shelf, head = RunFolder(tmp_path), RunHead(id="run", suite="v1", target="agent", started_at="")
+    one, other = Agreement(shelf), Agreement(shelf)
+    racing = [replica.require(head, {"judge": revision}) for replica in (one, other) for revision in ("v1", "v2")]
+    first, second, third, fourth = await asyncio.gather(*racing, return_exceptions=True)
+    assert {(first, third), (second, fourth)} >= {(None, None)}
+    assert sum(isinstance(each, RunConflictError) for each in (first, second, third, fourth)) == 2
+    await shelf.forget("run")
+    await other.require(head, {"judge": "v3"})
+    for revision in ("v1", "v2"):
+        with pytest.raises(RunConflictError):
+            await one.require(head, {"judge": revision})
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from evalsinks import Outcome, Receipt
 from evalsinks.destinations.http import BATCH_TYPE, REQUEST_KEY_HEADER, STAMP_HEADER, STREAMED_HEADER
-from evalsinks.redaction import received, stamps
+from evalsinks.redaction import received
 from evalsinks.report import keys
 from evalsinks.report.runs import RunManifest
 from evalsinks_service.http.bodies import Body
@@ -47,9 +47,9 @@ class Finish(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     expected: Annotated[int, msgspec.Meta(ge=0)] | None = None
 
 
-def _stamp(call: Call) -> int:
+def _stamp(call: Call) -> int | None:
     if (text := call.request.headers.get(STAMP_HEADER)) is None:
-        return stamps.next_stamp()
+        return None
     return received.checked_stamp(int(text) if text.isdecimal() and len(text) < 32 else 0, STAMP_HEADER)
 
 
@@ -113,8 +113,7 @@ async def post_status(call: Call) -> Response:
 async def post_events(call: Call) -> Response:
     """Take events as JSON Lines: plain objects, or event/v1. If one line is bad, none is accepted."""
     stamp, key = _stamp(call), call.request.headers.get(REQUEST_KEY_HEADER)
-    is_stamped = STAMP_HEADER in call.request.headers
-    return await _accept(call, lambda body: call.service.intake.events(body, stamp, key, is_stamped=is_stamped))
+    return await _accept(call, lambda body: call.service.intake.events(body, stamp, key))
 
 
 async def post_finish(call: Call) -> Response:

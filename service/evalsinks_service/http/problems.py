@@ -9,7 +9,8 @@ from starlette.responses import Response
 from evalsinks import IncompleteRunError, RedactionError, ReportError, UnknownVersionError
 from evalsinks.redaction.received import ClockError
 from evalsinks.report.errors import TooLargeError
-from evalsinks_service.intake.intake import RunConflictError, UnknownRunError
+from evalsinks_service.intake.agreement import RunConflictError
+from evalsinks_service.intake.intake import UnknownRunError
 from evalsinks_service.logs import describe, log
 from evalsinks_service.queues.base import QueueError
 

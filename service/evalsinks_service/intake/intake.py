@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -18,21 +18,20 @@ from evalsinks.redaction import received
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.payload import digest_of
 from evalsinks.redaction.received import Packed
+from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report import keys, times
 from evalsinks.report.runs import BatchHeader, RunManifest
+from evalsinks_service.intake.agreement import Agreement, RunConflictError
 from evalsinks_service.intake.sealer import Sealer
 from evalsinks_service.metrics import Metrics
-from evalsinks_service.queues.base import Queue, QueueError, shelf_name
+from evalsinks_service.queues.base import Queue, QueueError
 
 JOINER = "~"
 _REFUSING_SECONDS = 0.1
-_HASHED_INLINE = 64 << 10
+_HASHED_INLINE = 1 << 20
+_GROUP_BYTES = 256 << 10
 _DAY_NANOS = 86400 * 10**9
 _WORST_FIRST = ("dead", "pending", "delivered")
-
-
-class RunConflictError(ReportError):
-    """The request does not fit what the run already has."""
 
 
 class UnknownRunError(ReportError):
@@ -53,10 +52,14 @@ class _Relayed(msgspec.Struct):
 
 
 class Intake:
-    """Each call returns a delivery's id once the payload is durable. It raises `ReportError` or `QueueError`."""
+    """Each call returns a delivery's id once the payload is durable. It raises `ReportError` or `QueueError`.
+
+    A `stamp` is the sender's, if it gave one.
+    """
 
     def __init__(self, queue: Queue, sealer: Sealer, metrics: Metrics) -> None:
         self._queue, self._sealer, self._metrics = queue, sealer, metrics
+        self._agreement = Agreement(queue.runs)
         self._finishing = asyncio.Lock()  # A finish holds up to 64 MiB of samples, decoded.
         self._thread = Threads(1)
         self.on_accepted: Callable[[Payload, str], None] | None = None
@@ -73,9 +76,9 @@ class Intake:
         await self._queue.check()
         self._refusing = None
 
-    async def _submit(self, payload: Payload, after: Sequence[str] = ()) -> str:
+    async def _submit(self, payload: Payload, after: Sequence[str] = (), *, is_unique: bool = False) -> str:
         try:
-            id = await self._queue.submit(payload, after)
+            id = await self._queue.submit(payload, after, is_unique=is_unique)
         except QueueError as error:
             self._refusing = self._refusing or (str(error), 0.0)
             raise
@@ -84,46 +87,38 @@ class Intake:
             self.on_accepted(payload, JOINER.join([*after, id]))
         return id
 
-    async def report(self, body: bytes, stamp: int, streamed: Literal["report", "part"] | None = None) -> str:
-        payload = (await self._sealer.run(received.report, body, stamp, bool(streamed), streamed == "part")).restore()
-        id = await self._submit(payload)
+    async def report(self, body: bytes, stamp: int | None, streamed: Literal["report", "part"] | None = None) -> str:
+        packed = await self._sealer.run(
+            received.report, body, stamp or next_stamp(), bool(streamed), streamed == "part"
+        )
+        id = await self._submit(payload := packed.restore(), is_unique=not stamp)
         if streamed:
             run = payload.key.split("/")[1] if streamed == "part" else payload.key.removesuffix(".json")
             note = msgspec.json.encode(_Relayed(payload.digest, id))
-            await self._queue.runs.keep(run, f"relayed-{digest_of(body)}", note)
+            await self._queue.runs.keep(run, f"relayed-{await self._digest(body)}", note)
         return id
 
-    async def samples(self, run: str, body: bytes, stamp: int) -> str:
+    async def _digest(self, body: bytes) -> str:
+        return digest_of(body) if len(body) <= _HASHED_INLINE else await self._thread.run(digest_of, body)
+
+    async def samples(self, run: str, body: bytes, stamp: int | None) -> str:
         """From a sender in any language. It is told now of what would keep the run from ever being finished."""
-        packed, revisions = await self._sealer.run(received.new_samples, body, run, stamp)
+        packed, revisions = await self._sealer.run(received.new_samples, body, run, stamp or next_stamp())
         await self._queue.check()
-        head = _header(packed.body).run
-        names = msgspec.json.encode([head.suite, head.target])
-        if await self._queue.runs.keep(run, "head", names) != names:
-            raise RunConflictError("this run has samples of another suite or target; choose another id")
-        await self._require_revisions(run, revisions)
+        await self._agreement.require(_header(packed.body).run, revisions)
         kept = await self._queue.runs.keep(run, _batch_name(packed), packed.body)
-        # A repeat becomes the very payload that it repeats.
-        first_stamp = times.to_nanos(_header(kept).added_at) or stamp
-        return await self._submit(packed._replace(body=kept, stamp=first_stamp).restore())
+        if kept != packed.body:  # A repeat becomes the very payload that it repeats.
+            packed = packed._replace(body=kept, stamp=times.to_nanos(_header(kept).added_at) or packed.stamp)
+        return await self._submit(packed.restore())
 
-    async def _require_revisions(self, run: str, revisions: Mapping[str, str]) -> None:
-        """The known evaluators go first, so that a refused request does not settle the revision of a new one."""
-        shelf = self._queue.runs
-        given = {f"revision-{shelf_name(evaluator)}": revision.encode() for evaluator, revision in revisions.items()}
-        known = {name: await shelf.read(run, name) for name in given}
-        for name in sorted(given, key=lambda name: known[name] is None):
-            if (known[name] or await shelf.keep(run, name, given[name])) != given[name]:
-                raise RunConflictError("this run has samples from another revision of an evaluator; choose another id")
-
-    async def batch(self, run: str, body: bytes, stamp: int) -> str:
+    async def batch(self, run: str, body: bytes, stamp: int | None) -> str:
         """From a router."""
-        packed = await self._sealer.run(received.batch, body, run, stamp)
+        packed = await self._sealer.run(received.batch, body, run, stamp or next_stamp())
         await self._queue.check()
         await self._queue.runs.keep(run, _batch_name(packed), packed.body)
         return await self._submit(packed.restore())
 
-    async def status(self, run: str, body: bytes, stamp: int) -> str:
+    async def status(self, run: str, body: bytes, stamp: int | None) -> str:
         """`run.json` from a run's owner. It follows the reports that it lists, as they were sealed here."""
         manifest = await self._sealer.run(received.manifest, body, run)
         digests, after = {}, []
@@ -134,17 +129,17 @@ class Intake:
                 after.append(relayed.delivery)
         parts = tuple(replace(part, digest=digests.get(part.digest, part.digest)) for part in manifest.parts)
         manifest = replace(manifest, report=digests.get(manifest.report, manifest.report), parts=parts)
-        return await self._submit(sealing.seal_manifest(manifest, stamp), after)
+        return await self._submit(sealing.seal_manifest(manifest, stamp or next_stamp()), after)
 
-    async def events(self, body: bytes, stamp: int, request_key: str | None, *, is_stamped: bool) -> str:
+    async def events(self, body: bytes, stamp: int | None, request_key: str | None) -> str:
         """Only the sender's key makes equal bodies one request: the same thing can happen twice at the same time."""
         name = secrets.token_hex(8)
         if request_key:
-            digest = digest_of(body) if len(body) <= _HASHED_INLINE else await self._thread.run(digest_of, body)
             # Keyed, since a plain hash would let someone test guesses at what was masked.
-            name = self._sealer.redactor.scrubber.marker("request", f"{digest} {request_key}")[-17:-1]
-            stamp = stamp if is_stamped else await self._first_stamp(name, stamp)
-        return await self._submit((await self._sealer.run(received.events, body, name, stamp)).restore())
+            name = self._sealer.redactor.scrubber.marker("request", f"{await self._digest(body)} {request_key}")[-17:-1]
+            stamp = stamp or await self._first_stamp(name, next_stamp())
+        packed = await self._sealer.run(received.events, body, name, stamp or next_stamp())
+        return await self._submit(packed.restore(), is_unique=not request_key)
 
     async def _first_stamp(self, request: str, stamp: int) -> int:
         """A repeat must have it too, since it gives the events their time and their day's folder."""
@@ -168,9 +163,10 @@ class Intake:
 
     async def _finish(self, run: str, gathered: Gathered, expected: int | None) -> FinishedRun:
         batches, redactor = 0, self._sealer.redactor
-        async for body in self._queue.runs.batches(run):
-            batches += 1
-            await self._thread.run(gathered.add, [f"number {batches}"], [body])
+        async for bodies in _grouped(self._queue.runs.batches(run)):
+            names = [f"number {number}" for number in range(batches + 1, batches + 1 + len(bodies))]
+            batches += len(bodies)
+            await self._thread.run(gathered.add, names, bodies)
         if not batches:
             raise UnknownRunError("the service has no samples of this run")
         state = await self._thread.run(gathered.final_state, redactor, expected)
@@ -192,6 +188,17 @@ class Intake:
             receipts.append(receipt)
         outcomes = {name: min((r.outcomes[name] for r in receipts), key=_rank) for name in receipts[0].outcomes}
         return Receipt(outcomes, True, sum((Counter(receipt.redactions) for receipt in receipts), Counter()))
+
+
+async def _grouped(bodies: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
+    """So that small ones share a trip to a thread."""
+    group, size = [], 0
+    async for body in bodies:
+        group.append(body)
+        if (size := size + len(body)) >= _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    yield group
 
 
 def _rank(outcome: Outcome) -> int:

@@ -37,8 +37,11 @@ class Queue(Protocol):
     @property
     def runs(self) -> RunShelf: ...
 
-    async def submit(self, payload: Payload, after: Sequence[str] = ()) -> str:
-        """Return a delivery's id once the payload is durable. No sink gets it before the deliveries in `after`."""
+    async def submit(self, payload: Payload, after: Sequence[str] = (), *, is_unique: bool = False) -> str:
+        """Return a delivery's id once the payload is durable. No sink gets it before the deliveries in `after`.
+
+        `is_unique` says that no later request can give the same payload, so the queue need not look out for one.
+        """
 
     async def receipt(self, id: str, wait: float) -> Receipt | None:
         """The receipt, once nothing is pending or the time is up. None if the id is not known."""

@@ -5,7 +5,7 @@ import shutil
 import time
 import zlib
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import ParamSpec, TypeVar
@@ -21,6 +21,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _REMEMBERED = 10_000
+_READ_BYTES = 256 << 10
 _ID = re.compile(r"([0-9a-f]{1,32})-([0-9a-f]{1,12})-[0-9a-f]{8}")
 _FULL = "The outbox is full or cannot be written."
 
@@ -44,15 +45,17 @@ class LocalQueue:
         place = Place(match[1], int(match[2], 16)) if (match := _ID.fullmatch(id)) else None
         return place if place and self._id_of(place) == id else None
 
-    async def submit(self, payload: Payload, after: Sequence[str] = ()) -> str:
-        identity = identity_of(payload)
+    async def submit(self, payload: Payload, after: Sequence[str] = (), *, is_unique: bool = False) -> str:
+        identity = "" if is_unique else identity_of(payload)
         if id := self._ids.get(identity):
             return id
         try:
             place, delivery = await self._relay.accept(payload, list(filter(None, map(self._place_of, after))))
         except OutboxFullError:
             raise QueueError(_FULL) from None
-        id = self._ids[identity] = self._id_of(place)
+        id = self._id_of(place)
+        if identity:
+            self._ids[identity] = id
         self._recent[id] = delivery, identity
         if len(self._recent) > _REMEMBERED:
             _, (_, oldest) = self._recent.popitem(last=False)
@@ -108,8 +111,10 @@ class RunFolder:
         return await self._call(lambda: path.read_bytes() if path.exists() else None)
 
     async def batches(self, run: str) -> AsyncIterator[bytes]:
-        for path in await self._call(lambda: sorted((self._root / shelf_name(run)).glob("batch-*"))):
-            yield await self._call(path.read_bytes)
+        paths = iter(await self._call(lambda: sorted((self._root / shelf_name(run)).glob("batch-*"))))
+        while bodies := await self._call(_read_some, paths):
+            for body in bodies:
+                yield body
 
     async def forget(self, run: str) -> None:
         await self._call(_remove, self._root / shelf_name(run))
@@ -121,6 +126,14 @@ class RunFolder:
                     _remove(folder)
 
         await self._call(sweep)
+
+
+def _read_some(paths: Iterator[Path]) -> list[bytes]:
+    bodies, size = [], 0
+    while size < _READ_BYTES and (path := next(paths, None)):
+        bodies.append(path.read_bytes())
+        size += len(bodies[-1])
+    return bodies
 
 
 def _remove(folder: Path) -> None:

@@ -5,30 +5,14 @@ import os
 
 import pytest
 
-from evalsinks import SettingsError, SinkError
-from evalsinks.redaction.received import Packed
-from evalsinks.redaction.stamps import next_stamp
+from evalsinks import SettingsError
 from evalsinks.testing import MemorySink, example_report, sealed
 from evalsinks_service.queues.base import QueueError
-from evalsinks_service.queues.jetstream.layout import sink_key
+from evalsinks_service.queues.jetstream.parcels import Contents
+from tests.service.cluster.helpers import KEY, Fussy, is_empty, of_size, until
 from tests.support.nats import needs_nats
 
 pytestmark = needs_nats
-KEY = sink_key("memory")
-
-
-def of_size(size, id="sized"):
-    return Packed("report", f"{id}.json", os.urandom(size), next_stamp()).restore()
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not await condition():
-            await asyncio.sleep(0.02)
-
-
-async def is_empty(queue, *streams):
-    return not any([await queue.api.first(stream.name, stream.subject(">")) for stream in streams])
 
 
 async def test_writes_are_synced_on_three_nodes_and_a_stream_that_would_drop_them_is_refused(harness, cluster):
@@ -44,6 +28,19 @@ async def test_writes_are_synced_on_three_nodes_and_a_stream_that_would_drop_the
         await queue.api.call(f"STREAM.UPDATE.{name}", **config | {key: value})
         with pytest.raises(SettingsError, match=f"could lose data: its {key} must be"):
             await harness.queue()
+
+
+async def test_a_stream_of_a_later_server_that_acknowledges_before_it_writes_is_refused(harness, monkeypatch):
+    queue = await harness.queue()
+    call = queue.api.call
+
+    async def as_2_12_answers(name, **body):
+        answer = await call(name, **body)
+        return answer | {"config": answer["config"] | {"persist_mode": "async"}}
+
+    monkeypatch.setattr(queue.api, "call", as_2_12_answers)
+    with pytest.raises(SettingsError, match="its persist_mode must be default"):
+        await queue.layout.prepare(queue.api)
 
 
 async def test_a_full_stream_refuses_and_an_empty_acknowledgement_is_not_believed(harness):
@@ -90,21 +87,12 @@ async def test_payloads_around_and_past_the_message_limit_arrive(harness):
     queue, sink = await harness.queue(), MemorySink()
     client = queue.api.connection.client
     await harness.work(queue, sink)
-    for size in [(1 << 20) - less for less in (3400, 3200, 100, 0)] + [5 << 20]:
+    for size in [(1 << 20) - less for less in (3500, 3300, 3200, 100, 0)] + [5 << 20]:
         payload = of_size(size, f"r{size}")
         assert (await queue.receipt(await queue.submit(payload), 60)).ok
         assert sink.objects[payload.key].body == payload.body
     assert (client.is_connected, client.stats["reconnects"]) == (True, 0)
     await until(lambda: is_empty(queue, queue.layout.queue, queue.layout.chunks))
-
-
-class Fussy(MemorySink):
-    error = None
-
-    async def write(self, payload):
-        if self.error and payload.key.startswith("bad"):
-            raise SinkError(self.error)
-        return await super().write(payload)
 
 
 async def test_a_rejected_payload_is_kept_and_any_replica_can_send_it_again(harness):
@@ -126,7 +114,9 @@ async def test_a_rejected_payload_is_kept_and_any_replica_can_send_it_again(harn
     assert sink.objects["bad.json"].body == bad.body
     assert (await other.stats())["memory"].dead == 0
 
-    await queue.parcels.pack(bad.body, KEY)  # As if a replica had died before publishing the message.
+    await queue.parcels.pack(
+        await Contents.of(bad.body), KEY
+    )  # As if a replica had died before publishing the message.
     await until(lambda: is_empty(queue, queue.layout.queue))
     await other.tidy(older_than=-60)
     assert await is_empty(queue, queue.layout.chunks)
@@ -136,11 +126,14 @@ async def test_damage_is_a_dead_letter_and_never_sent(harness):
     queue, sink = await harness.queue(), MemorySink()
     id = await queue.submit(of_size(2 << 20))
     await queue.api.purge(queue.layout.chunks.name, queue.layout.chunks.subject(KEY, "*", 1))
-    await queue.api.publish(queue.layout.queue.subject(KEY), b"not ours")
+    await queue.api.publish(queue.layout.queue.subject(KEY, 1), b"not ours")
+    flipped = bytearray(await queue.parcels.pack(await Contents.of((small := of_size(99)).body, [small]), KEY))
+    flipped[-9] ^= 1
+    await queue.api.publish(queue.layout.queue.subject(KEY, 1), bytes(flipped))
     await harness.work(queue, sink)
     assert (await queue.receipt(id, 60)).outcomes["memory"].error.kind == "damaged"
     await until(lambda: is_empty(queue, queue.layout.queue))
-    assert ((await queue.stats())["memory"].dead, sink.payloads) == (2, [])
+    assert ((await queue.stats())["memory"].dead, sink.payloads) == (3, [])
 
 
 async def test_a_failing_payload_is_retried_without_end_and_holds_up_only_what_follows_it(harness):

@@ -13,11 +13,13 @@ from evalsinks_service.queues.jetstream.connection import Connection
 
 NO_STREAM = 10059
 _NO_MESSAGE = 10037
-_NOT_YET = {10005, 10008, 10118, 10158}  # No peers yet; no leader; offline; the same id is still being stored.
+# No peers yet; no leader; not the leader; offline; the same id is still being stored; the stream's inbox is full.
+_NOT_YET = {10005, 10008, 10009, 10118, 10158, 10167}
 _NO_ROOM = {10002, 10023, 10047, 10077}
 _PATIENCE = 20.0  # An election takes five to nine seconds.
 _ONE_TRY = 2.0
 _HEADER_ROOM = 2048
+_NOT_STORED = "The queue acknowledged a message without storing it."
 
 
 class ApiError(QueueError):
@@ -25,6 +27,12 @@ class ApiError(QueueError):
         full = "The queue is full. See the sinks' backlog, service.queue.max_bytes and the servers' storage."
         super().__init__(full if code in _NO_ROOM else f"JetStream refused a request, with error code {code}.")
         self.code = code
+
+
+def require_leader(info: dict[str, Any]) -> None:
+    """A stream without one is described by a node that may be behind."""
+    if "cluster" in info and not info["cluster"].get("leader"):
+        raise QueueError("The queue has no leader. Check that most of its nodes are up.")
 
 
 class Stored(msgspec.Struct):
@@ -78,12 +86,12 @@ class Api:
                 return int(answer["seq"])
             # The server remembers the id of a publish that it refused, and acknowledges a repeat without storing it.
             id = secrets.token_hex(12)
-        raise QueueError("The queue acknowledged a message without storing it.")
+        raise QueueError(_NOT_STORED)
 
     async def append(self, subject: str, data: bytes) -> None:
         """For where a double does no harm. Without an id, the server has none to remember."""
         if not (await self.request(subject, data)).get("seq"):
-            raise QueueError("The queue acknowledged a message without storing it.")
+            raise QueueError(_NOT_STORED)
 
     async def get(self, stream: str, patience: float = _PATIENCE, **which: object) -> Stored | None:
         """From the leader, so that it is never stale."""
@@ -97,6 +105,17 @@ class Api:
 
     async def first(self, stream: str, subject: str, after: int = 0, patience: float = _PATIENCE) -> Stored | None:
         return await self.get(stream, patience, seq=after + 1, next_by_subj=subject)
+
+    async def subjects(self, stream: str, matching: str) -> list[str]:
+        """Those that have a message. The server lists 100,000 at a time."""
+        found: list[str] = []
+        while True:
+            info = await self.call(f"STREAM.INFO.{stream}", subjects_filter=matching, offset=len(found))
+            require_leader(info)
+            page = info["state"].get("subjects", {})
+            found += page
+            if not page or len(found) >= info["total"]:
+                return found
 
     async def purge(self, stream: str, subject: str) -> None:
         await self.call(f"STREAM.PURGE.{stream}", filter=subject)

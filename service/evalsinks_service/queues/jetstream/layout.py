@@ -28,10 +28,10 @@ def sink_key(name: str) -> str:
 
 class Layout:
     """
-    queue     <sink>                        a payload for one sink, until that sink has it
+    queue     <sink>.<count>                this many payloads for one sink, until that sink has them
     chunks    <sink>.<parcel>.<n>           the body of one that is past the message limit
-    dead      <sink>                        dead letters
-    outcomes  <delivery>.<sink>             the latest outcome, for a day; `health.<sink>` is the latest of any
+    dead      <sink>.1                      dead letters
+    outcomes  <payload or message>.<sink>   the latest outcome, for a day; `health.<sink>` is the latest of any
     runs      <run>.item.<kind>.<name>      the shelf of live runs, with its own chunks
     """
 
@@ -80,7 +80,8 @@ class Layout:
             )
             return
         size = wanted.pop("max_bytes")
-        _require(found, wanted, f"stream {stream.name}")
+        # From 2.12, a stream can be set to acknowledge before it writes, whatever the server's sync_interval.
+        _require({"persist_mode": "default"} | found, wanted | {"persist_mode": "default"}, f"stream {stream.name}")
         # The server would drop the oldest messages to fit a smaller size, so a stream only ever grows.
         replicas = max(found["num_replicas"], self.settings.replicas)
         grown = found | {"max_bytes": max(size, found["max_bytes"]), "num_replicas": replicas}
@@ -89,7 +90,7 @@ class Layout:
 
     async def prepare_consumer(self, api: Api, key: str) -> None:
         """Make the sink's durable consumer, or bring it up to date."""
-        config = _SAFE_CONSUMER | {"filter_subject": self.queue.subject(key), "durable_name": key}
+        config = _SAFE_CONSUMER | {"filter_subject": self.queue.subject(key, "*"), "durable_name": key}
         # Without a bound on what is unacknowledged, payloads that wait for a retry hold up none behind them.
         config |= {"ack_wait": int(self.settings.ack_wait * 1e9), "max_ack_pending": -1}
         await api.call(f"CONSUMER.CREATE.{self.queue.name}.{key}", stream_name=self.queue.name, config=config)

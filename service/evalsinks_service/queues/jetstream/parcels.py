@@ -1,35 +1,46 @@
-"""Bytes of any size as one message: a label, and then the body or, if that is too large, where its chunks are."""
+"""Bytes of any size as one message: a label, and then the compressed body or, if that is too large, nothing more.
+
+Every node writes and syncs each byte twice, so compressing costs far less than it saves.
+"""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import accumulate
+from typing import NamedTuple, TypeVar
 
 import msgspec
+import zstandard
 
 from evalsinks import Payload
+from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.payload import Kind
 from evalsinks.redaction.received import Packed
 from evalsinks_service.queues.base import QueueError, identity_of
 from evalsinks_service.queues.jetstream.api import Api
 from evalsinks_service.queues.jetstream.layout import Stream
 
+T = TypeVar("T")
+
 _CHUNK_BYTES = 512 << 10
 _SPARE = 1024  # For the error that a dead letter gains.
+_INLINE_BYTES = 1 << 20
+_threads = Threads(2)
 
 
 class Described(msgspec.Struct, frozen=True):
-    """A payload without its body. `after` are the sequence numbers of messages that its sink must have first."""
+    """A payload without its body."""
 
     identity: str
     kind: Kind
     key: str
     stamp: int
     streamed: bool
-    after: Sequence[int] = ()
+    size: int
 
     @classmethod
-    def of(cls, payload: Payload, identity: str, after: Sequence[int]) -> "Described":
-        return cls(identity, payload.kind, payload.key, payload.stamp, payload.streamed, after)
+    def of(cls, payload: Payload) -> "Described":
+        return cls(identity_of(payload), payload.kind, payload.key, payload.stamp, payload.streamed, len(payload.body))
 
     def restore(self, body: bytes) -> Payload | None:
         """None if it has been damaged."""
@@ -39,9 +50,17 @@ class Described(msgspec.Struct, frozen=True):
 
 class Label(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="version", tag="parcel/v1"):
     size: int
-    payload: Described | None = None
+    payloads: Sequence[Described] = ()
+    """Those whose bodies, one after another, are the parcel's."""
+    after: Sequence[int] = ()
+    """The sequence numbers of messages that the sink must have first."""
     chunks: str = ""
     """The subject under which the body is, unless it follows the label."""
+    chunk_count: int = 0
+
+    def restore(self, body: bytes) -> list[Payload | None]:
+        ends = accumulate(each.size for each in self.payloads)
+        return [each.restore(body[end - each.size : end]) for each, end in zip(self.payloads, ends, strict=True)]
 
 
 _decode_label = msgspec.json.Decoder(Label).decode
@@ -54,41 +73,61 @@ def label_of(data: bytes) -> Label | None:
         return None
 
 
+class Contents(NamedTuple):
+    """Compressed once, however many sinks they go to."""
+
+    label: Label
+    compressed: bytes
+
+    @classmethod
+    async def of(cls, body: bytes, payloads: Sequence[Payload] = ()) -> "Contents":
+        compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+        label = Label(len(body), list(map(Described.of, payloads)))
+        return cls(label, await _sized(len(body), lambda: compress(body)))
+
+
+async def _sized(size: int, work: Callable[[], T]) -> T:
+    return work() if size <= _INLINE_BYTES else await _threads.run(work)
+
+
+def _decompressed(data: bytes, size: int) -> bytes | None:
+    with suppress(zstandard.ZstdError):
+        if zstandard.frame_content_size(data) == size:
+            return zstandard.decompress(data)
+    return None
+
+
 class Parcels:
     """Chunks go to `stream`, and are all stored before the message that names them."""
 
     def __init__(self, api: Api, stream: Stream) -> None:
         self._api, self._stream = api, stream
 
-    async def pack(self, body: bytes, owner: str, payload: Described | None = None) -> bytes:
-        label = msgspec.json.encode(Label(len(body), payload))
-        if len(label) + len(body) + _SPARE <= self._api.max_data:
-            return b"%b\n%b" % (label, body)
-        chunked = Label(len(body), payload, self._stream.subject(owner, secrets.token_hex(12)))
+    async def pack(self, contents: Contents, owner: str, after: Sequence[int] = ()) -> bytes:
+        label, compressed = msgspec.structs.replace(contents.label, after=after), contents.compressed
+        if len(line := msgspec.json.encode(label)) + len(compressed) + _SPARE <= self._api.max_data:
+            return b"%b\n%b" % (line, compressed)
         step = min(_CHUNK_BYTES, self._api.max_data)
+        starts, subject = range(0, len(compressed), step), self._stream.subject(owner, secrets.token_hex(12))
+        label = msgspec.structs.replace(label, chunks=subject, chunk_count=len(starts))
         try:
-            for number, start in enumerate(range(0, len(body), step)):
-                await self._api.append(f"{chunked.chunks}.{number}", body[start : start + step])
+            for number, start in enumerate(starts):
+                await self._api.append(f"{subject}.{number}", compressed[start : start + step])
         except QueueError:
-            await self.discard(chunked)
+            await self.discard(label)
             raise
-        return msgspec.json.encode(chunked) + b"\n"
+        return msgspec.json.encode(label) + b"\n"
 
     async def unpack(self, label: Label, data: bytes) -> bytes | None:
-        """The body, or None if a chunk is missing."""
-        if not label.chunks:
-            return data.partition(b"\n")[2]
-        pieces: list[bytes] = []
-        size = 0
-        while size < label.size:
-            chunk = await self._api.get(self._stream.name, last_by_subj=f"{label.chunks}.{len(pieces)}")
-            if not (chunk and chunk.data):
+        """The body, or None if it is damaged or a chunk is missing."""
+        pieces = [data.partition(b"\n")[2]]
+        for number in range(label.chunk_count):
+            if (chunk := await self._api.get(self._stream.name, last_by_subj=f"{label.chunks}.{number}")) is None:
                 return None
             pieces.append(chunk.data)
-            size += len(chunk.data)
-        return b"".join(pieces)
+        return await _sized(label.size, lambda: _decompressed(b"".join(pieces), label.size))
 
-    async def discard(self, label: Label | None) -> None:
-        if label and label.chunks:
+    async def discard(self, label: Label) -> None:
+        if label.chunks:
             with suppress(QueueError):  # Tidying removes what is left.
                 await self._api.purge(self._stream.name, f"{label.chunks}.*")

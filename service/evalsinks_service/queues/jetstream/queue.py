@@ -1,6 +1,5 @@
 """The queue as a replica sees it. It keeps nothing itself, so any replica can answer for any other."""
 
-import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
@@ -10,16 +9,16 @@ from typing import Any
 import msgspec
 
 from evalsinks import Failure, Outcome, Payload, Receipt, SinkStats
-from evalsinks_service.queues.base import QueueError, all_of, identity_of, polled
-from evalsinks_service.queues.jetstream.api import Api, ApiError
+from evalsinks_service.queues.base import QueueError, all_of, polled
+from evalsinks_service.queues.jetstream.api import Api, ApiError, require_leader
 from evalsinks_service.queues.jetstream.connection import Connection
 from evalsinks_service.queues.jetstream.layout import Layout, Stream, sink_key
-from evalsinks_service.queues.jetstream.parcels import Described, Parcels, label_of
+from evalsinks_service.queues.jetstream.ledger import HEALTH, Ledger
+from evalsinks_service.queues.jetstream.parcels import Parcels, label_of
+from evalsinks_service.queues.jetstream.publisher import Publisher
 from evalsinks_service.queues.jetstream.shelf import StreamShelf
 from evalsinks_service.settings import QueueSettings
 
-HEALTH = "health"
-_ID = re.compile(r"[0-9a-f]{32}(?:-[0-9a-f]{1,15})+")
 _QUICK = 2.0
 _NEARLY_FULL = 0.9
 _ROOM_KNOWN_FOR = 0.5
@@ -27,81 +26,46 @@ _ORPHAN_SECONDS = 3600
 
 
 class JetStreamQueue:
-    """Each sink gets a message of its own. A delivery's id is the payload's identity and those messages' numbers."""
-
     def __init__(self, api: Api, layout: Layout, names: Sequence[str]) -> None:
         self.api, self.layout = api, layout
         self.runs = StreamShelf(api, layout.runs)
         self.parcels = Parcels(api, layout.chunks)
+        self.ledger = Ledger(api, layout)
         self.delivered: Counter[str] = Counter()
         self.retried: Counter[str] = Counter()
         """By this process, if it is a worker."""
         self._keys = {name: sink_key(name) for name in names}
         self._ordered = sorted(self._keys.values())
+        self._publisher = Publisher(api, layout, self.parcels, self._ordered)
         self._has_room_until = 0.0
 
-    def _sequences(self, id: str) -> dict[str, int]:
-        """By sink. Empty unless the id is of this set of sinks."""
-        numbers = [int(number, 16) for number in id.split("-")[1:]] if _ID.fullmatch(id) else []
-        return dict(zip(self._ordered, numbers, strict=True)) if len(numbers) == len(self._ordered) else {}
-
-    async def submit(self, payload: Payload, after: Sequence[str] = ()) -> str:
-        identity, earlier = identity_of(payload), list(filter(None, map(self._sequences, after)))
-
-        async def send(key: str) -> int:
-            described = Described.of(payload, identity, [sequences[key] for sequences in earlier])
-            data = await self.parcels.pack(payload.body, key, described)
-            # The server compares ids alone, so the id covers the content, its place and the sink. One with chunks of
-            # its own is never a double: that would leave them without an owner.
-            is_whole = len(data) > len(payload.body)
-            return await self.api.publish(
-                self.layout.queue.subject(key), data, f"{identity}-{key}" if is_whole else None
-            )
-
-        sent = await all_of(map(send, self._ordered))
-        return "-".join([identity, *(f"{sequence:x}" for sequence in sent)])
-
-    async def record(self, identity: str, key: str, outcome: Outcome) -> None:
-        await self.api.append(self.layout.outcomes.subject(identity, key), msgspec.json.encode(outcome))
-
-    async def recorded(self, identity: str, key: str) -> Outcome | None:
-        outcomes = self.layout.outcomes
-        stored = await self.api.get(outcomes.name, last_by_subj=outcomes.subject(identity, key))
-        return msgspec.json.decode(stored.data, type=Outcome) if stored else None
-
-    async def _outcome(self, identity: str, key: str, sequence: int) -> Outcome | None:
-        if outcome := await self.recorded(identity, key):
-            return outcome
-        stored = await self.api.get(self.layout.queue.name, seq=sequence) if sequence else None
-        if stored and (label := label_of(stored.data)) and label.payload and label.payload.identity == identity:
-            return Outcome("pending")
-        return await self.recorded(identity, key)  # A worker records an outcome before it lets the message go.
+    async def submit(self, payload: Payload, after: Sequence[str] = (), *, is_unique: bool = False) -> str:
+        return await self._publisher.submit(payload, after, is_unique=is_unique)
 
     async def receipt(self, id: str, wait: float) -> Receipt | None:
-        sequences, outcomes = self._sequences(id), dict[str, Outcome]()
+        sequences, outcomes = self._publisher.sequences(id), dict[str, Outcome]()
 
         async def read() -> Receipt | None:
             for name, key in self._keys.items():
                 if name not in outcomes or outcomes[name].state == "pending":
-                    if (outcome := await self._outcome(id[:32], key, sequences[key])) is None:
+                    if (outcome := await self.ledger.outcome(id[:32], key, sequences[key])) is None:
                         return None
                     outcomes[name] = outcome
             return Receipt(outcomes)
 
         return await polled(read, wait) if sequences else None
 
-    async def _info(self, stream: Stream, *, by_subject: bool = False) -> dict[str, Any]:
-        subjects = {"subjects_filter": stream.subject("*")} if by_subject else {}
-        return await self.api.call(f"STREAM.INFO.{stream.name}", _QUICK, **subjects)
+    async def _info(self, stream: Stream, subjects: str = "") -> dict[str, Any]:
+        return await self.api.call(
+            f"STREAM.INFO.{stream.name}", _QUICK, subjects_filter=subjects and stream.subject(subjects)
+        )
 
     async def stats(self) -> Mapping[str, SinkStats]:
         layout = self.layout
-        states = [(await self._info(s, by_subject=True))["state"] for s in (layout.queue, layout.dead, layout.chunks)]
-        pending, dead = (
-            Counter({subject.rpartition(".")[2]: count for subject, count in state.get("subjects", {}).items()})
-            for state in states[:2]
-        )
-        # The server does not count bytes by subject, so they are shared out by the number of messages.
+        listed = [(layout.queue, "*.*"), (layout.dead, "*.*"), (layout.chunks, "")]
+        states = [info["state"] for info in await all_of(self._info(*each) for each in listed)]
+        pending, dead = map(_payloads_by_sink, states[:2])
+        # The server does not count bytes by subject, so they are shared out by the number of payloads.
         mean_size = sum(state["bytes"] for state in states) / max(1, pending.total() + dead.total())
         unlisted = {f"(unlisted sink {key})": key for key in sorted({*pending, *dead} - set(self._ordered))}
         stats = {}
@@ -121,27 +85,28 @@ class JetStreamQueue:
 
     async def _oldest_and_error(self, key: str, pending: int, dead: int) -> tuple[float | None, Failure | None]:
         api, layout, times, error = self.api, self.layout, [], None
-        if dead and (stored := await api.first(layout.dead.name, layout.dead.subject(key), 0, _QUICK)):
+        if dead and (stored := await api.first(layout.dead.name, layout.dead.subject(key, "*"), 0, _QUICK)):
             times.append(stored.time.timestamp())
             error = msgspec.json.decode(stored.data.partition(b"\n")[0], type=Failure)
-        if pending and (stored := await api.first(layout.queue.name, layout.queue.subject(key), 0, _QUICK)):
+        if pending and (stored := await api.first(layout.queue.name, layout.queue.subject(key, "*"), 0, _QUICK)):
             times.append(stored.time.timestamp())
-            error = (await self.recorded(HEALTH, key) or Outcome("pending")).error or error
+            error = (await self.ledger.recorded(HEALTH, key) or Outcome("pending")).error or error
         return max(0.0, time.time() - min(times)) if times else None, error
 
     async def bury(self, key: str, data: bytes, failure: Failure) -> None:
-        await self.api.publish(self.layout.dead.subject(key), b"%b\n%b" % (msgspec.json.encode(failure), data))
+        await self.api.publish(self.layout.dead.subject(key, 1), b"%b\n%b" % (msgspec.json.encode(failure), data))
 
     async def retry_dead(self, sinks: Collection[str]) -> int:
         dead, count = self.layout.dead, 0
         last = (await self._info(dead))["state"]["last_seq"]  # What dies again meanwhile is left for next time.
         for key in [key for name, key in self._keys.items() if name in sinks]:
             after = 0
-            while (stored := await self.api.first(dead.name, dead.subject(key), after)) and stored.seq <= last:
+            while (stored := await self.api.first(dead.name, dead.subject(key, "*"), after)) and stored.seq <= last:
                 data, after = stored.data.partition(b"\n")[2], stored.seq
-                if (label := label_of(data)) and label.payload:
-                    await self.record(label.payload.identity, key, Outcome("pending"))
-                await self.api.publish(self.layout.queue.subject(key), data)
+                payloads = label.payloads if (label := label_of(data)) else ()
+                for each in payloads:
+                    await self.ledger.record(each.identity, key, Outcome("pending"))
+                await self.api.publish(self.layout.queue.subject(key, len(payloads) or 1), data)
                 with suppress(ApiError):  # Another replica was asked too.
                     await self.api.call(f"STREAM.MSG.DELETE.{dead.name}", seq=stored.seq, no_erase=True)
                 count += 1
@@ -152,8 +117,7 @@ class JetStreamQueue:
             return
         for stream in (self.layout.queue, self.layout.chunks):
             info = await self._info(stream)
-            if "cluster" in info and not info["cluster"].get("leader"):
-                raise QueueError("The queue has no leader. Check that most of its nodes are up.")
+            require_leader(info)
             if info["state"]["bytes"] >= info["config"]["max_bytes"] * _NEARLY_FULL > 0:
                 raise QueueError("The queue is full. See the sinks' backlog, and service.queue.max_bytes.")
         self._has_room_until = time.monotonic() + _ROOM_KNOWN_FOR
@@ -164,9 +128,19 @@ class JetStreamQueue:
         for key in self._ordered:
             while (chunk := await api.first(layout.chunks.name, layout.chunks.subject(key, ">"))) is not None:
                 places = (layout.queue, layout.dead, layout.queue)  # A message moves between the two, either way.
-                if chunk.time.timestamp() > cutoff or any([await api.first(s.name, s.subject(key)) for s in places]):
+                if chunk.time.timestamp() > cutoff or any(
+                    [await api.first(s.name, s.subject(key, "*")) for s in places]
+                ):
                     break
                 await api.purge(layout.chunks.name, f"{chunk.subject.rpartition('.')[0]}.*")
+
+
+def _payloads_by_sink(state: dict[str, Any]) -> Counter[str]:
+    counts = Counter[str]()
+    for subject, messages in state.get("subjects", {}).items():
+        *_, key, payloads = subject.split(".")
+        counts[key] += messages * (int(payloads) if payloads.isdecimal() else 1)
+    return counts
 
 
 @asynccontextmanager

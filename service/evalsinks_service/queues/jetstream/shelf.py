@@ -3,10 +3,12 @@
 import time
 from collections.abc import AsyncIterator
 
-from evalsinks_service.queues.base import QueueError, shelf_name
+from evalsinks_service.queues.base import QueueError, all_of, shelf_name
 from evalsinks_service.queues.jetstream.api import Api, Stored
 from evalsinks_service.queues.jetstream.layout import Stream
-from evalsinks_service.queues.jetstream.parcels import Parcels, label_of
+from evalsinks_service.queues.jetstream.parcels import Contents, Parcels, label_of
+
+_READ_TOGETHER = 32
 
 
 class StreamShelf:
@@ -27,7 +29,9 @@ class StreamShelf:
 
     async def keep(self, run: str, name: str, content: bytes) -> bytes:
         if (kept := await self.read(run, name)) is None:
-            await self._api.append(self._subject(run, name), await self._parcels.pack(content, shelf_name(run)))
+            await self._api.append(
+                self._subject(run, name), await self._parcels.pack(await Contents.of(content), shelf_name(run))
+            )
             kept = await self.read(run, name)
         return content if kept is None else kept
 
@@ -36,10 +40,14 @@ class StreamShelf:
         return await self._content(stored) if stored else None
 
     async def batches(self, run: str) -> AsyncIterator[bytes]:
-        after = 0
-        while stored := await self._api.first(self._stream.name, self._subject(run, "batch-*"), after):
-            yield await self._content(stored)
-            after = stored.seq
+        name = self._stream.name
+        subjects = await self._api.subjects(name, self._subject(run, "batch-*"))
+        for start in range(0, len(subjects), _READ_TOGETHER):
+            some = subjects[start : start + _READ_TOGETHER]
+            for stored in await all_of(self._api.first(name, subject) for subject in some):
+                if stored is None:
+                    raise QueueError("The run was forgotten while it was being read.")
+                yield await self._content(stored)
 
     async def forget(self, run: str) -> None:
         await self._api.purge(self._stream.name, self._stream.subject(shelf_name(run), ">"))

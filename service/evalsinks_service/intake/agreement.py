@@ -1,0 +1,69 @@
+"""A run's samples must agree on its suite, its target and each evaluator's revision, or it could not be finished."""
+
+import asyncio
+import secrets
+from collections.abc import Mapping
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from evalsinks import ReportError
+from evalsinks.delivery.group_commit import GroupCommit
+from evalsinks.report.runs import RunHead
+from evalsinks_service.queues.base import RunShelf, all_of, shelf_name
+
+_REMEMBERED = 100_000
+
+
+class RunConflictError(ReportError):
+    """The request does not fit what the run already has."""
+
+
+class _Opening(msgspec.Struct, frozen=True):
+    """What the first request settled. `life` is new each time that an id is used afresh, through whichever replica."""
+
+    suite: str
+    target: str
+    life: str
+
+
+class Agreement:
+    """The shelf decides, so that replicas agree. What it has decided in one life of a run is not asked again."""
+
+    def __init__(self, shelf: RunShelf) -> None:
+        self._shelf = shelf
+        self._openings = GroupCommit(self._open_all)
+        self._settled: set[tuple[str, str, str]] = set()
+        self._settling: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def require(self, head: RunHead, revisions: Mapping[str, str]) -> None:
+        opening = await self._openings.submit(head)
+        if (opening.suite, opening.target) != (head.suite, head.target):
+            raise RunConflictError("this run has samples of another suite or target; choose another id")
+        given = {(opening.life, evaluator, revision) for evaluator, revision in revisions.items()}
+        if given <= self._settled:
+            return
+        # A run's first requests come together, and all but one then find nothing to do.
+        async with self._settling.setdefault(opening.life, asyncio.Lock()):
+            await self._settle(head.id, {name: revision for _, name, revision in sorted(given - self._settled)})
+            if len(self._settled) > _REMEMBERED:
+                self._settled.clear()
+            self._settled |= given
+
+    async def _open_all(self, heads: list[RunHead]) -> list[_Opening]:
+        """Requests that arrive together share one look at each run."""
+        firsts = {head.id: head for head in reversed(heads)}
+        openings = dict(zip(firsts, await all_of(map(self._open, firsts.values())), strict=True))
+        return [openings[head.id] for head in heads]
+
+    async def _open(self, head: RunHead) -> _Opening:
+        offered = msgspec.json.encode(_Opening(head.suite, head.target, secrets.token_hex(8)))
+        return msgspec.json.decode(await self._shelf.keep(head.id, "head", offered), type=_Opening)
+
+    async def _settle(self, run: str, revisions: Mapping[str, str]) -> None:
+        """The known evaluators go first, so that a refused request does not settle the revision of a new one."""
+        given = {f"revision-{shelf_name(evaluator)}": revision.encode() for evaluator, revision in revisions.items()}
+        known = {name: await self._shelf.read(run, name) for name in given}
+        for name in sorted(given, key=lambda name: known[name] is None):
+            if (known[name] or await self._shelf.keep(run, name, given[name])) != given[name]:
+                raise RunConflictError("this run has samples from another revision of an evaluator; choose another id")

@@ -1,0 +1,53 @@
+"""What became of each payload at each sink: workers write it, and any replica reads it."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import msgspec
+
+from evalsinks import Outcome
+from evalsinks_service.queues.jetstream.api import Api
+from evalsinks_service.queues.jetstream.layout import Layout
+from evalsinks_service.queues.jetstream.parcels import label_of
+
+T = TypeVar("T")
+
+HEALTH = "health"
+
+
+class Ledger:
+    """A payload's outcome is under its identity, except that those delivered from a shared message share a record."""
+
+    def __init__(self, api: Api, layout: Layout) -> None:
+        self._api, self._queue, self._outcomes = api, layout.queue, layout.outcomes
+
+    async def record(self, identity: str, key: str, outcome: Outcome) -> None:
+        await self._api.append(self._outcomes.subject(identity, key), msgspec.json.encode(outcome))
+
+    async def record_shared(self, sequence: int, key: str, delivered: Mapping[str, Outcome]) -> None:
+        await self._api.append(self._outcomes.subject(sequence, key), msgspec.json.encode(delivered))
+
+    async def recorded(self, identity: str, key: str) -> Outcome | None:
+        return await self._read(identity, key, Outcome)
+
+    async def recorded_shared(self, sequence: int, key: str) -> dict[str, Outcome]:
+        return await self._read(sequence, key, dict[str, Outcome]) or {}
+
+    async def _read(self, name: str | int, key: str, kind: type[T]) -> T | None:
+        stored = await self._api.get(self._outcomes.name, last_by_subj=self._outcomes.subject(name, key))
+        return msgspec.json.decode(stored.data, type=kind) if stored else None
+
+    async def outcome(self, identity: str, key: str, sequence: int) -> Outcome | None:
+        """None if the payload is not known."""
+        if outcome := await self._latest(identity, key, sequence):
+            return outcome
+        stored = await self._api.get(self._queue.name, seq=sequence) if sequence else None
+        if stored and (label := label_of(stored.data)) and any(each.identity == identity for each in label.payloads):
+            return Outcome("pending")
+        return await self._latest(identity, key, sequence)  # A worker records an outcome before it lets the message go.
+
+    async def _latest(self, identity: str, key: str, sequence: int) -> Outcome | None:
+        own = await self.recorded(identity, key)
+        return (
+            own if own and own.state == "delivered" else (await self.recorded_shared(sequence, key)).get(identity, own)
+        )
