@@ -199,6 +199,21 @@ async def test_a_sample_that_a_resumed_run_does_again_has_its_new_result():
             assert (stored(), run.conflicts) == ([status], [("a", 0)])
 
 
+async def test_a_run_can_be_told_how_and_when_it_ended():
+    async with (
+        Router([sink := MemorySink()]) as router,
+        router.run("r", **NAMES, started_at="2026-01-01T00:00:00Z") as run,
+    ):
+        await run.add(sample("a"))
+        with pytest.raises(ValueError, match="status must be"):
+            run.end_as("running")
+        with pytest.raises(ReportError):
+            run.end_as("cancelled", "yesterday")
+        run.end_as("cancelled", "2026-01-02T03:04:05Z")
+    assert (run.status, manifest(sink).status) == ("cancelled", "cancelled")
+    assert manifest(sink).ended_at == sink.reports["r"].ended_at == "2026-01-02T03:04:05Z"
+
+
 async def join_with(sinks, scenario):
     async with Router(sinks) as router, router.join("r", **NAMES) as run:
         await run.add(sample(scenario))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from datetime import datetime
 from types import TracebackType
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from evalsinks.api.run_blocks import Unopened
 from evalsinks.delivery.outcomes import Delivery, Receipt
 from evalsinks.delivery.run import Run
 from evalsinks.report.model import Sample
-from evalsinks.report.runs import RunManifest, RunStatus
+from evalsinks.report.runs import EndStatus, RunManifest, RunStatus
 
 
 class BlockingDelivery:
@@ -53,6 +54,9 @@ class BlockingRun:
     def add_many(self, samples: Iterable[Sample]) -> None:
         given = tuple(samples)  # A generator may run the eval itself, which must not happen on the loop.
         self._portal.call(lambda: self._run.add_many(given))
+
+    def end_as(self, status: EndStatus, at: datetime | str | None = None) -> None:
+        self._portal.read(lambda: self._run.end_as(status, at))
 
     def has(self, scenario_id: str, trial_index: int = 0) -> bool:
         return self._portal.read(lambda: self._run.has(scenario_id, trial_index))

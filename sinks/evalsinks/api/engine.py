@@ -4,10 +4,9 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-import anyio
-
 from evalsinks import logs
 from evalsinks.api.dashboards import DashboardQueue, Maker
+from evalsinks.api.run_blocks import shielded
 from evalsinks.api.shared_runs import SharedRuns
 from evalsinks.delivery.events.keeper import EventKeeper
 from evalsinks.delivery.events.stream import EventStream
@@ -92,7 +91,7 @@ class Engine:
             if not hurried:
                 await asyncio.wait([self._draining])
         finally:
-            with anyio.CancelScope(shield=True):
+            with shielded():
                 try:
                     await asyncio.wait([self._draining], timeout=_CANCELLED_DRAIN_SECONDS if hurried else 0)
                 finally:

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypedDict, Unpack, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypedDict, Unpack
 
 from msgspec.structs import replace
 
@@ -26,7 +26,7 @@ from evalsinks.redaction.events.sealing import seal_lines
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import times
 from evalsinks.report.model import Report
-from evalsinks.report.runs import EndStatus, RunStatus
+from evalsinks.report.runs import EndStatus, RunStatus, checked_end_status
 from evalsinks.state import SettingsError, StrPath
 
 _SAMPLES_SEALED_INLINE = 64  # Below this, a trip to a thread costs more than the work.
@@ -123,8 +123,7 @@ class Router:
 
         If its run ended early, say how in `status`, so that readers and the gate do not take it for complete.
         """
-        if status not in get_args(EndStatus):
-            raise ValueError("status must be completed, failed, cancelled or interrupted")
+        checked_end_status(status)
         with self._open().holding_open() as outbox:
             is_small = len(getattr(report, "samples", ())) <= _SAMPLES_SEALED_INLINE and not self.redactor.has_detectors
             payload = self.redactor.seal(report) if is_small else await self._threads.run(self.redactor.seal, report)

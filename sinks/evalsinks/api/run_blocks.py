@@ -1,12 +1,11 @@
 """What `run` and `join` return: a block that opens a run, and ends it by how the block is left."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from types import TracebackType
 from typing import TYPE_CHECKING, NoReturn
-
-import anyio
 
 from evalsinks.delivery.run import Run
 from evalsinks.report.runs import RunStatus
@@ -14,6 +13,15 @@ from evalsinks.report.runs import RunStatus
 
 def status_after(error: BaseException | None) -> RunStatus:
     return "completed" if error is None else "failed" if isinstance(error, Exception) else "cancelled"
+
+
+def shielded() -> AbstractContextManager[object]:
+    """A cancelled anyio scope would cancel every `await` of a clean-up. A program without anyio need not load it."""
+    if "anyio" not in sys.modules:
+        return nullcontext()
+    import anyio
+
+    return anyio.CancelScope(shield=True)
 
 
 class Unopened:
@@ -44,7 +52,7 @@ class RunBlock(Unopened, AbstractAsyncContextManager[Run]):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         ending = self._end(self._run, status_after(error))
-        with anyio.CancelScope(shield=True):
+        with shielded():
             await asyncio.wait([ending])
         if error is None:
             ending.result()

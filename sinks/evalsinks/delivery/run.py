@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from datetime import datetime
 
 from evalsinks.delivery.group_commit import GroupCommit
 from evalsinks.delivery.journal import Row
@@ -12,8 +13,9 @@ from evalsinks.delivery.outcomes import Delivery
 from evalsinks.delivery.publisher import BATCH_BYTES, Publisher
 from evalsinks.delivery.run_log import RunLog
 from evalsinks.delivery.threads import Threads
+from evalsinks.report import times
 from evalsinks.report.model import Sample
-from evalsinks.report.runs import RunStatus
+from evalsinks.report.runs import EndStatus, RunStatus, checked_end_status
 
 _BATCH_SECONDS = 0.75
 
@@ -35,6 +37,7 @@ class Run:
         self._timer: asyncio.Task[None] | None = None
         self._ended = asyncio.Event()
         self._left_in_memory = False
+        self._chosen_end: tuple[EndStatus, int | None] = ("completed", None)
         self._ending: asyncio.Task[None] | None = None
 
     def __repr__(self) -> str:
@@ -61,6 +64,11 @@ class Run:
         """Whether this run has the sample, from this process or from one that it resumed."""
         self._require_running()
         return self._log.has(scenario_id, trial_index)
+
+    def end_as(self, status: EndStatus, at: datetime | str | None = None) -> None:
+        """For a run that another program ran: the status and time to record when the block ends without an error."""
+        self._require_running()
+        self._chosen_end = checked_end_status(status), times.to_nanos(times.as_text(at)) if at else None
 
     def _require_running(self) -> None:
         if self.status != "running":
@@ -106,15 +114,15 @@ class Run:
     def _end(self, status: RunStatus) -> asyncio.Task[None]:
         """The work is a task of its own, so that it finishes even if the caller is cancelled again."""
         if self._ending is None:
-            self.status = status
-            self._ending = asyncio.create_task(self._publish_and_close())
+            self.status, at = self._chosen_end if status == "completed" else (status, None)
+            self._ending = asyncio.create_task(self._publish_and_close(at))
         return self._ending
 
-    async def _publish_and_close(self) -> None:
+    async def _publish_and_close(self, at: int | None) -> None:
         log, published = self._log, False
         try:
             await self._adds.idle()
-            await self._thread.run(log.end, self.status, time.time_ns())
+            await self._thread.run(log.end, self.status, at or time.time_ns())
             self._ended.set()
             if self._timer:
                 await self._timer

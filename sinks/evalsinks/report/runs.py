@@ -1,7 +1,7 @@
 """The two formats of a live run: its batches of samples, and its `run.json`."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
@@ -13,6 +13,12 @@ from evalsinks.report.record import Count, Hash, Name, OptionalName, Record, Rep
 
 EndStatus = Literal["completed", "cancelled", "failed", "interrupted"]
 RunStatus = Literal["running", EndStatus]
+
+
+def checked_end_status(status: EndStatus) -> EndStatus:
+    if status not in get_args(EndStatus):
+        raise ValueError("status must be completed, failed, cancelled or interrupted")
+    return status
 
 
 class RunHead(Record, frozen=True, kw_only=True):
