@@ -3,13 +3,22 @@
 It is outside the `evalsinks` package so that nothing of that is imported unless `EVALSINKS_TO` is set.
 """
 
+import logging
 import os
 from typing import TYPE_CHECKING
 
 from inspect_ai.hooks import Hooks, RunEnd, RunStart, SampleEnd, TaskEnd, TaskStart, hooks
+from inspect_ai.util import display_type
 
 if TYPE_CHECKING:
     from evalsinks.integrations.inspect_hook import Stream
+
+
+def _show_warnings_unless_inspect_does() -> None:
+    """With no display, as is usual in CI, Inspect's console swallows them, and results would go missing unsaid."""
+    if logging.lastResort:
+        logger = logging.getLogger("evalsinks")
+        (logger.addHandler if display_type() == "none" else logger.removeHandler)(logging.lastResort)
 
 
 @hooks(name="results", description="Streams redacted results to EVALSINKS_TO.")
@@ -23,6 +32,7 @@ class ResultsHook(Hooks):
     async def on_run_start(self, data: RunStart) -> None:
         from evalsinks.integrations.inspect_hook import Stream
 
+        _show_warnings_unless_inspect_does()
         if stream := Stream.open():
             self._streams[data.run_id] = stream
 

@@ -138,6 +138,22 @@ def retried(folder):
     eval_retry(logs, log_dir=folder, **OPTIONS)
 
 
+def requeued(folder):
+    """The last sample plays the operator, with what `inspect ctl sample requeue` calls."""
+    from inspect_ai._control.requeue import requeue_sample
+    from inspect_ai.log._samples import sample_active
+
+    async def requeuing(state, generate):
+        if state.sample_id == "last":
+            assert (await requeue_sample(sample_active().eval_id, "retried", 1))["changed"]
+        return state
+
+    SEEN.clear()
+    steps = [misbehaving(), solver(name="requeuing")(lambda: requeuing)()]
+    again = Task(dataset("retried", "last"), solver=steps, scorer=includes(), name="requeued")
+    eval(again, model(), log_dir=folder, max_samples=1, fail_on_error=False, **OPTIONS)
+
+
 def loaded(folder):
     with patch.dict(os.environ):
         del os.environ["EVALSINKS_TO"]

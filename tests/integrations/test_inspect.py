@@ -51,11 +51,12 @@ def runs(tmp_path_factory, refusing_collector):
     (folder / "blocked").write_text("a file where the folder should be")
     variables = {"EVALSINKS_TO": str(folder / "sink"), "EVALSINKS_PASS_IF": RULE, "WATCHED": str(folder)}
     variables |= {"DOWN": f"{folder / 'blocked'},{refusing_collector}"}
-    names = ("loaded", "ragged", "as_json", "unscored", "retried", "watched", "cancelled", "warned", "killed")
+    names = ["loaded", "ragged", "as_json", "unscored", "retried", "requeued"]
+    names += ["watched", "cancelled", "warned", "killed"]
     command = [sys.executable, "-m", "tests.integrations.inspect_runs", folder / "logs", *names]
     done = subprocess.run(command, cwd=ROOT, env=environment(folder, **variables), capture_output=True, check=False)
     assert done.returncode == -signal.SIGKILL, done.stderr
-    (folder / "output").write_bytes(done.stdout)
+    (folder / "output").write_bytes(done.stdout + done.stderr)
     return folder
 
 
@@ -173,6 +174,16 @@ def test_the_hook_gives_the_samples_and_status_of_the_log(runs):
 def test_a_retry_has_the_samples_that_it_took_over(runs):
     outcomes = {assert_streamed_as_imported(runs, log) for log in (runs / "logs" / "retried").iterdir()}
     assert outcomes == {("failed", 3), ("completed", 3)}
+
+
+def test_a_requeued_sample_has_its_last_result(runs):
+    assert list(cases(report_of(log_of(runs, "requeued"))).values()) == [{"includes": ("pass", 1)}] * 2
+    assert assert_streamed_as_imported(runs, log_of(runs, "requeued")) == ("completed", 2)
+
+
+def test_warnings_are_shown_though_inspect_has_no_display(runs):
+    assert "evalsinks outbox drain" in (runs / "output").read_text()
+    assert "pass rule 1 names no evaluator" in (runs / "output").read_text()
 
 
 def test_samples_reach_the_sink_while_the_eval_runs(runs):

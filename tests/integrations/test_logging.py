@@ -297,6 +297,22 @@ def test_in_a_processor_formatter_foreign_records_keep_their_template(router, at
     assert [message for _, message, _ in sent(router)] == ["said %s"]
 
 
+def test_a_processor_after_the_renderer_says_so_once(router, caplog):
+    logger = structlog.wrap_logger(
+        structlog.ReturnLogger(), [structlog.processors.JSONRenderer(), EventProcessor(router)]
+    )
+    assert [logger.info("hi"), logger.info("hi")] == ['{"event": "hi"}'] * 2
+    assert caplog.text.count("comes after the renderer") == 1
+
+
+@pytest.mark.parametrize("others", [[], [logging.NullHandler()]])
+def test_as_the_only_handler_it_lets_our_warnings_reach_stderr(router, monkeypatch, capsys, others):
+    with monkeypatch.context() as patch:
+        patch.setattr(logging.root, "handlers", [EventHandler(router), *others])
+        logs.warn("a sink is failing")
+    assert capsys.readouterr().err == ("" if others else "evalsinks: a sink is failing\n")
+
+
 def test_the_example_runs(tmp_path):
     subprocess.run([sys.executable, ROOT / "examples/worker_events.py"], cwd=tmp_path, capture_output=True, check=True)
     finished, late, skipped = (event["fields"] for event in events_in(tmp_path / "reports"))

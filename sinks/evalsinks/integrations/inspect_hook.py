@@ -5,11 +5,12 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from evalsinks.integrations import hook_settings
-from evalsinks.integrations.live import Recorder, contained
+from evalsinks.integrations.live import Recorder, contained, warn_of_unused
 from evalsinks.integrations.mapping import samples
 from evalsinks.integrations.mapping.inspect_ai import SPEC_FIELDS, STATUSES, Outcome, Task, needs_events, scorers_begun
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report.model import Sample
+from evalsinks.report.runs import RunStatus
 
 if TYPE_CHECKING:
     from inspect_ai.log import EvalLog, EvalSample, EvalSpec
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 class _Running(NamedTuple):
     task: Task
     seen: set[tuple[str, int]]
+    errored: dict[tuple[str, int], Outcome]
+    """These wait for the task's end, since an operator may requeue them and no sink can take a result back."""
 
 
 class Stream:
@@ -27,10 +30,9 @@ class Stream:
         settings = hook_settings.load()
         self._recorder = Recorder(settings=settings)
         self._running: dict[str, _Running] = {}
-        self._pass_if: list[str] = []
+        self._rules = PassRules()
         with contained("the pass rules are ignored, so numbers will be unverified"):
-            PassRules(pass_if := hook_settings.pass_if(settings))
-            self._pass_if = pass_if
+            self._rules = PassRules(hook_settings.pass_if(settings))
 
     @classmethod
     def open(cls) -> Self | None:
@@ -40,16 +42,20 @@ class Stream:
 
     def start_task(self, eval_id: str, spec: "EvalSpec") -> None:
         with contained("a task's results will not be sent"):
-            task = Task(spec.model_dump(include=set(SPEC_FIELDS)), PassRules(self._pass_if))
-            self._running[eval_id] = _Running(task, set())
+            task = Task(spec.model_dump(include=set(SPEC_FIELDS)), self._rules)
+            self._running[eval_id] = _Running(task, set(), {})
             self._recorder.start(task.id, suite=task.suite, target=task.target)
 
     def add(self, eval_id: str, sample: "EvalSample") -> None:
         if running := self._running.get(eval_id):
             with contained("a sample could not be recorded"):
                 outcome = _outcome_of(sample)
-                running.seen.add((outcome.id, outcome.epoch))
-                self._recorder.add(running.task.id, lambda: [running.task.sample(outcome)])
+                running.seen.add(key := (outcome.id, outcome.epoch))
+                if outcome.error is None:
+                    running.errored.pop(key, None)
+                    self._recorder.add(running.task.id, lambda: [running.task.sample(outcome)])
+                else:
+                    running.errored[key] = outcome
 
     def end_task(self, eval_id: str, log: "EvalLog") -> None:
         if running := self._running.pop(eval_id, None):
@@ -57,12 +63,18 @@ class Stream:
             may_lack_some = log.results is None or len(running.seen) < log.results.total_samples
             if may_lack_some and log.location and log.eval.config.log_samples is not False:
                 self._recorder.add(running.task.id, partial(_unseen_samples, log.location, running))
-            self._recorder.end(running.task.id, STATUSES.get(log.status, "interrupted"))
+            self._end(running, STATUSES.get(log.status, "interrupted"))
+
+    def _end(self, running: _Running, status: RunStatus) -> None:
+        self._recorder.add(running.task.id, lambda: map(running.task.sample, running.errored.values()))
+        self._recorder.end(running.task.id, status)
 
     async def close(self, error: BaseException | None) -> None:
         for running in self._running.values():
-            self._recorder.end(running.task.id, "failed" if isinstance(error, Exception) else "cancelled")
+            self._end(running, "failed" if isinstance(error, Exception) else "cancelled")
         await self._recorder.close(hurried=error is not None and not isinstance(error, Exception))
+        if error is None:
+            warn_of_unused(self._rules)
 
 
 def _outcome_of(sample: "EvalSample") -> Outcome:

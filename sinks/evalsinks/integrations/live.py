@@ -21,6 +21,7 @@ from evalsinks.api.router import RouterOptions
 from evalsinks.delivery.outcomes import SinkStats
 from evalsinks.delivery.run_keeper import RunInUseError
 from evalsinks.integrations.early_check import checking_collectors
+from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Sample
 from evalsinks.report.runs import RunStatus
@@ -43,6 +44,11 @@ def contained(what_failed: str) -> Iterator[None]:
         logs.warn(f"{what_failed}: {error}")
     except Exception as error:
         logs.warn(what_failed, error=type(error).__name__)
+
+
+def warn_of_unused(rules: PassRules) -> None:
+    for position in rules.unused():
+        logs.warn(f"pass rule {position} names no evaluator or score in the results")
 
 
 class _Watch:

@@ -29,5 +29,14 @@ class EventHandler(logging.Handler):
         try:
             if not (log_records.is_left_out(record.name) or structlog.has_emitted(self.router)):
                 self.router.emit(log_records.event_of(record))
+            elif record.name == logs.LOGGER_NAME:
+                _show_if_unhandled(record)
         except Exception as error:  # Not `handleError`, which prints the message and its arguments.
             logs.warn("a log record could not be read, and is not sent", error=type(error).__name__)
+
+
+def _show_if_unhandled(record: logging.LogRecord) -> None:
+    """Any handler turns off `logging`'s last resort. Ours must not silence the news that a sink is failing."""
+    handlers = [*logging.getLogger(logs.LOGGER_NAME).handlers, *logging.root.handlers]
+    if logging.lastResort and all(isinstance(handler, EventHandler) for handler in handlers):
+        logging.lastResort.handle(record)

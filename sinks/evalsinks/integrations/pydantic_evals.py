@@ -16,7 +16,7 @@ from evalsinks.api import wiring
 from evalsinks.api.blocking_results import BlockingRun
 from evalsinks.delivery.run import Run
 from evalsinks.integrations import hook_settings
-from evalsinks.integrations.live import Recorder, contained
+from evalsinks.integrations.live import Recorder, contained, warn_of_unused
 from evalsinks.integrations.mapping import names
 from evalsinks.integrations.mapping.pydantic_evals import RESULT_GROUPS, Scenarios, outcome_of, repeats_of, sample
 from evalsinks.integrations.mapping.verdicts import PassRules
@@ -166,6 +166,8 @@ class _Evaluation:
             self.has_ended = True
             self._recorder.end(self.id, self._stopped_as or "completed")
             await self._recorder.close(hurried=self._stopped_as == "cancelled")
+            if not self._stopped_as:
+                warn_of_unused(self._rules)
 
 
 class Recording:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import MutableMapping
+from functools import cache
 from types import FrameType
 from typing import Any
 from weakref import WeakSet
@@ -30,11 +31,18 @@ class EventProcessor:
 
     def __call__(self, logger: object, method: str, entry: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
         try:
-            if not log_records.is_left_out(getattr(entry.get("_record"), "name", None)):
+            if isinstance(entry, str | bytes):
+                _warn_of_renderer()
+            elif not log_records.is_left_out(getattr(entry.get("_record"), "name", None)):
                 self.router.emit(_event_of(method, entry))
         except Exception as error:
             logs.warn("a structlog entry could not be read, and is not sent", error=type(error).__name__)
         return entry
+
+
+@cache
+def _warn_of_renderer() -> None:
+    logs.warn("structlog's entries are not sent, since EventProcessor comes after the renderer; put it before")
 
 
 def has_emitted(router: object) -> bool:

@@ -106,3 +106,11 @@ def test_a_broken_samples_file_is_named_as_the_cause(tmp_path):
     results = write_run(tmp_path, task=[])
     (tmp_path / f"samples_task_{STAMP}.jsonl").write_text(json_lines([row(0, acc=1)]) + f'{{"doc": "{CANARY}')
     assert refusal(results) == "a samples file beside it: the file is cut short: its JSON stops at line 2"
+
+
+def test_a_results_file_named_by_output_path_finds_its_samples(tmp_path):
+    usual = write_run(tmp_path, qa=[row(0, acc=1.0), row(1, acc=0.0)])
+    expected, samples = report_of(usual), tmp_path / f"samples_qa_{STAMP}.jsonl"
+    named = usual.rename(tmp_path / f"nightly_{STAMP}.json")
+    assert (report_of(named), report_of(samples).target) == (expected, "org/model-7b")
+    assert without_companions([samples, named]) == [named]

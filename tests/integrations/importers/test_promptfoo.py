@@ -117,3 +117,8 @@ def test_version_2_has_no_indexes_or_failure_reasons(wrapped):
 
 def test_a_file_with_no_results_says_so():
     assert "no results" in refusal(document())
+
+
+def test_promptfoos_own_variables_do_not_make_repeats_into_new_tests():
+    rows = [row(n, check("a", True), description="d", case={"vars": {"q": 1, "__repeatIndex": n}}) for n in range(2)]
+    assert list(cases(report_of(document(*rows)))) == [("d", 0), ("d", 1)]

@@ -128,3 +128,11 @@ def test_any_text_gives_reports_or_a_report_error(text):
             assert all(result.report.samples for result in read(content))
         except ReportError as error:
             assert "wrong type" not in str(error)  # noqa: PT017
+
+
+def test_names_and_rules_apply_to_report_v1_too():
+    plain = report_of("id,f1\na,0.75\nb,0.25")
+    renamed = report_of(encode(plain), warnings := [], id="main", suite="s", target="t", pass_if=["f1>=0.5,f2>0"])
+    assert renamed == report_of("id,f1\na,0.75\nb,0.25", id="main", suite="s", target="t", pass_if=["f1>=0.5"])
+    assert warnings == ["pass rule 2 names no evaluator or score in the file"]
+    assert "id" in refusal(encode(plain), id="../main")

@@ -152,3 +152,8 @@ def test_a_column_that_may_hide_scores_is_named():
     rows = [{"id": cell, "f1": 1, "judge": cell, "metrics": [0.5], "tags": [CANARY]} for cell in ("pass", "x", "y")]
     read(json_lines(rows), warnings := [])
     assert warnings == ["not read as scores, because most of their values are text or lists: judge, metrics"]
+
+
+def test_an_errors_class_does_not_depend_on_its_case():
+    table = "id,f1,error\na,1,\nb,,timeout\nc,,TIMEOUTERROR\nd,,cancelled"
+    assert list(cases(report_of(table)).values())[1:] == ["timeout", "timeout", "cancelled"]

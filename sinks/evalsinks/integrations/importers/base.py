@@ -25,7 +25,7 @@ class NotResultsError(ReportError):
 
 @dataclass(frozen=True, kw_only=True)
 class ImportOptions:
-    """How to read other runners' files. None of it applies to report/v1.
+    """How to read a file.
 
     `pass_if` holds rules such as `f1>=0.5`. `id`, `suite` and `target` replace what the file says; where it gives
     several reports, their ids are `id-0`, `id-1` and so on. The rest describe a table.
@@ -85,9 +85,12 @@ def lm_eval_task(samples_file: Path) -> str | None:
     return match[1] if (match := _LM_EVAL_SAMPLES.fullmatch(samples_file.name)) else None
 
 
-def lm_eval_results_file(samples_file: Path) -> Path | None:
+def is_lm_eval_pair(samples_file: Path, results_file: Path) -> bool:
+    """They share a timestamp. The results file starts with `results`, or with the name given to `--output_path`."""
     match = _LM_EVAL_SAMPLES.fullmatch(samples_file.name)
-    return match and samples_file.with_name(f"results_{match[2]}.json")
+    return bool(
+        match and results_file.name.endswith(f"_{match[2]}.json") and results_file.parent == samples_file.parent
+    )
 
 
 def finish(drafts: Sequence[Draft], options: ImportOptions) -> list[Imported]:

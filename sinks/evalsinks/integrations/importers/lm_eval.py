@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from evalsinks.integrations.importers.base import Draft, Job, lm_eval_results_file, lm_eval_task
+from evalsinks.integrations.importers.base import Draft, Job, is_lm_eval_pair, lm_eval_task
 from evalsinks.integrations.importers.jsonstream import JsonStream
 from evalsinks.integrations.mapping import names, samples
 from evalsinks.integrations.mapping.verdicts import PassRules, Score, read_score
@@ -44,7 +44,7 @@ def read_document(results: Mapping[str, Any], job: Job) -> list[Draft]:
     tasks = sorted(results["results"].keys() - groups - (results.get("groups") or {}).keys())
     if not tasks:
         raise ReportError("the lm-evaluation-harness file has no results to import")
-    files = _samples_files(job.path)
+    files = _samples_files(job.path) if job.path else {}
     found = {task: _read_samples_file(files[task], task, results, job) for task in tasks if task in files}
     if missing := [task for task in tasks if task not in found]:
         job.warn(
@@ -61,7 +61,7 @@ def read_rows(rows: Rows, job: Job) -> list[Draft]:
     """One samples file alone, described by its results file if that is beside it."""
     task = (job.path and lm_eval_task(job.path)) or job.options.suite or "lm-eval"
     results: Mapping[str, Any] = {}
-    if job.path and (path := lm_eval_results_file(job.path)) and path.is_file():
+    if job.path and (path := _results_file(job.path)):
         with path.open("rb") as stream, as_text(stream) as text:
             results = JsonStream(text).value()
     elif job.options.target is None:
@@ -70,11 +70,15 @@ def read_rows(rows: Rows, job: Job) -> list[Draft]:
     return [_draft(results, [task], made, _status({task: made}, results, job))]
 
 
-def _samples_files(results_file: Path | None) -> dict[str, Path]:
-    beside = results_file.parent.iterdir() if results_file else ()
-    return {
-        task: path for path in beside if (task := lm_eval_task(path)) and lm_eval_results_file(path) == results_file
-    }
+def _results_file(samples_file: Path) -> Path | None:
+    return min(
+        (path for path in samples_file.parent.glob("*.json") if is_lm_eval_pair(samples_file, path)), default=None
+    )
+
+
+def _samples_files(results_file: Path) -> dict[str, Path]:
+    beside = results_file.parent.iterdir()
+    return {task: path for path in beside if (task := lm_eval_task(path)) and is_lm_eval_pair(path, results_file)}
 
 
 def _read_samples_file(path: Path, task: str, results: Mapping[str, Any], job: Job) -> list[Sample]:

@@ -53,7 +53,10 @@ def slim(row: dict[str, Any]) -> Row | None:
     model = names.model_name(provider.get("label") or provider.get("id") or "")
     template = prompt.get("label") or prompt.get("display") or row.get("promptId") or ""  # It can be the whole prompt.
     checks = [(check.get("type"), check.get("value")) for check in case.get("assert") or ()]
-    identity = [case.get("description"), case.get("vars", row.get("vars")), checks]
+    variables = case.get("vars", row.get("vars"))
+    if isinstance(variables, dict):  # promptfoo's own, such as `__repeatIndex`, differ between repeats and columns.
+        variables = {name: value for name, value in variables.items() if not name.startswith("__")}
+    identity = [case.get("description"), variables, checks]
     reason, error = row.get("failureReason"), row.get("error")
     crashed = reason == _ERROR if reason is not None else bool(error) and not row.get("gradingResult")
     return Row(

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,8 +18,10 @@ from evalsinks.integrations.importers.base import (
     Job,
     NotResultsError,
     finish,
-    lm_eval_results_file,
+    is_lm_eval_pair,
+    lm_eval_task,
 )
+from evalsinks.integrations.mapping.rejudging import with_names, with_rules
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.redaction.payload import digest_of
 from evalsinks.report import codec
@@ -67,10 +70,14 @@ def read_results(
             problem = "the file looks like a runner's results, but a field is missing or has the wrong type"
         else:
             if isinstance(found, Report):
-                return [Imported(found, _stored_status(found, path))]
+                judged = with_rules(found, job.rules) if options.pass_if else found
+                named = with_names(judged, options.id, options.suite, options.target)
+                results = [Imported(named, _stored_status(found, path))]
+            else:
+                results = finish(found, options)
             for position in job.rules.unused():
                 warn(f"pass rule {position} names no evaluator or score in the file")
-            return finish(found, options)
+            return results
     raise ReportError(problem)
 
 
@@ -91,7 +98,15 @@ def _stored_status(report: Report, path: Path | None) -> EndStatus:
 def without_companions(paths: Iterable[Path]) -> list[Path]:
     """The paths, less each lm-evaluation-harness samples file that is read with a results file among them."""
     given = dict.fromkeys(paths)
-    return [path for path in given if lm_eval_results_file(path) not in given]
+    in_folder = defaultdict[Path, list[Path]](list)
+    for path in given:
+        if path.suffix == ".json":
+            in_folder[path.parent].append(path)
+    return [
+        path
+        for path in given
+        if not (lm_eval_task(path) and any(is_lm_eval_pair(path, other) for other in in_folder[path.parent]))
+    ]
 
 
 @contextmanager

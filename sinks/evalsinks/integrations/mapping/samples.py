@@ -25,12 +25,12 @@ def without_scores(evaluator: str, status: Status, revision: str = "v1") -> Asse
 
 def error_class(message: str) -> TargetError:
     """The class of an error whose message starts with the name of the exception's type."""
-    kind = match[0] if (match := _CLASS_NAME.match(message)) else ""
-    if "Timeout" in kind or kind.endswith("DeadlineExceeded"):
+    kind = match[0].lower() if (match := _CLASS_NAME.match(message)) else ""
+    if "timeout" in kind or kind.endswith("deadlineexceeded"):
         return "timeout"
-    if kind.endswith(("CancelledError", "Cancelled", "KeyboardInterrupt")):
+    if kind.endswith(("cancellederror", "cancelled", "keyboardinterrupt")):
         return "cancelled"
-    return "invalid_observation" if kind.endswith("ValidationError") else "failed"
+    return "invalid_observation" if kind.endswith("validationerror") else "failed"
 
 
 def usage(model: str, **counts: object) -> list[Evidence]:
