@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from evalsinks import BlockingRouter
+from evalsinks import BlockingRouter, encode
+from evalsinks.testing import example_report
 from evalsinks_service.cli import show, sources
 from tests.cli.stored import ADDRESS, HOSTILE, crash, rows, save
 from tests.destinations.reading.helpers import report, sample
@@ -143,3 +144,13 @@ def test_stored_text_stays_text_and_is_scrubbed(cli, monkeypatch, command, is_te
         assert not [
             bad for bad in ("\x1b[2J", "\x1b]", "\x07", "\u202e", "\n# e", ADDRESS) if bad in result.out + result.err
         ]
+
+
+@pytest.mark.parametrize("command", ["run", "start"])
+def test_a_report_runs_on_a_bare_id_as_show_does(cli, bucket, monkeypatch, command):
+    monkeypatch.setenv("EVALSINKS_TO", bucket.url("evals") if command == "run" else "kept")
+    for id in ("nightly #1", "weekly #2"):
+        assert cli("send", "-", stdin=encode(example_report(id))).status == 0
+    assert cli("report", command, "overview", "--data", "nightly #1", "--out", "page.html").status == 0
+    page = Path("page.html").read_text()
+    assert ("nightly #1" in page, "weekly #2" in page) == (True, False)

@@ -161,3 +161,27 @@ def test_drain_under_a_new_key_says_how_to_take_the_backlog(cli, receiver, monke
     assert refused.status == 3
     monkeypatch.setenv(*re.search(r"set (EVALSINKS_REPLACED_KEYS)=(\S+) and run again", refused.err).groups())
     assert cli("outbox", "drain").status == 0
+
+
+def test_what_was_sent_to_a_mistyped_sink_can_go_to_the_right_one(cli, tmp_path):
+    Path("blocked").touch()
+    with child(add_and_die, tmp_path / "blocked/out", None) as (process, _):
+        process.join()
+    leave(["blocked/other"], "pending")
+    old, other = (tmp_path / "blocked/out").as_uri(), (tmp_path / "blocked/other").as_uri()
+    assert cli("outbox", "drain", "--to", "right").status == 2
+    assert cli("outbox", "drain", "--sink", "absent", "--to", "right").status == 2
+    result = cli("outbox", "drain", "--sink", old, "--to", "right", "--json")
+    assert (result.status, {each["url"] or each["sink"] for each in result.json["sinks"]}) == (3, {other, "scripted"})
+    assert decode(Path("right/example.json").read_bytes()) == example_report()
+    assert stored(tmp_path / "right") == ("interrupted", ["a", "b"])
+
+
+def test_a_name_that_two_projects_share_does_not_redirect_both(cli, monkeypatch, tmp_path):
+    for project in ("ours", "theirs"):
+        (tmp_path / project).mkdir()
+        monkeypatch.chdir(tmp_path / project)
+        Path("blocked").touch()
+        leave(["blocked/out"], "pending")
+    result = cli("outbox", "drain", "--sink", "blocked/out", "--to", "right")
+    assert (result.status, "several sinks" in result.err, os.listdir()) == (2, True, ["blocked"])

@@ -23,6 +23,7 @@ from evalsinks_service.cli.tables import print_table
 outbox = App("outbox")
 
 _GROUPS_AT_ONCE = 8
+_NO_SUCH_SINK = "the outbox holds nothing for a sink of that name; see `evalsinks outbox ls`"
 
 Only = Annotated[list[str] | None, Parameter("--sink", metavar="NAME", help="Only this sink, as `ls` names it.")]
 
@@ -34,9 +35,21 @@ def list_outbox(*, setup: Setup = Setup(), as_json: AsJson = False) -> None:
 
 
 @outbox.command
-def drain(*, setup: Setup = Setup(), wait: Wait = None, as_json: AsJson = False) -> int:
+def drain(
+    *,
+    setup: Setup = Setup(),
+    sink: Annotated[
+        str | None, Parameter(metavar="NAME", help="A sink that was a mistake, as `ls` names it. It needs --to.")
+    ] = None,
+    to: Annotated[str | None, Parameter(metavar="URL", help="Where to send what is pending for --sink.")] = None,
+    wait: Wait = None,
+    as_json: AsJson = False,
+) -> int:
     """Send everything that is pending, and recover interrupted runs. Exits with 3 if anything remains."""
-    return _drain(setup, wait, as_json, {})
+    if (sink is None) != (to is None):
+        raise SettingsError("--sink OLD and --to NEW go together")
+    groups = _as_addressed(setup) if sink is None or to is None else _redirected(setup, sink, to)
+    return _drain(setup, groups, wait, as_json, {})
 
 
 @outbox.command
@@ -47,7 +60,7 @@ def retry(*, setup: Setup = Setup(), sink: Only = None, wait: Wait = None, as_js
     _name_owners(revived)
     if not as_json:
         output.say(f"Retrying {output.count(revived.total, 'dead letter')}.")
-    return _drain(setup, wait, as_json, {"retried": revived.total})
+    return _drain(setup, _as_addressed(setup), wait, as_json, {"retried": revived.total})
 
 
 @outbox.command
@@ -107,7 +120,7 @@ def _agrees(question: str) -> bool:
 def _chosen(found: Survey, sinks: Sequence[str]) -> list[Waiting]:
     chosen = [each for each in found.sinks if maintenance.is_chosen(Address(each.sink, each.url), sinks)]
     if sinks and not chosen:
-        raise SettingsError("the outbox holds nothing for a sink of that name; see `evalsinks outbox ls`")
+        raise SettingsError(_NO_SUCH_SINK)
     return chosen
 
 
@@ -116,8 +129,23 @@ def _name_owners(changed: Changed) -> None:
         output.complain(f"process {owner} is using its part of the outbox, which is left alone until it ends")
 
 
-def _drain(setup: Setup, wait: float | None, as_json: bool, extra: dict[str, int]) -> int:
-    groups = [StoredSinks(group) for group in maintenance.groups_with_work(setup.state_folder)]
+def _as_addressed(setup: Setup) -> list[StoredSinks]:
+    return list(map(StoredSinks, maintenance.groups_with_work(setup.state_folder)))
+
+
+def _redirected(setup: Setup, old: str, new: str) -> list[StoredSinks]:
+    groups = maintenance.groups_with_work(setup.state_folder)
+    chosen = [(group, each) for group in groups for each in group.addresses if maintenance.is_chosen(each, [old])]
+    if not chosen:
+        raise SettingsError(_NO_SUCH_SINK)
+    if len({each.url for _, each in chosen}) > 1:  # Such as `reports`, in two projects' folders.
+        raise SettingsError("several sinks have that name; give the URL that `evalsinks outbox ls` shows")
+    return [StoredSinks(group, {each.name: new}) for group, each in chosen]
+
+
+def _drain(
+    setup: Setup, groups: Sequence[StoredSinks], wait: float | None, as_json: bool, extra: dict[str, int]
+) -> int:
     for problem in sorted({problem for sinks in groups for problem in _out_of_reach(sinks, setup)}):
         output.complain(problem)
     delivered = asyncio.run(_drain_all(setup, groups, wait))

@@ -17,6 +17,7 @@ from evalsinks import Receipt, SettingsError
 from evalsinks_service.cli import delivering, output
 from evalsinks_service.cli.inputs import Importing
 from evalsinks_service.cli.options import AsJson, Setup, Wait
+from evalsinks_service.cli.sources import in_default_store
 from evalsinks_service.cli.tables import print_table
 
 if TYPE_CHECKING:
@@ -63,8 +64,8 @@ class Feed:
         list[str] | None,
         Parameter(
             metavar="SOURCE",
-            help="A CSV, Parquet or JSON Lines table; or runs: a file of results, a folder, or s3://bucket/prefix, "
-            "with /ID.json for one stored run. Repeat it for more runs.",
+            help="A CSV, Parquet or JSON Lines table; or runs: a file of results, a folder or bucket, a stored id, "
+            "or a store and an id, as in s3://bucket/evals/ID. Repeat it for more runs.",
         ),
     ] = None
     challenger: Annotated[
@@ -81,14 +82,20 @@ class Feed:
     def configure(self, definition: "DashboardDefinition") -> "DashboardDefinition":
         return definition.given(pairs(self.param, "--param"), pairs(self.column, "--column"))
 
+    def sources(self, setup: Setup) -> list[list[str]]:
+        """Those of the data, and then those of each challenger."""
+        named = [self.data or [], *([each] for each in self.challenger or ())]
+        return [[in_default_store(name, setup) for name in names] for names in named]
+
     def load(self, definition: "DashboardDefinition", setup: Setup, importing: Importing) -> list["Dataset"]:
         """The data, and then each challenger."""
         from evalsinks.analytics import load_data
 
         if self.example and (self.data or not definition.example_data):
             raise SettingsError("--example takes the place of --data, and needs a report that has example data")
-        sources = [[str(definition.example_data)] if self.example else self.data or []]
-        sources += [[source] for source in self.challenger or ()]
+        sources = self.sources(setup)
+        if self.example:
+            sources[0] = [str(definition.example_data)]
         options = importing.options(setup)
         return [load_data(*each, needs=definition.needs, options=options, redactor=setup.redactor) for each in sources]
 

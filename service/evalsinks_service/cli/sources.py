@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from cyclopts import Parameter
 from cyclopts.validators import Number as Range
@@ -19,6 +19,7 @@ from evalsinks.integrations.mapping.rejudging import with_rules
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report.runs import RunStatus
 from evalsinks_service.cli import output
+from evalsinks_service.cli.finding import SUFFIXES
 from evalsinks_service.cli.inputs import INPUT_ERRORS, standard_input
 from evalsinks_service.cli.options import Setup
 
@@ -61,6 +62,16 @@ def default_store(setup: Setup) -> str:
         if isinstance(sink_from_url(url), Store):
             return url
     raise SettingsError("none of the default sinks is a folder or a bucket; name one")
+
+
+def in_default_store(name: str, setup: Setup) -> str:
+    """The name itself, unless it can only be the id of a stored result."""
+    if "/" in name or os.path.exists(name) or name.lower().endswith((*SUFFIXES, ".parquet")):
+        return name
+    if not has_scheme(store := default_store(setup)):
+        return os.path.join(store, name)
+    place, mark, query = store.partition("?")
+    return f"{place.rstrip('/')}/{quote(name)}.json{mark}{query}"
 
 
 class Sources:

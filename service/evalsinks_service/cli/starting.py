@@ -111,12 +111,12 @@ def start(
             return running.Stored(*store_and_id(given)) if has_scheme(given) else given
 
         plan = boards.plan(db, name)
-        subject = [running.example(db, plan)] if feed.example else list(map(source, feed.data or ()))
+        subject, *challengers = (list(map(source, names)) for names in feed.sources(setup))
         queued = running.start(
             db,
             actor(who),
             plan,
-            [subject, *([source(each)] for each in feed.challenger or ())],
+            [[running.example(db, plan)] if feed.example else subject, *challengers],
             parameters=pairs(feed.param, "--param"),
             columns=pairs(feed.column, "--column"),
             options=asdict(importing.options(setup)),
