@@ -30,9 +30,7 @@ from evalsinks_service.intake.intake import Intake
 from evalsinks_service.intake.sealer import Sealer
 from evalsinks_service.logs import log
 from evalsinks_service.metrics import Metrics
-from evalsinks_service.queues.base import Queue, QueueError
-from evalsinks_service.queues.jetstream.queue import JetStreamQueue, open_queue
-from evalsinks_service.queues.jetstream.worker import Consumer
+from evalsinks_service.queues.base import UNLISTED, Queue, QueueError
 from evalsinks_service.queues.local import LocalQueue
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.registry.desk import Desk
@@ -89,7 +87,9 @@ async def _outbox(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
 
 
 @asynccontextmanager
-async def _publishing(plan: Plan, metrics: Metrics) -> AsyncIterator[JetStreamQueue]:
+async def _publishing(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
+    from evalsinks_service.queues.jetstream.queue import open_queue  # One machine need not load nats-py.
+
     names = [address.name for address in wiring.addresses(wiring.resolve_sinks(plan.sinks), plan.redactor)]
     async with open_queue(plan.settings.service.queue, names) as queue:
         yield queue
@@ -97,6 +97,9 @@ async def _publishing(plan: Plan, metrics: Metrics) -> AsyncIterator[JetStreamQu
 
 @asynccontextmanager
 async def _delivering(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
+    from evalsinks_service.queues.jetstream.queue import open_queue
+    from evalsinks_service.queues.jetstream.worker import Consumer
+
     policy = plan.settings.delivery
     outlets = wiring.make_outlets(wiring.resolve_sinks(plan.sinks), plan.redactor, policy, plan.state_dir)
     async with open_queue(plan.settings.service.queue, [outlet.name for outlet in outlets]) as queue:
@@ -134,6 +137,7 @@ async def _main(
         stopping: asyncio.Future[None] = loop.create_future()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, lambda: None if stopping.done() else stopping.set_result(None))
+        await _warn_of_unlisted(queue)
         upkeep = asyncio.create_task(_keep_up(queue, metrics, settings.keep_runs_days * 86400))
         gc.freeze()  # What start-up made lives for ever, and need not be walked by each collection.
         gc.set_threshold(20_000)  # A request's objects are freed by count, so frequent collections find nothing.
@@ -146,9 +150,16 @@ async def _main(
         await stopping
         upkeep.cancel()
         await metrics.refresh(queue)
-        log.info("intake has stopped; draining")
+        log.info("stopping, after the deliveries under way")
     with suppress(TimeoutError):
         await asyncio.wait_for(Threads(1).run(metrics.close), 2)
+
+
+async def _warn_of_unlisted(queue: Queue) -> None:
+    with suppress(QueueError):
+        stats = await queue.stats()
+        if waiting := {name: each.pending + each.dead for name, each in stats.items() if name.startswith(UNLISTED)}:
+            log.warning("payloads wait for sinks that this process does not have, so it leaves them", payloads=waiting)
 
 
 def _url(listener: socket.socket, tls: ssl.SSLContext | None) -> str:

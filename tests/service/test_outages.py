@@ -5,8 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from evalsinks import decode
+from evalsinks import BlockingRouter, decode
 from evalsinks.delivery import maintenance
+from evalsinks.testing import example_report
 from tests.service.helpers import report, samples
 from tests.support.service import ServiceProcess, eventually
 
@@ -44,6 +45,20 @@ def test_what_got_a_202_survives_a_kill_and_a_stop(tmp_path):
             assert service.get(f"/v1/deliveries/{id}?wait=60").json["ok"]
         assert {id: (service.reports / f"{id}.json").read_bytes() for id in bodies} == bodies
         assert len(decode((service.reports / "live.json").read_bytes()).samples) == 1
+
+
+def test_a_backlog_stays_in_view_after_the_sinks_change(tmp_path):
+    with ServiceProcess(tmp_path) as service:
+        service.reports.write_text("a file where the folder should be")
+        assert service.post("/v1/reports", report()).status == 202
+    with BlockingRouter(service.reports / "of-another-program", state_dir=service.state, drain_timeout=0) as router:
+        router.write_report(example_report())
+    with ServiceProcess(tmp_path, "--to", tmp_path / "corrected") as changed:
+        name = f"(unlisted sink {service.reports})"
+        sinks = changed.sinks()
+        assert (len(sinks), sinks[name]["health"], sinks[name]["pending"]) == (2, "failing", 1)
+        assert changed.metrics()["evalsinks_pending", name] == 1
+        assert [line["payloads"] for line in changed.log if "payloads" in line] == [{name: 1}]
 
 
 def damage(state):

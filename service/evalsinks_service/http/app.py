@@ -60,7 +60,8 @@ class App:
                 allowed.append(route.method)
         if allowed:
             raise Refusal(405, "wrong_method", "This path takes another method.", {"Allow": ", ".join(allowed)})
-        raise Refusal(404, "not_found", "There is no such path. /openapi.json lists them.")
+        elsewhere = "" if self._site else " The pages are on the instance that runs with --registry."
+        raise Refusal(404, "not_found", f"There is no such path. /openapi.json lists them.{elsewhere}")
 
     def _authorize(self, request: Request, route: Route) -> Identity:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")

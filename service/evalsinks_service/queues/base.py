@@ -9,6 +9,8 @@ from evalsinks import Payload, Receipt, SinkStats
 
 T = TypeVar("T")
 
+UNLISTED = "(unlisted sink"
+
 
 class QueueError(Exception):
     """The queue is full or out of reach. The message is fixed text, and the call may be repeated."""
@@ -70,6 +72,11 @@ def identity_of(payload: Payload) -> str:
     """The same for a repeat of one write, and for nothing else."""
     described = f"{payload.key}\0{payload.stamp}\0{payload.streamed}\0{payload.digest}"
     return hashlib.sha256(described.encode()).hexdigest()[:32]
+
+
+def unlisted(name: str) -> str:
+    """How a sink is shown that has a backlog but is not among this process's."""
+    return f"{UNLISTED} {name})"
 
 
 def shelf_name(run: str) -> str:

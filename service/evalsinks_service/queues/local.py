@@ -10,12 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from evalsinks import Delivery, OutboxFullError, Payload, Receipt, SinkStats
+from msgspec.structs import replace
+
+from evalsinks import Delivery, Failure, OutboxFullError, Payload, Receipt, SinkStats
 from evalsinks.api.relay import Relay
 from evalsinks.delivery.outbox_file import Place
 from evalsinks.delivery.threads import Threads
 from evalsinks.state import write_once
-from evalsinks_service.queues.base import QueueError, identity_of, polled, shelf_name
+from evalsinks_service.queues.base import QueueError, identity_of, polled, shelf_name, unlisted
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -24,6 +26,8 @@ _REMEMBERED = 10_000
 _READ_BYTES = 256 << 10
 _ID = re.compile(r"([0-9a-f]{1,32})-([0-9a-f]{1,12})-[0-9a-f]{8}")
 _FULL = "The outbox is full or cannot be written."
+_STRANDED = Failure("misconfigured", "It was accepted while the sinks were others. See `evalsinks outbox ls`.")
+_STRANDED_SECONDS = 10
 
 
 class LocalQueue:
@@ -35,6 +39,8 @@ class LocalQueue:
         self._outbox_id = outbox_id
         self._recent: OrderedDict[str, tuple[Delivery, str]] = OrderedDict()
         self._ids: dict[str, str] = {}
+        self._stranded: dict[str, SinkStats] = {}
+        self._stranded_due = 0.0
 
     def _id_of(self, place: Place) -> str:
         # The outbox forgets what is delivered, so a mistyped id, or another outbox's, must fail a check.
@@ -73,7 +79,11 @@ class LocalQueue:
             raise QueueError("The outbox cannot be read.") from None
 
     async def stats(self) -> Mapping[str, SinkStats]:
-        return self._relay.stats()
+        if time.monotonic() > self._stranded_due:
+            self._stranded_due = time.monotonic() + _STRANDED_SECONDS
+            found = await self._relay.stranded()
+            self._stranded = {unlisted(name): replace(stats, error=_STRANDED) for name, stats in found.items()}
+        return self._relay.stats() | self._stranded
 
     async def retry_dead(self, sinks: Collection[str]) -> int:
         revived = await self._relay.retry_dead(sinks)

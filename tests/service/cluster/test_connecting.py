@@ -14,7 +14,7 @@ from evalsinks.testing import example_report, sealed
 from evalsinks_service.queues.jetstream.queue import open_queue
 from evalsinks_service.settings import QueueSettings
 from tests.support.nats import needs_nats, single_server
-from tests.support.servers import HOST, write_certificates
+from tests.support.servers import HOST, free_port, write_certificates
 from tests.support.service import ServiceProcess
 
 
@@ -96,6 +96,13 @@ async def test_a_bad_url_is_refused_without_an_echo(url):
     with pytest.raises(SettingsError) as raised:
         await publish(url=url)
     assert "CANARY" not in str(raised.value)
+
+
+async def test_a_queue_out_of_reach_is_named_at_once_and_once(monkeypatch, caplog):
+    monkeypatch.setattr("evalsinks_service.queues.jetstream.connection._START_SECONDS", 1)
+    with pytest.raises(SettingsError, match="cannot be reached"):
+        await publish(url=(url := f"nats://{HOST}:{free_port()}"))
+    assert [record.evalsinks["servers"] for record in caplog.records] == [[url]]
 
 
 def test_replicas_need_a_shared_key(tmp_path):

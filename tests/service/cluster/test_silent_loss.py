@@ -167,6 +167,22 @@ async def test_a_write_that_outlasts_the_wait_for_its_acknowledgement_stays_with
     assert len(sink.payloads) == 1
 
 
+async def test_a_backlog_that_no_worker_takes_is_not_shown_as_healthy(harness):
+    queue, sink = await harness.queue(ack_wait=0.25), MemorySink()
+
+    async def is_unattended():
+        return "No worker" in str((await queue.stats())["memory"].error)
+
+    id = await queue.submit(of_size(10))
+    assert await is_unattended()
+    consumer = await harness.work(queue, sink)
+    assert (await queue.receipt(id, 60)).ok
+    assert not await is_unattended()
+    await consumer.stop(5)
+    await queue.submit(of_size(10))
+    await until(is_unattended)
+
+
 async def test_the_shelf_keeps_the_first_under_a_name_and_forgets_whole_runs(harness):
     shelf, large = (await harness.queue()).runs, os.urandom(2 << 20)
     assert await shelf.keep("run", "batch-a", large) == await shelf.keep("run", "batch-a", b"second") == large

@@ -12,6 +12,7 @@ from evalsinks_service.queues.base import QueueError
 from evalsinks_service.queues.jetstream.connection import Connection
 
 NO_STREAM = 10059
+NO_CONSUMER = 10014
 _NO_MESSAGE = 10037
 # No peers yet; no leader; not the leader; offline; the same id is still being stored; the stream's inbox is full.
 _NOT_YET = {10005, 10008, 10009, 10118, 10158, 10167}

@@ -33,7 +33,7 @@ class Connection:
         self._options = _options(settings)
         self._hopeless: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._connecting: asyncio.Task[None] | None = None
-        self._is_closing = False
+        self._is_closing = self._is_lost = False
 
     async def open(self) -> None:
         self._connecting = asyncio.create_task(self._connect())
@@ -50,8 +50,12 @@ class Connection:
             self.client = Client()
             try:
                 await self.client.connect(
-                    **self._options, error_cb=self._on_error, closed_cb=self._on_closed, reconnected_cb=self._on_back
+                    **self._options,
+                    error_cb=self._on_error,
+                    closed_cb=self._on_closed,
+                    reconnected_cb=self._on_back,
                 )
+                self._is_lost = False
                 return
             except Exception as error:
                 await self._on_error(error)
@@ -61,8 +65,12 @@ class Connection:
         refused = "authorization" in str(error).lower() or isinstance(error, nats.errors.InvalidUserCredentialsError)
         if (refused or isinstance(error, ssl.SSLError)) and not self._hopeless.done():
             self._hopeless.set_result(_REFUSED if refused else _UNTRUSTED)
+        elif not (refused or self.client.is_connected or self._is_lost):
+            self._is_lost = True
+            log.warning("a server of the queue cannot be reached; trying on", servers=self._options["servers"])
 
     async def _on_back(self) -> None:
+        self._is_lost = False
         log.warning("the connection to the queue was lost, and is back")
 
     async def _on_closed(self) -> None:

@@ -4,13 +4,14 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 from typing import Any
 
 import msgspec
 
 from evalsinks import Failure, Outcome, Payload, Receipt, SinkStats
-from evalsinks_service.queues.base import QueueError, all_of, polled
-from evalsinks_service.queues.jetstream.api import Api, ApiError, require_leader
+from evalsinks_service.queues.base import QueueError, all_of, polled, unlisted
+from evalsinks_service.queues.jetstream.api import NO_CONSUMER, Api, ApiError, require_leader
 from evalsinks_service.queues.jetstream.connection import Connection
 from evalsinks_service.queues.jetstream.layout import Layout, Stream, sink_key
 from evalsinks_service.queues.jetstream.ledger import HEALTH, Ledger
@@ -23,6 +24,8 @@ _QUICK = 2.0
 _NEARLY_FULL = 0.9
 _ROOM_KNOWN_FOR = 0.5
 _ORPHAN_SECONDS = 3600
+_SILENT_WAITS = 4
+_UNATTENDED = Failure("unavailable", "No worker is delivering this. Check that one runs, with this name for the sink.")
 
 
 class JetStreamQueue:
@@ -67,9 +70,9 @@ class JetStreamQueue:
         pending, dead = map(_payloads_by_sink, states[:2])
         # The server does not count bytes by subject, so they are shared out by the number of payloads.
         mean_size = sum(state["bytes"] for state in states) / max(1, pending.total() + dead.total())
-        unlisted = {f"(unlisted sink {key})": key for key in sorted({*pending, *dead} - set(self._ordered))}
+        others = {unlisted(key): key for key in sorted({*pending, *dead} - set(self._ordered))}
         stats = {}
-        for name, key in (self._keys | unlisted).items():
+        for name, key in (self._keys | others).items():
             oldest, error = await self._oldest_and_error(key, pending[key], dead[key])
             stats[name] = SinkStats(
                 accepted=self.delivered[name] + pending[key] + dead[key],
@@ -90,8 +93,18 @@ class JetStreamQueue:
             error = msgspec.json.decode(stored.data.partition(b"\n")[0], type=Failure)
         if pending and (stored := await api.first(layout.queue.name, layout.queue.subject(key, "*"), 0, _QUICK)):
             times.append(stored.time.timestamp())
-            error = (await self.ledger.recorded(HEALTH, key) or Outcome("pending")).error or error
+            health = await self.ledger.recorded(HEALTH, key)
+            error = (health and health.error) or (_UNATTENDED if await self._is_unattended(key) else error)
         return max(0.0, time.time() - min(times)) if times else None, error
+
+    async def _is_unattended(self, key: str) -> bool:
+        """A worker asks for messages, or else is busy with some that it got lately."""
+        try:
+            info = await self.api.call(f"CONSUMER.INFO.{self.layout.queue.name}.{key}", _QUICK)
+        except QueueError as error:
+            return isinstance(error, ApiError) and error.code == NO_CONSUMER
+        active = datetime.fromisoformat(info["delivered"].get("last_active") or info["created"]).timestamp()
+        return not info["num_waiting"] and time.time() - active > _SILENT_WAITS * self.layout.settings.ack_wait
 
     async def bury(self, key: str, data: bytes, failure: Failure) -> None:
         await self.api.publish(self.layout.dead.subject(key, 1), b"%b\n%b" % (msgspec.json.encode(failure), data))
