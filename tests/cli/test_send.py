@@ -220,6 +220,12 @@ def test_a_stored_run_in_parts_is_sent_whole(cli, run_in_parts, name, ids):
     assert (copy.status, len(copy.report.samples), copy.report.samples) == ("completed", 200, run_in_parts.samples)
 
 
+def test_a_report_and_a_run_in_parts_can_be_sent_under_another_id(cli, run_in_parts):
+    for name, samples in ((EXAMPLE, 4), ("store/runs/big", 200)):
+        assert cli("send", name, "--id", "main").status == 0
+        assert len(load_result_blocking("reports", "main").report.samples) == samples
+
+
 def test_a_run_that_lacks_a_part_is_named_and_not_sent(cli, run_in_parts):
     next(Path("store/runs/big/parts").iterdir()).unlink()
     result = cli("send", "store")

@@ -10,8 +10,10 @@ from typing import Annotated, BinaryIO, Literal, NamedTuple, cast
 from cyclopts import Parameter
 
 import evalsinks
-from evalsinks import RedactionError, ReportError, SettingsError, SinkError
+from evalsinks import RedactionError, Report, ReportError, SettingsError, SinkError
 from evalsinks.integrations.importers import Imported, ImportOptions, NotResultsError, read_results, without_companions
+from evalsinks.integrations.mapping.rejudging import with_names, with_rules
+from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report import keys
 from evalsinks_service.cli import finding, output
 from evalsinks_service.cli.options import Setup
@@ -161,7 +163,9 @@ class Reader:
     def _results(self, path: Path, warn: Callable[[str], None]) -> list[Imported]:
         if path == STANDARD_INPUT:
             return read_results(standard_input(), self._options, warn=warn)
-        return [_stored_run(path.resolve())] if os.path.isdir(path) else read_results(path, self._options, warn=warn)
+        if os.path.isdir(path):
+            return [_stored_run(path.resolve(), self._options, warn)]
+        return read_results(path, self._options, warn=warn)
 
     def refuse(self, shown: str, error: Exception) -> None:
         self.problems.append(Problem(shown, output.explain(error)))
@@ -172,11 +176,21 @@ class Reader:
         output.print_json({"ok": ok and not errors, "reports": reports, "errors": errors})
 
 
-def _stored_run(folder: Path) -> Imported:
+def _stored_run(folder: Path, options: ImportOptions, warn: Callable[[str], None]) -> Imported:
     entry, report = evalsinks.load_result_blocking(folder.parent.parent, folder.name)
     if entry.status == "running" or entry.source == "batches":
         raise ReportError("this run has no report: it is still under way, or its report was withheld")
-    return Imported(report, entry.status)
+    named = with_names(rejudged(report, options, warn), options.id, options.suite, options.target)
+    return Imported(named, entry.status)
+
+
+def rejudged(stored: Report, options: ImportOptions, warn: Callable[[str], None]) -> Report:
+    """A stored result under the pass rules, as `read_results` gives a file's."""
+    rules = PassRules(options.pass_if)
+    report = with_rules(stored, rules) if options.pass_if else stored
+    for position in rules.unused():
+        warn(f"pass rule {position} names no evaluator or score in it")
+    return report
 
 
 def standard_input() -> BinaryIO:

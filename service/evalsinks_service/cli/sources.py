@@ -15,12 +15,10 @@ from evalsinks.api.comparing import scrubbed
 from evalsinks.destinations.reading import Entry, NoSuchResultError, Result, Results, open_results
 from evalsinks.destinations.urls import has_scheme, sink_from_url
 from evalsinks.integrations.importers import ImportOptions, read_results
-from evalsinks.integrations.mapping.rejudging import with_rules
-from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report.runs import RunStatus
 from evalsinks_service.cli import output
 from evalsinks_service.cli.finding import SUFFIXES
-from evalsinks_service.cli.inputs import INPUT_ERRORS, standard_input
+from evalsinks_service.cli.inputs import INPUT_ERRORS, rejudged, standard_input
 from evalsinks_service.cli.options import Setup
 
 From = Annotated[
@@ -81,21 +79,13 @@ class Sources:
     def load(self, name: str, *, follow: Progress | None = None, by_id: bool = False) -> list[Loaded]:
         """One for each target. With `follow`, wait for a run to end. A failure is named and ends the command."""
         shown = "standard input" if name == "-" else self._setup.shown(name)
-        warned: list[str] = []
 
         def warn(text: str) -> None:
-            warned.append(text)
             output.complain(f"{shown}: {text}")
 
         try:
             stored = _Stored(self._store, name) if by_id and self._store else self._locate(name)
             found = self._read(name, stored, warn, follow)
-            if self._options.pass_if:
-                rules = PassRules(self._options.pass_if)
-                found = [each._replace(report=with_rules(each.report, rules)) for each in found]
-                for rule in (f"pass rule {position} " for position in rules.unused()):
-                    if not any(text.startswith(rule) for text in warned):  # An importer has said so itself.
-                        warn(f"{rule}names no evaluator or score in it")
             return [each._replace(report=scrubbed(each.report, self._setup.redactor)) for each in found]
         except (*INPUT_ERRORS, SettingsError) as error:
             output.complain(f"{shown}: {output.explain(error)}")
@@ -114,7 +104,7 @@ class Sources:
                 raise
             where = self._setup.shown(stored.store)
             raise NoSuchResultError(f"there is no such file, and no result with this id in {where}") from None
-        return [Loaded(result.report, result.status, result.entry)]
+        return [Loaded(rejudged(result.report, self._options, warn), result.status, result.entry)]
 
     def _locate(self, name: str) -> _Stored | None:
         if name == "-":
