@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from pydoc_data.topics import topics
 
-from evalsinks import Redactor, Report, decode, encode
+from evalsinks import Assessment, Evidence, Measurement, Redactor, Report, Sample, Usage, decode, encode
 from tests.benchmarks import Figure, best_cpu_seconds
 from tests.benchmarks.workload import document, evidence
 from tests.support import secrets
@@ -125,6 +125,33 @@ def _in_ms(seconds):
     return f"{seconds * 1000:,.3f} ms"
 
 
+def _made_by_hand(number):
+    score = Measurement(name="relevance", value=number % 1000 / 1000, unit="ratio")
+    usage = Evidence(id="u1", usage=Usage(model="judge-2026-08", input_tokens=number, output_tokens=64))
+    latency = Measurement(name="latency", value=1.25, unit="second")
+    assessments = [
+        Assessment(evaluator="judge/relevance", revision="v3", status="pass", measurements=[score], evidence=[usage]),
+        Assessment(evaluator="exact/required_text", status="pass"),
+        Assessment(evaluator="exact/max_latency", status="fail", measurements=[latency]),
+    ]
+    return Sample(scenario_id=f"case-{number:07d}", assessments=assessments)
+
+
+def _from_objects(redactor):
+    def make():
+        return list(map(_made_by_hand, range(1000)))
+
+    samples = make()
+    making, sealing, singly = best_cpu_seconds(
+        make,
+        lambda: redactor.seal(Report.build(suite="v1", target="agent", samples=samples)),
+        lambda: [redactor.seal_samples([sample]) for sample in samples],
+    )
+    yield Figure("making a sample of three assessments in Python", making * 1e3, "µs")
+    yield Figure("building and sealing a report of 1,000 of them", sealing * 1e3, "µs a sample")
+    yield Figure("sealing them one by one, as a live run does", singly * 1e3, "µs a sample")
+
+
 def _growth(redactor):
     for name, change in SHAPES.items():
         small, large = best_cpu_seconds(
@@ -133,11 +160,8 @@ def _growth(redactor):
         yield Figure(f"10 times the samples, {name}", large / small, "times the CPU", at_most=13)
 
 
-def _fixed_costs(redactor):
-    data = document(1)
-    [seconds] = best_cpu_seconds(partial(redactor.seal_samples, decode(data).samples), loops=1000)
-    yield Figure("sealing one sample for a live run", seconds * 1e6, "µs")
-    command = [sys.executable, "-c", FIRST_USE]
+def _first_use():
+    data, command = document(1), [sys.executable, "-c", FIRST_USE]
     seconds = min(float(subprocess.run(command, input=data, capture_output=True, check=True).stdout) for _ in range(5))
     yield Figure("a new process's first redactor and report", seconds * 1e3, "ms")
 
@@ -147,4 +171,5 @@ def run():
     for name, data in _documents():
         yield from _by_shape(redactor, name, data)
     yield from _growth(redactor)
-    yield from _fixed_costs(redactor)
+    yield from _from_objects(redactor)
+    yield from _first_use()

@@ -243,7 +243,8 @@ def lines(*groups):
     return [line.strip().replace("\\n", "\n") for group in groups for line in group.strip().splitlines()]
 
 
-@pytest.mark.parametrize("marked", lines(CARDS, SSNS, IBANS, EMAILS, PHONES, OTHERS, LOOKALIKES))
-def test_just_the_value_is_masked(scrubber, marked):
-    scrubbed = scrubber.scrub(re.sub("[«»]", "", marked))
-    assert re.sub(MARKER, "MASKED", scrubbed) == re.sub("«[^»]*»", "MASKED", marked)
+@pytest.mark.parametrize("group", ["CARDS", "SSNS", "IBANS", "EMAILS", "PHONES", "OTHERS", "LOOKALIKES"])
+def test_just_the_value_is_masked(scrubber, group):
+    marked = lines(globals()[group])
+    scrubbed = [re.sub(MARKER, "MASKED", scrubber.scrub(re.sub("[«»]", "", line))) for line in marked]
+    assert scrubbed == [re.sub("«[^»]*»", "MASKED", line) for line in marked]

@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from evalsinks import Redactor, decode, encode
 from evalsinks.redaction.scrubbing import Scrubber, automata, rule, scanner
 from evalsinks.redaction.scrubbing.markers import MARKER
 from tests.support import secrets
+from tests.support.reports import full_report
 
 FAKES = [*secrets.credentials(), *secrets.personal_data()]
 GLUE = [
@@ -71,6 +73,18 @@ def test_no_part_of_a_match_is_left_in_the_text_or_the_counts(fake, before, afte
     assert not any(part in result.text for part in parts if part not in fake.kind)
     assert set(result.kinds) <= {kind.decode() for kind in scanner._KINDS} | {"secret"}
     assert len(re.findall(MARKER, result.text)) >= len(result.kinds) > 0
+
+
+@settings(max_examples=60)
+@given(st.lists(texts, min_size=1, max_size=5))
+def test_a_report_of_any_texts_seals_to_a_valid_one_that_is_settled(drawn):
+    def text(name):
+        chosen = drawn[sum(name.encode()) % len(drawn)].encode(errors="replace")[:110].decode(errors="ignore")
+        return name if name == "id" else f"{chosen} {name}"
+
+    redactor = Redactor(key="a key for these tests only")
+    body = redactor.seal(full_report(text)).body
+    assert encode(decode(body)) == body == redactor.seal(decode(body)).body
 
 
 REPEATED = [

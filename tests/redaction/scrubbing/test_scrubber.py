@@ -201,6 +201,19 @@ def test_a_child_forked_while_a_thread_scrubs_can_scrub():
     """)
 
 
+def test_a_forked_child_compiles_its_own_patterns():
+    run_python("""if True:
+        import os
+        from evalsinks.redaction.scrubbing.automata import Pattern
+
+        pattern = Pattern("a+")
+        parents = pattern.search(b"a").re
+        if (child := os.fork()) == 0:
+            os._exit(pattern.search(b"a").re is parents)
+        assert os.waitpid(child, 0)[1] == 0
+    """)
+
+
 @pytest.mark.parametrize("module", ["phonenumbers.phonemetadata", "phonenumbers.data.region_GB"])
 def test_a_child_forked_while_a_thread_loads_the_phone_library_can_scrub(module):
     run_python(f"""if True:

@@ -1,8 +1,11 @@
 """Looking a number up in `phonenumbers`, which is slow to load and so is loaded, a region at a time, when needed."""
 
+from functools import lru_cache
+
 from evalsinks.forks import fork_gate
 
 
+@lru_cache(maxsize=4)  # A rule asks once to trim a number, and again to confirm it.
 def is_dialable(number: str, region: str | None = None, *, assigned: bool = True) -> bool:
     with fork_gate:  # A child would wait for ever on an import that it copied.
         import phonenumbers

@@ -70,11 +70,12 @@ class Matcher:
             return 0
         if confirm is None and trim is None:
             return end - start
-        before = block[max(start - _CONTEXT, 0) : start].decode("latin-1").rpartition("\xff")[2]
         value = block[start:end].decode("latin-1")
+        if not value.strip("\xfe"):  # Only a marker.
+            return 0
+        before = block[max(start - _CONTEXT, 0) : start].decode("latin-1").rpartition("\xff")[2]
         after = block[end : end + _CONTEXT].decode("latin-1").partition("\xff")[0]
-        if trim:
-            kept = trim(Candidate(before, value, after))
+        if trim and (kept := trim(Candidate(before, value, after))) != value:
             value, after = kept, value[len(kept) :] + after
         judged = value.replace("\xfe", "")[:_JUDGED]  # Without the markers that it holds.
         return len(value) if judged and (confirm is None or confirm(Candidate(before, judged, after))) else 0
