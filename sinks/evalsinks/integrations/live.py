@@ -27,7 +27,8 @@ from evalsinks.report.model import Sample
 from evalsinks.report.runs import RunStatus
 from evalsinks.state import SettingsError
 
-_COMMIT_GAP = 0.25  # A commit costs a millisecond or two, so samples that follow one closely share the next.
+# A commit costs a millisecond or two, so samples that follow one closely share the next: longer, if they pour in.
+_COMMIT_GAP, _GAP_PER_SAMPLE, _LONGEST_GAP = 0.25, 0.05, 1.5
 _WATCH_SECONDS = 1.0
 _HURRIED_SECONDS = 2.0
 # How long a sink may go without progress before the end of an eval stops waiting for it.
@@ -94,7 +95,7 @@ class _Recording(NamedTuple):
 class Recorder:
     """Live runs, fed from a queue by a thread of its own.
 
-    A sample is committed at once, or a quarter of a second after the last commit if that is later.
+    A sample is committed at once, unless the last commit was a moment ago.
     Bad settings raise here. Later trouble becomes a warning. A run that is never ended is `cancelled`.
     """
 
@@ -149,26 +150,26 @@ class Recorder:
             while not self._closing.is_set():
                 with suppress(queue.Empty):
                     self._commands.get(timeout=_WATCH_SECONDS)()
-                has_committed = self._work()
+                committed = self._work()
                 if time.monotonic() >= watch_at:
                     watch.any_busy(self._router.stats())
                     watch_at = time.monotonic() + _WATCH_SECONDS
-                if has_committed:
-                    self._closing.wait(_COMMIT_GAP)
+                if committed:
+                    self._closing.wait(max(_COMMIT_GAP, min(committed * _GAP_PER_SAMPLE, _LONGEST_GAP)))
             self._work()
             for id in list(self._recordings):
                 self._end(id, "cancelled")
             while watch.any_busy(self._router.stats()) and time.monotonic() < self._deadline:
                 time.sleep(0.005)
 
-    def _work(self) -> bool:
-        """Carry out the commands that are waiting, and say whether that left samples to commit."""
+    def _work(self) -> int:
+        """Carry out the commands that are waiting, and commit the samples that they leave. Returns how many."""
         for _ in range(self._commands.qsize()):
             self._commands.get()()
-        waiting = [recording for recording in self._recordings.values() if recording.unsent]
-        for recording in waiting:
+        waiting = sum(len(recording.unsent) for recording in self._recordings.values())
+        for recording in self._recordings.values():
             self._send(recording)
-        return bool(waiting)
+        return waiting
 
     def _add(self, id: str, make: Callable[[], Iterable[Sample]]) -> None:
         if recording := self._recordings.get(id):
