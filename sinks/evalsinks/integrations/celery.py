@@ -17,7 +17,7 @@ _FLUSH_SECONDS = 10.0
 def instrument(router: BlockingRouter, *, level: int | str | None = logging.NOTSET) -> None:
     """Send a worker's log records as events, unless `level` is None, and lose no event when a child is recycled.
 
-    A task's events are durable before it is reported done. Children leave them in the state folder, and the main
+    A task's events are durable before its process takes another. Children leave them in the state folder, and the main
     process, which lives longer, makes objects of them and sends those. The router closes with the worker.
     """
     if not isinstance(router, BlockingRouter):

@@ -10,7 +10,7 @@ from evalsinks.integrations.mapping import samples
 from evalsinks.integrations.mapping.inspect_ai import SPEC_FIELDS, STATUSES, Outcome, Task, needs_events, scorers_begun
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report.model import Sample
-from evalsinks.report.runs import RunStatus
+from evalsinks.report.runs import EndStatus
 
 if TYPE_CHECKING:
     from inspect_ai.log import EvalLog, EvalSample, EvalSpec
@@ -65,7 +65,7 @@ class Stream:
                 self._recorder.add(running.task.id, partial(_unseen_samples, log.location, running))
             self._end(running, STATUSES.get(log.status, "interrupted"))
 
-    def _end(self, running: _Running, status: RunStatus) -> None:
+    def _end(self, running: _Running, status: EndStatus) -> None:
         self._recorder.add(running.task.id, lambda: map(running.task.sample, running.errored.values()))
         self._recorder.end(running.task.id, status)
 

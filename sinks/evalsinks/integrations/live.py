@@ -24,7 +24,7 @@ from evalsinks.integrations.early_check import checking_collectors
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Sample
-from evalsinks.report.runs import RunStatus
+from evalsinks.report.runs import EndStatus
 from evalsinks.state import SettingsError
 
 # A commit costs a millisecond or two, so samples that follow one closely share the next: longer, if they pour in.
@@ -124,7 +124,7 @@ class Recorder:
         """`make` is called on the recorder's thread."""
         self._commands.put(partial(self._add, id, make))
 
-    def end(self, id: str, status: RunStatus) -> None:
+    def end(self, id: str, status: EndStatus) -> None:
         self._commands.put(partial(self._end, id, status))
 
     async def close(self, *, hurried: bool = False) -> None:
@@ -187,10 +187,8 @@ class Recorder:
                 with contained("a sample could not be recorded"):
                     recording.run.add(sample)
 
-    def _end(self, id: str, status: RunStatus) -> None:
+    def _end(self, id: str, status: EndStatus) -> None:
         if recording := self._recordings.pop(id, None):
             self._send(recording)
-            with contained("a run could not be ended"):
-                # A run takes its status from how its block is left.
-                kind = None if status == "completed" else Exception if status == "failed" else KeyboardInterrupt
-                recording.block.__exit__(kind, kind() if kind else None, None)
+            with contained("a run could not be ended"), recording.block:
+                recording.run.end_as(status)

@@ -24,7 +24,7 @@ from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import keys
 from evalsinks.report.building import new_id
 from evalsinks.report.model import Sample
-from evalsinks.report.runs import RunStatus
+from evalsinks.report.runs import EndStatus
 
 __all__ = ["Recording", "record", "record_in"]
 
@@ -151,7 +151,7 @@ class _Evaluation:
         self.id, self.under_way, self.has_ended = id, 0, False
         self._recorder, self._cases, self._rules = recorder, cases, rules
         self._finished, self._repeats, self.mapper = 0, 1, _Mapper()
-        self._stopped_as: RunStatus | None = None
+        self._stopped_as: EndStatus | None = None
 
     async def case_ended(self, case: AnyCase, result: Result | None, *, aborts: bool) -> None:
         self.under_way -= 1

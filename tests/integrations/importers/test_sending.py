@@ -1,8 +1,10 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from evalsinks import Router, decode
+from evalsinks.integrations.importers import Imported
 from evalsinks.integrations.importers.writing import write_imported
 from evalsinks.report import codec
 from evalsinks.report.runs import decode_manifest
@@ -54,13 +56,15 @@ def test_a_log_that_did_not_complete_never_reads_as_complete(cli, tmp_path, own,
     assert "run.json that says how its run ended" in cli("send", "first/log.json", "--to", "copy").err
 
 
-@pytest.mark.parametrize("status", ["completed", "failed"])
+@pytest.mark.parametrize("status", ["completed", "failed", "cancelled", "interrupted"])
 async def test_an_import_past_the_size_limit_is_stored_in_parts(tmp_path, monkeypatch, status):
     (imported,) = read("id,passed\n" + "".join(f"q{number},true\n" for number in range(500)), id="large")
+    report = replace(imported.report, started_at="2026-03-01T10:00:00Z", ended_at="2026-03-01T11:00:00Z")
     monkeypatch.setattr(codec, "MAX_BYTES", 30_000)
     async with Router(tmp_path) as router:
-        delivery = await write_imported(router, imported._replace(status=status))
+        delivery = await write_imported(router, Imported(report, status))
     manifest = decode_manifest((tmp_path / "runs/large/run.json").read_bytes())
     parts = [decode((tmp_path / f"runs/large/parts/{part.digest}.json").read_bytes()) for part in manifest.parts]
     assert (delivery.receipt.ok, manifest.status) == (True, status)
+    assert {(part.started_at, part.ended_at) for part in parts} == {(report.started_at, report.ended_at)}
     assert tuple(sample for part in parts for sample in part.samples) == imported.report.samples

@@ -11,20 +11,15 @@ from evalsinks.report.errors import TooLargeError
 _SAMPLES_PER_ADD = 5000
 
 
-class _DidNotComplete(Exception):
-    pass
-
-
 async def write_imported(router: Router, imported: Imported) -> Delivery:
-    """`write_report`, but a report past 64 MiB goes in parts, as a run that ends now, `completed` or `failed`."""
-    report = imported.report
+    """`write_report`, but a report past 64 MiB goes in parts, as a run."""
+    report, status = imported
     with suppress(TooLargeError):
-        return await router.write_report(report, status=imported.status)
-    with suppress(_DidNotComplete):
-        target = report.target or UNKNOWN
-        async with router.run(report.id, suite=report.suite, target=target, started_at=report.started) as run:
-            for start in range(0, len(report.samples), _SAMPLES_PER_ADD):
-                await run.add_many(report.samples[start : start + _SAMPLES_PER_ADD])
-            if imported.status != "completed":
-                raise _DidNotComplete
+        return await router.write_report(report, status=status)
+    async with router.run(
+        report.id, suite=report.suite, target=report.target or UNKNOWN, started_at=report.started
+    ) as run:
+        for start in range(0, len(report.samples), _SAMPLES_PER_ADD):
+            await run.add_many(report.samples[start : start + _SAMPLES_PER_ADD])
+        run.end_as(status, report.ended)
     return run.delivery
