@@ -16,6 +16,7 @@ CLEAN = 'id,passed,score,note\n007,true,0.5,"naïve, yes"\n8,false,1250.25,\n9,,
 SAVED = {
     "clean.csv": CLEAN.encode(),
     "summed.csv": f'{CLEAN}Total,,"1,250.75",\nAverage,0.5,625.4,\n'.encode(),
+    "ruled.csv": CLEAN.replace("\n", "\n,,-,---\n", 1).encode(),
     "windows.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "unicode.txt": "ID\tPassed\tScore\tNote\n007\tPASS\t50%\tnaïve, yes\n8\tno\t1,250.25\t\n9\terror\tN/A\tx\n".encode(
         "utf-16"
@@ -52,6 +53,8 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, name):
         ("t.csv", b"id,ID,score\n1,2,3\n", "same name"),
         ("t.csv", b"", "empty"),
         ("t.jsonl", b'{"id": 1}\n{"secret\n', "line 2 is not one JSON object"),
+        ("t.jsonl", b'[\n{"id": "secret"}\n]', "line 1 is not one JSON object"),
+        ("t.jsonl", b"", "no rows"),
         ("t.parquet", b"PAR1 secret", "damaged"),
     ],
 )
@@ -85,6 +88,11 @@ def test_a_table_of_scores_is_imported_as_send_would(tmp_path):
     assert numbers("overview", table)[0]["Pass rate"][0] == 0.5
     with pytest.raises(AnalyticsError, match="no column passed"):
         build("vulnerability", table)
+
+
+def test_a_report_on_text_asks_for_a_table_when_given_a_run():
+    with pytest.raises(AnalyticsError, match=r"runs keep no text.*give this report a table"):
+        build("accuracy", run_of({"a": ["pass"]}))
 
 
 def fill(store, monkeypatch):

@@ -56,6 +56,18 @@ def test_comparison_pairs_cases_and_lists_the_rest():
     }
 
 
+def test_two_scores_that_did_not_move_give_no_interval():
+    run = run_of({"a": [1.0], "b": [0.0]})
+    (score,) = numbers("comparison", run, run)[1]["scores"]
+    assert (score["value"], score["low"], score["high"]) == (0, None, None)
+
+
+def test_a_trend_of_many_runs_is_drawn_as_dots():
+    shown = blocks(build("trend", [run_of({"a": ["pass"]}, f"run-{number}") for number in range(61)]))
+    (dots,) = shown["Pass rate by run"]["figure"]["data"]
+    assert (dots["mode"], len(dots["x"]), dots["customdata"][0]) == ("markers", 61, ["judge", "20.7% to 100.0%"])
+
+
 def test_revisions_do_not_pair():
     tiles, tables = numbers("comparison", run_of({"a": ["pass"]}), run_of({"a": ["fail"]}, revision="v2"))
     assert (tiles["Change in pass rate"][0], tiles["Cases that did not pair"][0]) == (None, 1)
@@ -89,6 +101,7 @@ def test_trend_orders_runs_by_their_start():
         (None, "a", 0),
         ("+", "+", 1),
         ("", "", 0),
+        ("\x1b[1;32mYes\x1b[0m", "yes", 1),
         ("a a a b", "a a c", 4 / 7),
         ("a a b", "a b", 0.8),
         ("-$.50 and 42.0", "$-0.50 and 42", 1),
@@ -140,6 +153,18 @@ def test_intents(tmp_path):
     matrix = blocks(build("intents", table))["Confusion matrix"]["figure"]["data"][0]
     assert matrix["x"] == ["ask", "pay", "stop", "(other)"]
     assert matrix["text"] == [["", "", "", "1"], ["", "2", "1", ""], ["", "", "1", ""]]
+
+
+def test_labels_that_only_look_different(tmp_path):
+    said = ["cafe\u0301", "Café.", "\uff43\uff41\uff46é"]
+    rows = [
+        (segment, "café", text, 1) for segment, text in zip(["Zürich", "Zu\u0308rich", "zürich"], said, strict=True)
+    ]
+    table = write_csv(tmp_path / "t.csv", "segment expected_intent predicted_intent passed", rows)
+    assert numbers("intents", table)[0]["Intent accuracy"][0] == 1
+    assert by(numbers("segments", table)[1]["segments"], "segment", "rows") == {"Zürich": 2, "zürich": 1}
+    (notice,) = build("segments", table).notices
+    assert "column segment has labels that differ only in case" in notice
 
 
 def test_a_chart_of_many_rows_has_them_all_and_stays_small(tmp_path):

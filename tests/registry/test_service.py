@@ -17,7 +17,7 @@ from evalsinks_service.registry.database import Registry
 from evalsinks_service.settings import Settings
 from evalsinks_service.web.pages import PAGES
 from evalsinks_service.web.visits import read_form
-from tests.registry.helpers import ANA, ANSWERS, BO, ROLES, Site, approve, record_simulation, register
+from tests.registry.helpers import ANA, ANSWERS, BO, Site, approve, record_simulation, register
 from tests.service.helpers import all_bytes, samples
 from tests.support.otlp import Answer
 from tests.support.reports import report_of, sample
@@ -60,7 +60,7 @@ def test_every_route_and_page_enforces_its_roles(site):
         assert {who for who, status in statuses.items() if status != 403} == allowed(route.method, route.path), path
         assert max(statuses.values()) < 500
     assert {page.path for page in PAGES if isinstance(page.needs, str)} == {"/site.css", "/sign-in", "/sign-out"}
-    visitors = {who: site.signed_in(who) for who in ROLES}
+    visitors = {who: site.signed_in(who) for who in READERS}
     for page in (page for page in PAGES if not isinstance(page.needs, str)):
         path = page.path.replace("{id}", "walked")
         assert site.call(page.method, path).headers["location"].startswith("/sign-in?")
@@ -82,6 +82,8 @@ def test_forms_from_elsewhere_are_refused(site):
 
 def test_signing_in_and_out(site):
     assert site.post("/sign-in", "token=wrong", token="").status == 401
+    refused = site.post("/sign-in", f"token={site.tokens['ci']}", token="")
+    assert (refused.status, b"the role reader" in refused.body, "set-cookie" in refused.headers) == (403, True, False)
     for wanted, given in {"/jobs?page=2": "/jobs?page=2", "//elsewhere.invalid": "/", "/%5Celsewhere": "/"}.items():
         answer = site.post("/sign-in", f"token={site.tokens['dee']}&next={wanted}", token="")
         assert answer.headers["location"] == given
@@ -100,6 +102,7 @@ def test_the_api_governs_what_the_command_line_registered(site, db, tmp_path):
     assert site.api("ana", "POST", "/reports/governed/request").problem == (409, "conflict")
     assert site.ended(site.api("ana", "POST", "/reports/governed/simulate").json["id"])["passed"]
     review = f"/requests/{site.api('ana', 'POST', '/reports/governed/request').json['id']}/review"
+    assert "accept, " in site.api("bo", "POST", review, {"verdict": "approve"}).json["detail"]
     assert site.api("ops", "POST", review, {"verdict": "accept"}).problem == (403, "forbidden")
     states = [site.api(who, "POST", review, {"verdict": "accept"}).json["state"] for who in ("bo", "cy")]
     assert states == ["open", "approved"]
@@ -239,7 +242,7 @@ def test_an_automatic_dashboard_that_could_not_read_its_run_is_made_once_the_sto
         runs.index(db, [replace(run, due=1)])
     with site:
         eventually(lambda: site.api("dee", "GET", "/jobs").json["items"])
-        assert "no such run" in site.ended(1)["error"]
+        assert "no run nightly" in site.ended(1)["error"]
         site.reports.mkdir(exist_ok=True)
         (site.reports / "nightly.json").write_bytes(encode(report))
         eventually((site.reports / "dashboards" / "nightly.html").exists, 150)

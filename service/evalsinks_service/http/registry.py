@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import wraps
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 from urllib.parse import quote
 
 import msgspec
@@ -84,8 +84,12 @@ async def _body(call: Call, kind: type[T]) -> T:
         return msgspec.json.decode(content.strip() or b"{}", type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         pass  # Its text could quote the body.
-    fields = ", ".join(field.name for field in msgspec.structs.fields(kind))  # type: ignore[arg-type]
+    fields = ", ".join(map(_described, msgspec.structs.fields(kind)))  # type: ignore[arg-type]
     raise Refusal(400, "invalid", f"The body must be a JSON object of {fields}, as /openapi.json describes.")
+
+
+def _described(field: msgspec.structs.FieldInfo) -> str:
+    return f"{field.name} ({', '.join(get_args(field.type))})" if get_origin(field.type) is Literal else field.name
 
 
 async def get_reports(call: Call) -> object:

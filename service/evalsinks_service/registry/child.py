@@ -20,6 +20,7 @@ import pandas as pd
 
 from evalsinks import ReportError, SettingsError
 from evalsinks.analytics import DashboardDefinition, Dataset, Entry, interval_chart, load_data, make_dashboard
+from evalsinks.analytics.replacing import replace_text
 from evalsinks.analytics.schema import Metadata, needed
 from evalsinks.integrations.importers import ImportOptions
 from evalsinks_service.registry import code
@@ -48,7 +49,7 @@ def _dataset(task: Task, sources: Sequence[str | Table], parent: Parent) -> Data
         paths = [_path(source, cleanup) for source in sources]
         dataset = load_data(*paths, needs=needs, options=ImportOptions(**task.options), redactor=parent.redactor())
     if not dataset.runs:  # A run is scrubbed as it is read.
-        parent.mask(dataset)
+        replace_text(dataset, parent.secrets_in)
     return dataset
 
 

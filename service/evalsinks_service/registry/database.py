@@ -26,6 +26,8 @@ T = TypeVar("T")
 VERSION = 1
 PAGE_SIZE = 25
 MAX_TEXT = 20_000
+# On macOS, only `fullfsync` gets a commit past the drive's cache.
+_PRAGMAS = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _PERSON = re.compile(r"[\w.@-]{1,64}")
 
@@ -68,6 +70,8 @@ class Registry:
                 raise UnavailableError(f"the registry's database cannot be used ({cause})") from None
 
     def _open(self) -> sqlite3.Connection:
+        if sqlite3.sqlite_version_info < (3, 35):  # For RETURNING.
+            raise RegistryError(f"the registry needs SQLite 3.35 or later; this Python has {sqlite3.sqlite_version}")
         make_private_folder(self.folder)
         # SQLite does not wait for another process that is switching a new file to WAL.
         while (lock := Lock.take(self.folder / "opening.lock")) is None:
@@ -80,7 +84,7 @@ class Registry:
             connection.row_factory = sqlite3.Row
             if (found := connection.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
                 raise RegistryError("the registry was made by a later release of evalsinks; upgrade to use it")
-            connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+            connection.executescript(_PRAGMAS)
             if not found:
                 schema = (files(__package__) / "schema.sql").read_text(encoding="utf-8")
                 connection.executescript(f"BEGIN; {schema}; PRAGMA user_version = {VERSION}; COMMIT")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Mapping
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TypeVar, cast
 
 import msgspec
 
@@ -11,9 +11,6 @@ from evalsinks import Redactor
 from evalsinks.redaction.scrubbing import Scrubbed, Scrubber
 from evalsinks.redaction.scrubbing.known import remembered_secrets
 from evalsinks_service.registry.tasks import Mark, Question, Scrub, Search
-
-if TYPE_CHECKING:
-    from evalsinks.analytics import Dataset
 
 T = TypeVar("T")
 
@@ -54,11 +51,8 @@ class Parent:
     def marker(self, kind: str, value: str) -> str:
         return self._ask(Mark(kind, value), str)
 
-    def mask(self, table: "Dataset") -> None:
-        """Replace the parent's secrets, and nothing else: a report may well be looking for other leaks."""
-        table.replace_text(self._secrets_in)
-
-    def _secrets_in(self, text: str) -> Mapping[str, str]:
+    def secrets_in(self, text: str) -> Mapping[str, str]:
+        """The parent's secrets and their markers, and no other match: a report may well be looking for leaks."""
         return self._ask(Search(text), dict[str, str])
 
     def _ask(self, question: Question, kind: type[T]) -> T:

@@ -160,7 +160,7 @@ async def _copied(source: Stored, folder: Path) -> str:
         return str(folder)
     if source.id is None and (named := Stored(*last_step(source.store))).id:
         return await _copied(named, folder)
-    raise RegistryError("the store has no such run, or not yet")
+    raise RegistryError(f"the store has no run {source.id}, or not yet" if source.id else "the store has no runs")
 
 
 def _is_of_a_run(key: str) -> bool:

@@ -60,6 +60,8 @@ async def sign_in_page(visit: Visit) -> View:
 async def sign_in(visit: Visit) -> Response:
     if (identity := visit.service.tokens.identify(visit.given("token"))) is None:
         raise Refusal(401, "unauthenticated", "That is not one of this service's tokens.")
+    if not any(map(identity.has, READING)):
+        raise Refusal(403, "forbidden", "That token only writes. Sign in with the role reader, author or reviewer.")
     visit.sessions.end(visit.request.cookies.get(visit.cookie, ""))
     response = RedirectResponse(visit.given("next") if _OWN_PATH.fullmatch(visit.given("next")) else "/", 303)
     secure = visit.request.url.scheme == "https" or visit.request.headers.get("origin", "").startswith("https:")

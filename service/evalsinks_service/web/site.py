@@ -18,7 +18,7 @@ from evalsinks_service.http import registry_calls
 from evalsinks_service.http.bodies import Body
 from evalsinks_service.http.calls import Service
 from evalsinks_service.http.problems import Refusal, as_refusal
-from evalsinks_service.registry import approval, model
+from evalsinks_service.registry import approval, code, model
 from evalsinks_service.web.pages import PAGES, Address
 from evalsinks_service.web.visits import Sessions, View, Visit, read_form
 
@@ -114,7 +114,9 @@ class Site:
         )
         templates.filters.update(when=_when, age=age, sentence=lambda text: text[:1].upper() + text[1:])
         templates.filters.update(step=lambda text: quote(str(text), safe="@"), grouped="{:,}".format)
-        templates.globals.update(METADATA=model.METADATA, DONE=approval.DONE)
+        templates.globals.update(
+            METADATA=model.METADATA, DONE=approval.DONE, HAS_ANALYTICS=bool(code.built_in_names(".py"))
+        )
         return templates
 
 

@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl
 
 from evalsinks_service.http.calls import Call
 from evalsinks_service.http.problems import Refusal
+from evalsinks_service.http.registry_calls import RUNNING
 from evalsinks_service.registry.model import Table
 from evalsinks_service.tokens import Identity
 
@@ -59,6 +60,10 @@ class Visit(Call):
     def cookie(self) -> str:
         """Browsers share a host's cookies between its ports, so the name tells services apart."""
         return f"evalsinks-{self.request.url.port or 0}"
+
+    @property
+    def may_run(self) -> bool:
+        return self.identity is not None and any(map(self.identity.has, RUNNING))
 
     def given(self, name: str) -> str:
         return self.form.get(name, "").strip()

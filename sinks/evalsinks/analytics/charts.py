@@ -35,6 +35,12 @@ def rows_layout(labels: Sequence[str]) -> dict[str, Any]:
     return {"height": 96 + 36 * len(labels), "yaxis": axis | ticks}
 
 
+def intervals(frame: pd.DataFrame, form: str) -> list[str]:
+    """Each row's `low` to `high`, in words."""
+    ends = zip(frame["low"].astype(float), frame["high"].astype(float), strict=True)
+    return [f"{low:{form}} to {high:{form}}" if pd.notna(low) else "not available" for low, high in ends]
+
+
 def interval_chart(
     frame: pd.DataFrame, by: Sequence[str], *, axis: str = "", percent: bool = True, reference: float | None = None
 ) -> Any:
@@ -50,9 +56,6 @@ def interval_chart(
         frame = frame.sort_values("value", kind="stable")
     labels, form = row_labels(frame, by), ("+" if reference == 0 else "") + (".1%" if percent else ",.3g")
     value, low, high = (frame[name].astype(float) for name in ("value", "low", "high"))
-    intervals = [
-        f"{a:{form}} to {b:{form}}" if pd.notna(a) else "not available" for a, b in zip(low, high, strict=True)
-    ]
     lines = {"thickness": 1, "color": "#b9c8ec"} if is_crowded else {"thickness": 2}
     dots = go.Scatter(
         x=value,
@@ -62,7 +65,7 @@ def interval_chart(
         textposition="top center",
         marker={"size": 4 if is_crowded else 9},
         error_x={"array": high - value, "arrayminus": value - low, "width": 0} | lines,
-        customdata=np.array([labels, intervals], dtype=object).T,
+        customdata=np.array([labels, intervals(frame, form)], dtype=object).T,
         hovertemplate=f"%{{customdata[0]}}<br>%{{x:{form}}}, 95% interval %{{customdata[1]}}<extra></extra>",
         cliponaxis=is_crowded,
     )

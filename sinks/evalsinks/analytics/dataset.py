@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -19,7 +19,7 @@ from evalsinks.report.model import Report
 IDENTIFIER = re.compile(r"[A-Za-z_][\w.@^/-]{0,63}")
 
 _SQL_TYPES = {"text": "VARCHAR", "label": "VARCHAR", "number": "DOUBLE", "boolean": "BOOLEAN"}
-_HOLDS_TEXT = re.compile("VARCHAR|BLOB|ENUM|JSON|VARIANT")
+HOLDS_TEXT = re.compile("VARCHAR|BLOB|ENUM|JSON|VARIANT")
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -73,6 +73,7 @@ class Dataset:
     runs: Sequence[RunInfo] = ()
     spelling: cells.Spelling = field(default_factory=cells.Spelling, repr=False)
     notices: list[str] = field(default_factory=list)
+    _examined: set[str] = field(default_factory=set, init=False, repr=False)
     _read: dict[tuple[str, Kind | None], str | None] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -116,32 +117,12 @@ class Dataset:
             digest.update("".join(row for (row,) in batch).encode())
         return digest.hexdigest()
 
-    def replace_text(self, find: Callable[[str], Mapping[str, str]]) -> None:
-        """Give `find` all the text, a piece at a time, and make the replacements that it returns."""
-        for name, kind in _types(self.source).items():
-            if _HOLDS_TEXT.search(kind):
-                self._replace_in(quoted(name), kind, find)
-            renamed = name
-            for old, new in _longest_first(find(name)):
-                renamed = renamed.replace(old, new)
-            if renamed != name:
-                self.connection.execute(f"ALTER TABLE source RENAME {quoted(name)} TO {quoted(renamed)}")
-
-    def _replace_in(self, column: str, kind: str, find: Callable[[str], Mapping[str, str]]) -> None:
-        is_nested = kind.endswith("]") or kind.startswith(("STRUCT", "MAP"))
-        text = f"to_json({column})::VARCHAR" if is_nested else f"{column}::VARCHAR"
-        rows = self.connection.execute(f"SELECT DISTINCT {text} FROM source WHERE {column} NOTNULL")
-        found: dict[str, str] = {}
-        while batch := rows.fetchmany(10_000):
-            found |= find("\0".join(row for (row,) in batch))
-        for old, new in _longest_first(found):
-            text = f"replace({text}, {literal(old)}, {literal(new)})"
-        if found:
-            change = f"{kind} USING {text}::JSON::{kind}" if is_nested else f"VARCHAR USING {text}"
-            self.connection.execute(f"ALTER TABLE source ALTER {column} TYPE {change}")
-
     def match(self, schema: Sequence[Column], mapping: Mapping[str, str] = {}) -> dict[str, str]:
         """The data's name for each column of the schema that it has. Raises `AnalyticsError`."""
+        for column in (column for column in schema if column.kind == "text" and column.mandatory):
+            name = mapping.get(column.column_name, column.column_name)
+            if self.runs and column_key(name) not in map(column_key, runs.RUN_COLUMNS):
+                raise AnalyticsError(f"runs keep no text, so they have no column {name}; give this report a table")
         matched = match(self.source.columns, schema, mapping)
         if self.runs:
             return matched
@@ -157,7 +138,7 @@ class Dataset:
         taken = {name.casefold() for name in (*kinds, *matched.values())}
         origins = {name: matched.get(name) for name in kinds}
         origins |= {name: name for name in self.source.columns if name.casefold() not in taken}
-        tables, columns, stored = ["source"], [], _types(self.source)
+        tables, columns, stored = ["source"], [], types_of(self.source)
         for name, origin in origins.items():
             try:
                 value = (
@@ -172,15 +153,24 @@ class Dataset:
             columns.append(f"{value} AS {quoted(name)}")
         relation = self.connection.sql(f"SELECT {', '.join(columns)} FROM {' POSITIONAL JOIN '.join(tables)}")
         types = zip(origins, relation.types, strict=True)
-        text = [name for name, kind in types if origins[name] and _HOLDS_TEXT.search(str(kind))]
+        text = [name for name, kind in types if origins[name] and HOLDS_TEXT.search(str(kind))]
         labels = [name for name in text if self.runs or kinds.get(name) == "label"]
+        if not self.runs:
+            self._note_near_labels(relation, {name: origins[name] or name for name in labels})
         return Bound(relation, labels, [name for name in text if name not in labels])
+
+    def _note_near_labels(self, relation: duckdb.DuckDBPyRelation, labels: Mapping[str, str]) -> None:
+        for name, origin in labels.items():
+            if origin not in self._examined and is_nameable(origin):
+                self._examined.add(origin)
+                if lookalikes.has_near_values(relation, quoted(name)):
+                    self.notices.append(lookalikes.NEAR_LABELS.format(origin))
 
     def _typed(self, name: str, stored: str, kind: Kind | None, tables: list[str]) -> str:
         """SQL for the column as the given kind. Values that are read from text come from a table added to `tables`."""
         column = f"source.{quoted(name)}"
         if kind == "label" and not self.runs:  # As in a CSV file, so that every format gives the same groups.
-            return f"nullif(trim({column}::VARCHAR), '')"
+            return f"nullif(trim(nfc_normalize({column}::VARCHAR)), '')"
         if kind in ("text", "label"):
             return f"{column}::VARCHAR"
         if stored == _SQL_TYPES.get(kind or "") or (kind is None and (self.runs or stored != "VARCHAR")):
@@ -206,12 +196,8 @@ class Dataset:
         return table
 
 
-def _types(relation: duckdb.DuckDBPyRelation) -> dict[str, str]:
+def types_of(relation: duckdb.DuckDBPyRelation) -> dict[str, str]:
     return dict(zip(relation.columns, map(str, relation.types), strict=True))
-
-
-def _longest_first(replacements: Mapping[str, str]) -> list[tuple[str, str]]:
-    return sorted(replacements.items(), key=lambda pair: (-len(pair[0]), pair))
 
 
 def _nulls(name: str, kind: Kind | None) -> str:

@@ -1,5 +1,6 @@
-"""Optional columns that runs always have, and whose names a table may use for something else."""
+"""What a table only seems to have: a run's column under the same name, or one label under two spellings."""
 
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 
 from duckdb import DuckDBPyRelation
@@ -14,6 +15,7 @@ FINDINGS = Column("findings", False, "A run's findings, each with code and sever
 
 NOT_A_TARGET = "the column target is not used, as it may hold expected answers; if it names what was under test, \
 add --column target=target"
+NEAR_LABELS = "column {} has labels that differ only in case, width or a full stop; most reports count them apart"
 
 
 def settled(
@@ -43,3 +45,13 @@ def _count_targets(table: DuckDBPyRelation, name: str, scenario: str) -> int:
     pairs = table.select("#{} AS t, #{} AS s".format(*places)).filter("t NOTNULL").distinct()
     count, targets, scenarios = pairs.aggregate("count(*), count(DISTINCT t), count(DISTINCT s)").fetchall()[0]
     return int(targets) if count > max(1, targets * scenarios / 2) else 0
+
+
+def label_key(label: str) -> str:
+    """The label without its case, its letters' width or a final full stop."""
+    return unicodedata.normalize("NFKC", label).strip().rstrip(".\0").casefold()
+
+
+def has_near_values(table: DuckDBPyRelation, column: str) -> bool:
+    labels = table.filter(f"{column} NOTNULL").select(column).distinct().fetchall()
+    return len({label_key(label) for (label,) in labels}) < len(labels)

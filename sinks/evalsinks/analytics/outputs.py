@@ -136,6 +136,8 @@ def _figure(figure: BaseFigure) -> dict[str, Any]:
     # `to_dict` would pack arrays as base64, which the scrubber could not read.
     layout = figure.layout.to_plotly_json()
     layout.pop("template", None)
+    if layout.get("margin") == {"t": 60}:  # Plotly Express leaves room for a title, which the card already has.
+        del layout["margin"]
     data, frames = ([part.to_plotly_json() for part in parts] for parts in (figure.data, figure.frames))
     return dict(_as_text(plain({"data": data, "layout": layout, "frames": frames})))
 

@@ -19,7 +19,7 @@ from evalsinks.integrations.tables import Row, as_text, column_key, open_table, 
 
 
 def read_table(path: Path, options: ImportOptions, expect: Collection[str]) -> Dataset:
-    """Parquet, JSON Lines or CSV, told apart by content. `expect` helps to find a header below a title."""
+    """Parquet, JSON Lines or CSV, told apart by content and name. `expect` helps to find a header below a title."""
     notices: list[str] = []
     with path.open("rb") as stream:
         start = stream.read(64)
@@ -27,7 +27,8 @@ def read_table(path: Path, options: ImportOptions, expect: Collection[str]) -> D
             return _parquet(path)
         if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
             raise AnalyticsError("the file is a workbook or an archive; save it as CSV, Parquet or JSON Lines")
-        if start.decode(json.detect_encoding(start), "ignore").lstrip("\ufeff \t\r\n").startswith("{"):
+        opening = start.decode(json.detect_encoding(start), "ignore").lstrip("\ufeff \t\r\n")
+        if opening.startswith("{") or path.suffix.lower() in (".jsonl", ".ndjson"):
             frame, spelling = _json_lines(stream, options)
         else:
             frame, spelling = _csv(stream, options, expect, notices)
@@ -54,6 +55,8 @@ def _csv(
 ) -> tuple[pd.DataFrame, Spelling]:
     with open_table(stream, encoding=options.encoding, expect=expect) as table:
         rows = list(table.rows)
+    if rows and not "".join(rows[0].cells).strip("-:"):  # A rule under the header, or units where there are none.
+        del rows[0]
     while len(rows) > 1 and _ends_in_totals(rows):
         notices.append(f"line {rows.pop().line:,} is left out, as a row of totals")
     named = [name.casefold() for name in table.header if name]
@@ -81,8 +84,8 @@ def _json_lines(stream: BinaryIO, options: ImportOptions) -> tuple[pd.DataFrame,
         with as_text(stream, options.encoding) as text:
             records = {number: _record(line, number) for number, line in enumerate(text, 1) if line.strip()}
     except UnicodeError:
-        records = {}
-    if not records:
+        records = None
+    if records is None:
         raise AnalyticsError("the file is not UTF-8 text; save it as UTF-8, or name its encoding with --encoding")
     names = dict.fromkeys(name for record in records.values() for name in record if name)
     columns = {name: _column(record.get(name) for record in records.values()) for name in names}

@@ -36,6 +36,7 @@ SCORE_COLUMNS = (
 # A number keeps its sign and marks. Scripts written without spaces count each character as a word.
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"(?:(?<!\w)-)?\d+(?:[.,]\d+)*|[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]++|[\u0900-\u0dff])++")
+_TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _BARE_POINT = re.compile(r"\.(?<![\w.]\.)(?=\d)")
 _SIGNED_MONEY = re.compile(r"-([$€£¥])(?=\.?\d)")
 _WHOLE = re.compile(r"(-?\d[\d,]*)\.00?")
@@ -90,7 +91,7 @@ def estimates(
         FROM scenarios GROUP BY ALL ORDER BY ALL
         """,
     ).fetchall()
-    estimate = {"rate": _rate_if_it_is, "mean": statistics.mean, "change": statistics.rate_change}[kind]
+    estimate = {"rate": _rate_if_it_is, "mean": _mean, "change": statistics.rate_change}[kind]
     rows = [(*keys, *estimate(means or [], _clusters(names or [])), count) for *keys, means, names, count in found]
     figures = ["value", "low", "high", "standard_error"]
     return pd.DataFrame(rows, columns=[*by, *figures, "scenarios", "rows"]).astype(dict.fromkeys(figures, float))
@@ -105,9 +106,15 @@ def _relation(frame: pd.DataFrame, columns: Sequence[str]) -> DuckDBPyRelation:
     return cast(DuckDBPyRelation, _scratch.connection.from_df(kept))
 
 
+def _mean(values: Sequence[float], clusters: Sequence[object] | None) -> statistics.Estimate:
+    """Values that happen not to vary prove no certainty, and with no bounds they give no interval."""
+    found = statistics.mean(values, clusters)
+    return found._replace(low=None, high=None) if found.low == found.high else found
+
+
 def _rate_if_it_is(values: Sequence[float], clusters: Sequence[object] | None) -> statistics.Estimate:
     is_rate = min(values, default=0) >= 0 and max(values, default=0) <= 1
-    return (statistics.rate if is_rate else statistics.mean)(values, clusters)
+    return (statistics.rate if is_rate else _mean)(values, clusters)
 
 
 def score_estimates(data: DuckDBPyRelation, by: Sequence[str]) -> pd.DataFrame:
@@ -137,6 +144,7 @@ def words(text: Any) -> list[str]:
     """The text's words and numbers, without case or punctuation. Text with neither is one word."""
     if not isinstance(text, str):
         text = "" if pd.isna(text) else str(text)
+    text = _TERMINAL_COLOUR.sub("", text) if "\x1b" in text else text
     plain = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-")
     plain = _SIGNED_MONEY.sub(r"\1-", plain) if "-" in plain else plain
     if "." not in plain:

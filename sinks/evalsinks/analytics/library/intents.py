@@ -3,6 +3,7 @@ import plotly.graph_objects as go
 
 from evalsinks.analytics import Column, Data, Frames, Job, Metric, ReportDefinition, estimates, interval_chart
 from evalsinks.analytics.charts import MOST_NAMED_ROWS, rows_layout
+from evalsinks.analytics.lookalikes import label_key
 from evalsinks.analytics.toolkit import CLUSTER, SCENARIO, counted, presented, some, whole
 
 report = ReportDefinition(
@@ -21,14 +22,19 @@ report = ReportDefinition(
     ],
     example_data="financial-services.csv",
     formula="""
-    - Intents match whatever their case. A prediction that is empty, or is none of the expected intents, counts as
-      *(other)*. A row with no expected intent is left out.
+    - Intents match whatever their case, and with or without a final full stop. A prediction that is empty, or is none
+      of the expected intents, counts as *(other)*. A row with no expected intent is left out.
     - **Precision** is the share of an intent's predictions that are right. **Recall** is the share of its true cases
       that are found. Like **accuracy**, both average each scenario's trials first and have 95% intervals.
     - **F1** is 2 x precision x recall ÷ (precision + recall), and 0 for an intent that is never found. **Macro F1**
       is its plain mean over the expected intents.
     """,
 )
+
+
+def as_key(intents: pd.Series) -> pd.Series:
+    texts = intents.astype("string")
+    return texts.map({text: whole(label_key(text)) for text in texts.dropna().unique()})
 
 
 @report.computation
@@ -38,10 +44,7 @@ def compute(data: Data, job: Job) -> Frames:
         .select("scenario_id, cluster, expected_intent, predicted_intent")
         .df()
     )
-    keys = {
-        side: rows[f"{side}_intent"].astype("string").str.strip().str.casefold().map(whole, na_action="ignore")
-        for side in ("expected", "predicted")
-    }
+    keys = {side: as_key(rows[f"{side}_intent"]) for side in ("expected", "predicted")}
     spelling = dict(zip(keys["expected"][::-1], rows["expected_intent"][::-1], strict=True))
     rows = rows[["scenario_id", "cluster"]].assign(
         **{side: key.map(spelling).astype(object) for side, key in keys.items()}

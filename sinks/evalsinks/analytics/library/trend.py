@@ -2,7 +2,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from evalsinks.analytics import AnalyticsError, Column, Data, Frames, Job, Metric, ReportDefinition, estimates, query
-from evalsinks.analytics.charts import row_labels
+from evalsinks.analytics.charts import MOST_NAMED_ROWS, PALETTE, intervals, row_labels
 from evalsinks.analytics.toolkit import SCORE_COLUMNS, VERDICT_COLUMNS, counted, presented, score_estimates, some
 
 report = ReportDefinition(
@@ -46,21 +46,26 @@ def compute(data: Data, job: Job) -> Frames:
 
 
 def lines(points: pd.DataFrame, by: list[str], runs: pd.DataFrame, form: str) -> object:
+    """Where lines would hide each other, there are only dots, whose names and intervals show on hovering."""
     points = runs[["run_id"]].merge(points).dropna(subset="value")
-    figure = go.Figure(
-        layout={"height": 360, "scattermode": "group", "scattergap": 0.85, "yaxis": {"tickformat": form}}
-    )
-    for name, line in points.assign(line=row_labels(points, by)).groupby("line"):
+    points = points.assign(line=row_labels(points, by), interval=intervals(points, form.replace("~", "")))
+    are_few = points["line"].nunique() <= len(PALETTE)
+    hover = f"%{{x}}<br>%{{customdata[0]}}: %{{y:{form}}}, 95% interval %{{customdata[1]}}<extra></extra>"
+    figure = go.Figure(layout={"height": 360, "scattermode": "group", "scattergap": 0.85})
+    for name, line in points.groupby("line") if are_few else [("All", points)]:
         spread = {"array": line["high"] - line["value"], "arrayminus": line["value"] - line["low"]}
+        joined = {"mode": "lines+markers", "error_y": spread | {"width": 0, "thickness": 1}}
+        dots = {"mode": "markers", "marker": {"size": 4, "opacity": 0.6}}
         figure.add_scatter(
             x=line["run_id"],
             y=line["value"],
             name=name,
-            mode="lines+markers",
-            error_y=spread | {"width": 0, "thickness": 1},
-            hovertemplate=f"%{{x}}<br>%{{fullData.name}}: %{{y:{form}}}<extra></extra>",
+            customdata=line[["line", "interval"]].to_numpy(object),
+            hovertemplate=hover,
+            **(joined if are_few and len(runs) <= MOST_NAMED_ROWS else dots),
         )
-    return figure.update_xaxes(type="category", categoryarray=runs["run_id"], showgrid=False) if len(points) else None
+    figure.update_xaxes(type="category", categoryarray=runs["run_id"], showgrid=False, nticks=12)
+    return figure.update_yaxes(tickformat=form) if len(points) else None
 
 
 @report.output("Latest pass rate")
@@ -75,7 +80,7 @@ def first(raw_output: Frames, job: Job) -> Metric:
 
 @report.output("Pass rate by run")
 def pass_rate_chart(raw_output: Frames, job: Job) -> object:
-    """Upright lines are 95% intervals."""
+    """Hover over a point for its 95% interval."""
     return lines(raw_output["pass_rates"], ["evaluator"], raw_output["runs"], ".1~%")
 
 
