@@ -6,12 +6,12 @@ from typing import Any
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
-from evalsinks.destinations.otel.wire import MAX_INT, Attributes, Records, nest, pack_double
+from evalsinks.destinations.otel.wire import MAX_INT, Attributes, Records, before_fixed, nest, pack_double
 from evalsinks.redaction.events.model import Level, Raised, decode_sealed
 from evalsinks.redaction.payload import Payload
 
 _SEVERITIES: dict[Level, Any] = {"trace": 1, "debug": 5, "info": 9, "warning": 13, "error": 17, "critical": 21}
-_BEFORE_TIME = LogRecord(time_unix_nano=1).SerializeToString()[:-8]
+_BEFORE_TIME = before_fixed(LogRecord(time_unix_nano=1))
 
 _attributes = Attributes(LogRecord.ATTRIBUTES_FIELD_NUMBER)
 
@@ -32,15 +32,11 @@ def _record(line: bytes, index: int) -> bytes:
     for key, value in event.fields.items():
         kind = type(value)
         if kind is str:
-            text = value.encode()
-            parts += _before_text(key, len(text)), text
+            parts.append(_attributes.text(key, value))
         elif kind is float:
             parts += _attributes.before_double(key), pack_double(value)
-        elif kind is int and value > 127:
-            digits = _varint(value)
-            parts += _before_int(key, len(digits)), digits
         elif kind is int or kind is bool:
-            parts.append(_attributes.cached(key, value))
+            parts.append(_attributes.integer(key, value))
         else:
             pair = KeyValue(key=key)
             _fill(pair.value, value)
@@ -48,30 +44,6 @@ def _record(line: bytes, index: int) -> bytes:
     if event.trace_id and event.span_id:
         parts.append(_context(event.trace_id, event.span_id, event.trace_flags or 0))
     return b"".join(parts)
-
-
-@lru_cache(8192)
-def _before_text(key: str, size: int) -> bytes:
-    """An attribute without its value's bytes. Values seldom repeat, but their sizes do."""
-    whole = _attributes.one(key, "x" * size)
-    return whole[: len(whole) - size]
-
-
-@lru_cache(1024)
-def _before_int(key: str, size: int) -> bytes:
-    return _attributes.one(key, 1 << 7 * (size - 1))[:-size]
-
-
-def _varint(number: int) -> bytes:
-    """For a number above 127."""
-    if number < 1 << 14:
-        return (number & 127 | 128 | number >> 7 << 8).to_bytes(2, "little")
-    digits = []
-    while number > 127:
-        digits.append(number & 127 | 128)
-        number >>= 7
-    digits.append(number)
-    return bytes(digits)
 
 
 @lru_cache(1024)

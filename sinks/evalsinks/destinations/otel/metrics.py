@@ -5,8 +5,8 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import pairwise
-from operator import add
+from itertools import repeat
+from operator import add, sub
 from typing import NamedTuple
 
 from msgspec.structs import astuple
@@ -94,8 +94,8 @@ def _bounds(unit: str) -> Sequence[float]:
 
 def _histogram(values: list[float], bounds: Sequence[float]) -> tuple[float, ...]:
     values.sort()
-    edges = [0, *(bisect_right(values, bound) for bound in bounds), len(values)]
-    return (sum(values, 0.0), *(above - below for below, above in pairwise(edges)))
+    edges = [*map(bisect_right, repeat(values), bounds), len(values)]
+    return (sum(values, 0.0), *map(sub, edges, [0, *edges]))
 
 
 class Totals:

@@ -1,5 +1,6 @@
 """Runs and samples as spans, and assessments as events. Only names, statuses and numbers go out."""
 
+import struct
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import blake2b
@@ -11,7 +12,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_ERROR, SEVERITY
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from evalsinks.destinations.otel import names
-from evalsinks.destinations.otel.wire import Attributes, Value, pack_double
+from evalsinks.destinations.otel.wire import Attributes, Value, before_fixed, pack_double
 from evalsinks.report.model import Assessment, Measurement, Sample, Summary
 from evalsinks.report.runs import RunStatus
 from evalsinks.report.scores import scores
@@ -22,6 +23,15 @@ _WORST_FIRST = ("error", "fail", "unverified", "pass", "skipped")
 _on_span = Attributes(Span.ATTRIBUTES_FIELD_NUMBER)
 _on_event = Attributes(LogRecord.ATTRIBUTES_FIELD_NUMBER)
 _BEFORE_DURATION = _on_event.before_double(names.DURATION)
+
+# The fields that differ from sample to sample have fixed sizes, so one call packs them with their tags.
+_ID = bytes(8)
+_SPAN_ID, _START, _END = map(
+    before_fixed, [Span(span_id=_ID), Span(start_time_unix_nano=1), Span(end_time_unix_nano=1)]
+)
+_EVENT_SPAN, _TIME = map(before_fixed, [LogRecord(span_id=_ID), LogRecord(time_unix_nano=1)])
+_pack_span = struct.Struct("<2s8ssQsQ").pack
+_pack_event = struct.Struct("<2s8ssQ").pack
 
 
 class Run(NamedTuple):
@@ -71,12 +81,8 @@ def run_span(run: Run, status: RunStatus, summary: Summary, start: int, end: int
     elif counts.get("pass"):
         attributes[names.SUITE_STATUS] = "success"
     span = Span(name=names.RUN_SPAN, kind=Span.SPAN_KIND_INTERNAL, flags=_SAMPLED)
-    span.trace_id, span.span_id, span.start_time_unix_nano, span.end_time_unix_nano = (
-        run.trace_id,
-        run.span_id,
-        start,
-        end,
-    )
+    span.trace_id, span.span_id = run.trace_id, run.span_id
+    span.start_time_unix_nano, span.end_time_unix_nano = start, end
     if status in ("failed", "interrupted"):
         span.status.code = Status.STATUS_CODE_ERROR
         attributes[names.ERROR_TYPE] = status
@@ -88,22 +94,22 @@ class SampleEncoder:
 
     def __init__(self, run: Run, samples: Sequence[Sample], ends: Sequence[int], observed: int) -> None:
         self._samples, self._ends = samples, ends
-        self._trace_id = run.trace_id
-        # One message of each kind is used again for each sample: only the fields that differ are set.
-        self._span = Span(name=names.SAMPLE_SPAN, kind=Span.SPAN_KIND_INTERNAL, flags=_SAMPLED)
-        self._span.trace_id, self._span.parent_span_id = self._trace_id, run.span_id
-        self._event = LogRecord(trace_id=self._trace_id, flags=_SAMPLED, observed_time_unix_nano=observed)
-        self._run_on_span, self._run_on_event = _on_span.all(run.attributes), _on_event.all(run.attributes)
-
-    def _span_id(self, sample: Sample) -> bytes:
-        key = b"%b%d:%b" % (self._trace_id, sample.trial_index, sample.scenario_id.encode())
-        return blake2b(key, digest_size=8).digest()
+        trace_id, attributes = run.trace_id, run.attributes
+        span = Span(name=names.SAMPLE_SPAN, kind=Span.SPAN_KIND_INTERNAL, flags=_SAMPLED)
+        span.trace_id, span.parent_span_id = trace_id, run.span_id
+        event = LogRecord(trace_id=trace_id, flags=_SAMPLED, observed_time_unix_nano=observed)
+        self._of_spans = span.SerializeToString() + _on_span.all(attributes)
+        self._of_events = event.SerializeToString() + _on_event.all(attributes)
+        self._span_ids = [
+            blake2b(b"%b%d:%b" % (trace_id, each.trial_index, each.scenario_id.encode()), digest_size=8).digest()
+            for each in samples
+        ]
 
     def span(self, index: int) -> list[bytes]:
-        sample, span = self._samples[index], self._span
+        sample = self._samples[index]
         parts = [
-            self._run_on_span,
-            _on_span.cached(names.CASE, sample.scenario_id),
+            self._of_spans,
+            _on_span.text(names.CASE, sample.scenario_id),
             _span_outcome(sample.trial_index, sample_status(sample), sample.target_error),
         ]
         duration, usages = 0, []
@@ -117,17 +123,16 @@ class SampleEncoder:
                     usages.append(astuple(entry.usage.tokens))
         if usages:
             counts = usages[0] if len(usages) == 1 else map(sum, zip(*usages, strict=True))
-            parts += [_on_span.cached(key, count) for key, count in zip(names.TOKENS, counts, strict=True) if count]
-        span.span_id = self._span_id(sample)
-        span.end_time_unix_nano = end = self._ends[index]
-        span.start_time_unix_nano = end - duration if duration < end else end
-        return [span.SerializeToString() + b"".join(parts)]
+            parts += [_on_span.integer(key, count) for key, count in zip(names.TOKENS, counts, strict=True) if count]
+        end = self._ends[index]
+        start = end - duration if duration < end else end
+        parts.append(_pack_span(_SPAN_ID, self._span_ids[index], _START, start, _END, end))
+        return [b"".join(parts)]
 
     def events(self, index: int) -> list[bytes]:
-        sample, event = self._samples[index], self._event
-        event.span_id, event.time_unix_nano = self._span_id(sample), self._ends[index]
-        case = _on_event.cached(names.CASE, sample.scenario_id) + _on_event.cached(names.TRIAL, sample.trial_index)
-        shared = event.SerializeToString() + self._run_on_event + case
+        sample = self._samples[index]
+        case = _on_event.text(names.CASE, sample.scenario_id) + _on_event.cached(names.TRIAL, sample.trial_index)
+        shared = self._of_events + case + _pack_event(_EVENT_SPAN, self._span_ids[index], _TIME, self._ends[index])
         return [_event(shared, assessment) for assessment in sample.assessments]
 
 
@@ -157,7 +162,7 @@ def _event(shared: bytes, assessment: Assessment) -> bytes:
     if assessment.duration_nanos:
         parts += _BEFORE_DURATION, pack_double(assessment.duration_nanos / 1e9)
     if assessment.findings:
-        parts.append(_on_event.one(names.FINDINGS, tuple(finding.code for finding in assessment.findings)))
+        parts.append(_on_event.cached(names.FINDINGS, tuple([finding.code for finding in assessment.findings])))
     if found := scores(assessment):
         main = found[0] if len(found) == 1 else min(found, key=_rank)
         parts += _before_main_score(main.name, main.unit), pack_double(main.value)

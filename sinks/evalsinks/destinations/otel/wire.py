@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from google.protobuf.message import Message
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, InstrumentationScope, KeyValue
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
@@ -20,6 +21,7 @@ from evalsinks.destinations.otel import names
 Value = str | int | float | bool | tuple[str, ...]
 
 MAX_INT = 2**63 - 1
+_RECORDS_FIELD = ScopeSpans.SPANS_FIELD_NUMBER
 pack_double = struct.Struct("<d").pack
 
 
@@ -34,11 +36,23 @@ def nest(number: int, message: bytes) -> bytes:
 
 @lru_cache(4096)
 def _field_head(number: int, size: int) -> bytes:
-    head = [number << 3 | 2]
-    while size > 127:
-        head.append(size & 127 | 128)
-        size >>= 7
-    return bytes([*head, size])
+    return bytes([number << 3 | 2]) + _varint(size)
+
+
+def _varint(number: int) -> bytes:
+    if 127 < number < 1 << 14:
+        return (number & 127 | 128 | number >> 7 << 8).to_bytes(2, "little")
+    digits = []
+    while number > 127:
+        digits.append(number & 127 | 128)
+        number >>= 7
+    digits.append(number)
+    return bytes(digits)
+
+
+def before_fixed(message: Message) -> bytes:
+    """The tag of a message's only field, whose eight bytes are left to be added."""
+    return message.SerializeToString()[:-8]
 
 
 def key_value(key: str, value: Value) -> KeyValue:
@@ -62,13 +76,33 @@ class Attributes:
     def __init__(self, number: int) -> None:
         self._number = number
         self.cached = lru_cache(8192, typed=True)(self.one)
-        self.before_double = lru_cache(1024)(self._before_double)
+        self.before_double = lru_cache(8192)(self._before_double)
+        self._before_text = lru_cache(8192)(self._text_head)
+        self._before_int = lru_cache(1024)(self._int_head)
 
     def one(self, key: str, value: Value) -> bytes:
         return nest(self._number, key_value(key, value).SerializeToString())
 
+    def text(self, key: str, value: str) -> bytes:
+        """For values that seldom repeat, though their sizes do."""
+        encoded = value.encode()
+        return self._before_text(key, len(encoded)) + encoded
+
+    def integer(self, key: str, value: int) -> bytes:
+        if not 127 < value <= MAX_INT:
+            return self.cached(key, value)
+        digits = _varint(value)
+        return self._before_int(key, len(digits)) + digits
+
     def all(self, values: Mapping[str, Value]) -> bytes:
         return b"".join([self.cached(key, value) for key, value in values.items()])
+
+    def _text_head(self, key: str, size: int) -> bytes:
+        whole = self.one(key, "x" * size)
+        return whole[: len(whole) - size]
+
+    def _int_head(self, key: str, size: int) -> bytes:
+        return self.one(key, 1 << 7 * (size - 1))[:-size]
 
     def _before_double(self, key: str) -> bytes:
         """An attribute without its last eight bytes, which `pack_double` supplies."""
@@ -112,14 +146,14 @@ class Envelope:
         for index in items:
             kept = len(parts)
             for record in records.encode(index):
-                head = _field_head(ScopeSpans.SPANS_FIELD_NUMBER, len(record))
-                size += len(head) + len(record)
+                head = _field_head(_RECORDS_FIELD, length := len(record))
+                size += len(head) + length
                 parts += head, record
             if size > max_bytes and kept > 1:
                 del parts[kept:]
                 break
             stop = index + 1
-            can_shrink |= 1 < kept < len(parts)
+            can_shrink = can_shrink or 1 < kept < len(parts)
         scoped = nest(ResourceSpans.SCOPE_SPANS_FIELD_NUMBER, b"".join(parts))
         body = nest(ExportTraceServiceRequest.RESOURCE_SPANS_FIELD_NUMBER, self.resource + scoped)
         return Request(body, range(items.start, stop), len(parts) // 2, can_shrink)

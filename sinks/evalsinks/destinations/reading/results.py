@@ -23,6 +23,7 @@ T = TypeVar("T")
 _READS_AT_ONCE = 16
 _LARGE_AT_ONCE = 2
 _LARGE_BYTES = 4 << 20
+_INLINE_BYTES = 16 << 10  # Decoding so little costs less than the trip to a thread.
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -158,7 +159,9 @@ class Results:
         try:
             codec.check_size(stored.size)
             body = await self.store.read(stored.key)
-            return None if body is None else await self._thread.run(decode, body)
+            if body is None:
+                return None
+            return decode(body) if len(body) <= _INLINE_BYTES else await self._thread.run(decode, body)
         except ReportError as error:
             if "/" in stored.key:
                 error.rule += " (in run.json)" if stored.key.endswith(".json") else " (in one of the run's batches)"
