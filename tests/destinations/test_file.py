@@ -5,9 +5,10 @@ import stat
 
 import pytest
 
-from evalsinks import FileSink, SinkError
+from evalsinks import FileSink, SettingsError, SinkError
 from evalsinks.delivery.sink import StoreNote
 from evalsinks.destinations.file import FileHint
+from evalsinks.destinations.urls import sink_from_url
 from evalsinks.testing import MemorySink, StoreContract, example_report, sealed
 
 
@@ -140,3 +141,19 @@ async def test_one_that_fails_spoils_none_of_the_writes_beside_it(tmp_path):
     errors = await asyncio.gather(*writes, return_exceptions=True)
     assert {index: error.hint for index, error in enumerate(errors) if error} == {3: FileHint.NAME_TAKEN}
     assert len(os.listdir(tmp_path)) == 20
+
+
+@pytest.mark.parametrize("prefix", ["../", "/", "link/", "link/sec", "file/", "missing/a", "a/../../"])
+async def test_listing_cannot_leave_the_folder(tmp_path, prefix):
+    (tmp_path / "secret").write_bytes(b"mine")
+    (tmp_path / "reports" / "a").mkdir(parents=True)
+    (tmp_path / "reports" / "file").touch()
+    (tmp_path / "reports" / "link").symlink_to(tmp_path)
+    assert [stored async for stored in FileSink(tmp_path / "reports").list(prefix)] == []
+
+
+def test_options_on_a_bare_folder_are_refused_and_apply_as_a_url(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SettingsError, match="file:reports"):
+        sink_from_url("reports?compression=gzip")
+    assert sink_from_url("file:reports?compression=gzip").url == f"{(tmp_path / 'reports').as_uri()}?compression=gzip"

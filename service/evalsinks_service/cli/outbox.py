@@ -13,7 +13,7 @@ from evalsinks import SettingsError
 from evalsinks.api import wiring
 from evalsinks.api.stored import OutOfReach, StoredSinks
 from evalsinks.delivery import maintenance
-from evalsinks.delivery.groups import Address, replaced_keys
+from evalsinks.delivery.addresses import Address, replaced_keys
 from evalsinks.delivery.maintenance import Changed, Survey, Waiting
 from evalsinks.destinations.urls import sink_from_url
 from evalsinks_service.cli import delivering, output

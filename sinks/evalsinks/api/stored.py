@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from evalsinks.delivery.groups import Address, Group, audience_of
+from evalsinks.delivery.addresses import Address, audience_of
+from evalsinks.delivery.groups import Group
 from evalsinks.delivery.sink import Sink, SinkError
 from evalsinks.destinations.urls import sink_from_url
 from evalsinks.redaction.payload import Payload

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import cast
 
 from evalsinks.api.stored import OutOfReach, StoredSinks
-from evalsinks.delivery.groups import Address, Group, audience_of
+from evalsinks.delivery.addresses import Address, audience_of
+from evalsinks.delivery.groups import Group
 from evalsinks.delivery.outbox import Outbox
 from evalsinks.delivery.outlet import Outlet
 from evalsinks.delivery.policy import Policy

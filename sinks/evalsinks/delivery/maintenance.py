@@ -8,9 +8,10 @@ from typing import NamedTuple
 import msgspec
 
 from evalsinks.delivery import journal, outbox_file
+from evalsinks.delivery.addresses import Address
 from evalsinks.delivery.database import STORAGE_ERRORS, NewerFormatError, lock_path
 from evalsinks.delivery.events import spool
-from evalsinks.delivery.groups import Address, Group, all_groups
+from evalsinks.delivery.groups import Group, all_groups
 from evalsinks.delivery.journal import Journal, ended_mark
 from evalsinks.delivery.locks import holder
 from evalsinks.delivery.outbox_file import OutboxFile, Tally

@@ -3,12 +3,13 @@
 Each path segment is opened relative to its parent without following links, so no race can redirect a write.
 """
 
+import errno
 import fcntl
 import os
 import secrets
 import stat
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -57,19 +58,35 @@ def read(root: Path, key: str) -> bytes | None:
 
 
 def scan(root: Path, prefix: str) -> list[StoredObject]:
-    found, pending = [], [""]
-    for parent in pending:
-        with suppress(FileNotFoundError), os.scandir(root / parent) as entries:
-            for entry in entries:
-                key = parent + entry.name
+    """It starts in the prefix's own folder, so a run's objects are found without a look at all the others."""
+    found: list[StoredObject] = []
+    head, slash, tail = prefix.rpartition("/")
+    pending = [(head + slash, tail)]
+    for parent, start in pending:
+        with _entries(root, parent) as entries:
+            for entry in [entry for entry in entries if entry.name.startswith(start)]:
                 if entry.is_dir(follow_symlinks=False):
-                    if f"{key}/".startswith(prefix) or prefix.startswith(f"{key}/"):
-                        pending.append(f"{key}/")
-                elif key.startswith(prefix) and entry.is_file(follow_symlinks=False) and not _is_temporary(entry.name):
+                    pending.append((f"{parent}{entry.name}/", ""))
+                elif entry.is_file(follow_symlinks=False) and not _is_temporary(entry.name):
                     with suppress(FileNotFoundError):
                         status = entry.stat()
-                        found.append(StoredObject(key, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC)))
+                        modified = datetime.fromtimestamp(status.st_mtime, UTC)
+                        found.append(StoredObject(parent + entry.name, status.st_size, modified))
     return sorted(found)
+
+
+@contextmanager
+def _entries(root: Path, parent: str) -> Iterator[Iterable[os.DirEntry[str]]]:
+    """Empty where a subfolder is missing, or is a file or a link. A root that is a file is an error."""
+    with ExitStack() as stack:
+        entries: Iterable[os.DirEntry[str]] = ()
+        try:
+            folder, _ = stack.enter_context(_parent(root, f"{parent}any", create=False))
+            entries = stack.enter_context(os.scandir(folder))
+        except OSError as error:
+            if error.errno not in (None, errno.ENOENT, *((errno.ENOTDIR, errno.ELOOP) if parent else ())):
+                raise
+        yield entries
 
 
 def probe(root: Path) -> None:

@@ -22,6 +22,7 @@ _BUILT_IN = {
     **dict.fromkeys(["otlp", "otlp+http", "otlp+https", "otlp+grpc", "otlp+grpcs"], _OTEL),
 }
 _MISTYPED_URL = re.compile(r"://|,(s3|otlp[a-z+]*):|^(-|[\w.\[\]:-]+:\d+/?)$|^(s3|otlp[a-z+]*|https?)//")
+_OPTIONS = re.compile(r"\?\w+=")
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+):", re.IGNORECASE | re.ASCII)
 
 
@@ -34,6 +35,8 @@ def sink_from_url(url: StrPath) -> Sink:
     if isinstance(url, str) and _MISTYPED_URL.search(url) and not url.startswith("./"):
         rule = "give one URL at a time, such as s3://bucket or otlp+http://host:4318"
         raise SettingsError(f"a sink looks like a mistyped URL; {rule}, or start a folder with ./")
+    if isinstance(url, str) and _OPTIONS.search(url):
+        raise SettingsError("a folder takes options only as a URL, as in file:reports?compression=gzip")
     sink: Sink = pkgutil.resolve_name(_FILE)(url)
     return sink
 

@@ -8,7 +8,8 @@ import pytest
 
 from evalsinks import OTelSink, Router, SettingsError
 from evalsinks.api.stored import OutOfReach, StoredSinks
-from evalsinks.delivery.groups import REPLACED_VARIABLE, all_groups
+from evalsinks.delivery.addresses import REPLACED_VARIABLE
+from evalsinks.delivery.groups import all_groups
 from evalsinks.testing import example_report
 from tests.support.otlp import Answer, attributes
 

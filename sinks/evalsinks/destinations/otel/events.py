@@ -3,15 +3,16 @@
 from functools import lru_cache
 from typing import Any
 
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue, KeyValueList
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
-from evalsinks.destinations.otel.wire import MAX_INT, Attributes, Records, before_fixed, nest, pack_double
+from evalsinks.destinations.otel.wire import MAX_INT, Attributes, Records, before_fixed, key_value, nest, pack_double
 from evalsinks.redaction.events.model import Level, Raised, decode_sealed
 from evalsinks.redaction.payload import Payload
 
 _SEVERITIES: dict[Level, Any] = {"trace": 1, "debug": 5, "info": 9, "warning": 13, "error": 17, "critical": 21}
 _BEFORE_TIME = before_fixed(LogRecord(time_unix_nano=1))
+_BEFORE_DOUBLE = before_fixed(AnyValue(double_value=1))
 
 _attributes = Attributes(LogRecord.ATTRIBUTES_FIELD_NUMBER)
 
@@ -38,9 +39,7 @@ def _record(line: bytes, index: int) -> bytes:
         elif kind is int or kind is bool:
             parts.append(_attributes.integer(key, value))
         else:
-            pair = KeyValue(key=key)
-            _fill(pair.value, value)
-            parts.append(nest(LogRecord.ATTRIBUTES_FIELD_NUMBER, pair.SerializeToString()))
+            parts.append(nest(LogRecord.ATTRIBUTES_FIELD_NUMBER, _pair(key, value)))
     if event.trace_id and event.span_id:
         parts.append(_context(event.trace_id, event.span_id, event.trace_flags or 0))
     return b"".join(parts)
@@ -57,25 +56,32 @@ def _context(trace_id: str, span_id: str, flags: int) -> bytes:
     return LogRecord(trace_id=bytes.fromhex(trace_id), span_id=bytes.fromhex(span_id), flags=flags).SerializeToString()
 
 
-def _fill(target: AnyValue, value: object) -> None:
+def _pair(key: str, value: object) -> bytes:
+    return _key(key) + nest(KeyValue.VALUE_FIELD_NUMBER, _value(value))
+
+
+@lru_cache(1024)
+def _key(key: str) -> bytes:
+    return KeyValue(key=key).SerializeToString()
+
+
+def _value(value: object) -> bytes:
     if isinstance(value, str):
-        target.string_value = value
-    elif isinstance(value, bool):
-        target.bool_value = value
-    elif isinstance(value, int):
-        target.int_value = value
-    elif isinstance(value, float):
-        target.double_value = value
-    elif isinstance(value, list):
-        target.array_value.SetInParent()
-        for item in value:
-            _fill(target.array_value.values.add(), item)
-    elif isinstance(value, dict):
-        target.kvlist_value.SetInParent()
-        for key, item in value.items():
-            _fill(target.kvlist_value.values.add(key=key).value, item)
-    else:
-        target.SetInParent()
+        return nest(AnyValue.STRING_VALUE_FIELD_NUMBER, value.encode())
+    if isinstance(value, float):
+        return _BEFORE_DOUBLE + pack_double(value)
+    if isinstance(value, list):
+        items = [nest(ArrayValue.VALUES_FIELD_NUMBER, _value(item)) for item in value]
+        return nest(AnyValue.ARRAY_VALUE_FIELD_NUMBER, b"".join(items))
+    if isinstance(value, dict):
+        pairs = [nest(KeyValueList.VALUES_FIELD_NUMBER, _pair(key, item)) for key, item in value.items()]
+        return nest(AnyValue.KVLIST_VALUE_FIELD_NUMBER, b"".join(pairs))
+    return _whole_number(value) if isinstance(value, int) else b""
+
+
+@lru_cache(1024, typed=True)
+def _whole_number(value: int) -> bytes:
+    return key_value("", value).value.SerializeToString()
 
 
 def _stack_trace(raised: Raised) -> str:

@@ -6,8 +6,8 @@ from evalsinks.delivery.sink import Hint
 class S3Hint(Hint):
     NO_CREDENTIALS = "No AWS credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
     CREDENTIALS_FAILED = (
-        "The AWS credentials are incomplete or could not be fetched. Sign in again, or check the role, token file or "
-        "credential process."
+        "The AWS credentials have expired, are incomplete or could not be fetched. Sign in again, or check the role, "
+        "token file or credential process."
     )
     UNKNOWN_KEY = "The server does not know this access key. Check AWS_ACCESS_KEY_ID or the profile, and the endpoint."
     WRONG_SECRET = "The secret key does not fit the access key. Check AWS_SECRET_ACCESS_KEY or the profile."
