@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from evalsinks import OTelSink, Report, SinkError
+from evalsinks import OTelSink, Report, Router, SinkError
 from evalsinks.destinations.otel import channel, counted
 from evalsinks.testing import example_report, sealed
 from tests.destinations.otel.helpers import failure_of, payload, until
@@ -43,6 +43,19 @@ async def test_an_unanswered_export_is_repeated_as_it_was(receiver, process, has
     lost, repeated, _ = receiver.of("metrics")
     assert repeated.body == lost.body
     assert receiver.total("evalsinks.samples") == 6
+
+
+async def test_the_next_router_does_not_count_what_the_last_may_have_sent(receiver, tmp_path):
+    receiver.always(Answer(disconnect=True), "metrics")
+    async with Router(receiver.url, state_dir=tmp_path, drain_timeout=0) as router:
+        await router.write_report(example_report())
+        await until(receiver, lambda: receiver.of("metrics"))
+    receiver.of("metrics")[0].accepted = True
+    receiver.always(Answer())
+    async with Router(receiver.url, state_dir=tmp_path) as router:
+        pass
+
+    assert (router.stats()[receiver.url].delivered, receiver.total("evalsinks.samples")) == (1, 3)
 
 
 async def test_an_export_cut_short_is_repeated(receiver, process):
