@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -16,6 +17,7 @@ from evalsinks.report.model import Report, Sample
 from evalsinks.report.rules import sample_key
 from evalsinks.report.runs import EndStatus
 
+_SHARE = 1000
 _LM_EVAL_SAMPLES = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl", re.IGNORECASE)
 
 
@@ -57,7 +59,7 @@ class Draft(NamedTuple):
     id: str | None
     suite: str
     target: str
-    samples: Sequence[Sample]
+    samples: list[Sample]
     started: datetime | None = None
     ended: datetime | None = None
     status: EndStatus = "completed"
@@ -94,17 +96,23 @@ def is_lm_eval_pair(samples_file: Path, results_file: Path) -> bool:
 
 
 def finish(drafts: Sequence[Draft], options: ImportOptions) -> list[Imported]:
+    """This uses up the drafts. Checking copies a sample, so it goes a share at a time and lets the originals go."""
     results = []
     for index, draft in enumerate(drafts):
-        samples = sorted(checked_samples(draft.samples), key=sample_key)
+        samples = draft.samples
+        shares = [slice(start, start + _SHARE) for start in range(0, len(samples), _SHARE)]
+        for share in shares:
+            samples[share] = checked_samples(samples[share])
+        samples.sort(key=sample_key)
         suite, target = options.suite or draft.suite, options.target or draft.target
         if options.id is not None:
             id = keys.checked_id(options.id if len(drafts) == 1 else f"{options.id}-{index}")
         elif (own := draft.id) is not None:
             id = own
         else:
-            content = [names.digest(text).encode() for text in (suite, target, str(draft.started))]
-            id = f"{draft.format}-{names.digest(b''.join(content + codec.encode_samples(samples)))}"
+            head = [names.digest(text).encode() for text in (suite, target, str(draft.started))]
+            lines = (line for share in shares for line in codec.encode_samples(samples[share]))
+            id = f"{draft.format}-{names.digest_of_pieces(chain(head, lines))}"
         ended = None if draft.started and draft.ended and draft.ended < draft.started else draft.ended
         results.append(Imported(build(id, suite, target, draft.started, ended, samples), draft.status))
     return results

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from evalsinks.report.parsing import mend
 from evalsinks.report.record import MAX_NAME_BYTES
@@ -15,10 +15,16 @@ _LOCATION = re.compile(
 )
 
 
-def digest(text: str | bytes) -> str:
+def digest(text: str) -> str:
     """Twelve characters that stand for the text. Unlike hex, they cannot pass for a phone or card number."""
-    raw = text.encode(errors="surrogatepass") if isinstance(text, str) else text
-    return base64.b32encode(hashlib.sha256(raw).digest())[:12].decode().lower()
+    return digest_of_pieces([text.encode(errors="surrogatepass")])
+
+
+def digest_of_pieces(pieces: Iterable[bytes]) -> str:
+    hashed = hashlib.sha256()
+    for piece in pieces:
+        hashed.update(piece)
+    return base64.b32encode(hashed.digest()[:10])[:12].decode().lower()
 
 
 def of_id(value: object) -> str:
