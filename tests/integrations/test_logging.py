@@ -102,6 +102,7 @@ def test_what_a_program_puts_in_a_message_is_judged_as_arguments(router, write):
         write(f"token count {count}, password {PRIVATE}")
         write(f"heard {said()} in {count} s")  # "in" could part the first value anywhere.
         write("replied " + said())
+        write(said() + " was heard")
         write("replied {} to {job}".format(said(), job=job))  # noqa: UP032
         write("sent %(what)s by 100%%" % {"what": said()})  # noqa: UP031
         write(f"mailed {'ann' if count else job}@example.org")
@@ -116,6 +117,7 @@ def test_what_a_program_puts_in_a_message_is_judged_as_arguments(router, write):
         f"token count 3, password {CREDENTIAL}",
         f"heard {TEXT} in {TEXT} s",
         f"replied {TEXT}",
+        f"{TEXT} was heard",
         f"replied {TEXT} to a-1",
         f"sent {TEXT} by 100%",
         router.redactor.scrubber.scrub("mailed ann@example.org"),

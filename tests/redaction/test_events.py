@@ -257,6 +257,15 @@ def test_sealing_again_changes_nothing(message, fields):
     assert seal_lines(allowing, line) == line
 
 
+@given(
+    *[st.lists(st.sampled_from(["a-1", " ", " in ", "%", "%s", "{}", ": ", "é", f"{PRIVATE} too"])).map("".join)] * 2
+)
+def test_no_value_in_a_formatted_message_lets_prose_out(first, second):
+    event = sealed({"event": f"heard {first} in {second}: 100%", "n": 1})
+    assert (event["event"][:6], event["event"][-6:], event["fields"]) == ("heard ", ": 100%", {"n": 1})
+    assert f"{PRIVATE} too" not in event["event"]
+
+
 LINE = {"version": "event/v1", "time": "2026-03-01T10:00:00Z", "level": "debug", "event": "e", "fields": {}}
 
 

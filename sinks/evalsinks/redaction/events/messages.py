@@ -117,6 +117,8 @@ class _Source:
             found.append(parts)
             if literal.endswith((" ", ":", "=")) and _has_letter(literal):
                 found.append([literal, "", ""])  # As in `"said " + reply`.
+            if literal.startswith((" ", ":")) and _has_letter(literal):
+                found.append(["", "", literal])
         made = [_Template(parts) for parts in found if len(parts) > 1 and any(parts[::2])]
         return sorted(made, key=lambda each: (not any(each.marks), -sum(map(len, each.pieces)), each.pieces))
 
