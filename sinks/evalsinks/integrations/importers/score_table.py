@@ -21,6 +21,7 @@ _IDS_BY_NAME = (*_IDS, "scenario", "sample", "case", "test_case", "test", "name"
 _TRIALS = ("trial", "trial_index", "epoch", "repeat")
 _TARGETS = ("model", "model_name")  # Not `target`, which is as often the expected answer.
 _ERRORS = ("error", "target_error", "exception")
+_ERROR_KEYS = set(map(column_key, _ERRORS))
 _TOKENS = {"inputtokens": "input_tokens", "prompttokens": "input_tokens"}
 _TOKENS |= {"outputtokens": "output_tokens", "completiontokens": "output_tokens"}
 _NO_ERROR = {"", "false", "no", "0", "none", "null", "nan", "n/a", "-"}
@@ -107,7 +108,7 @@ def _sheet(rows: Iterable[tuple[int, Iterable[tuple[str, str]]]], delimiter: str
 
 def _stand_in(key: str, long_text: str) -> str:
     """Long text is no score. Only its start classifies an error, and as an id it would be hashed anyway."""
-    return long_text[:_LONGEST_CELL] if key in map(column_key, _ERRORS) else names.name(long_text)
+    return long_text[:_LONGEST_CELL] if key in _ERROR_KEYS else names.name(long_text)
 
 
 def _mention(name: str) -> str:
