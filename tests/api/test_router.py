@@ -373,3 +373,11 @@ async def test_a_sink_that_declines_a_kind_neither_gets_it_nor_is_said_to_have()
     async with Router([declining]) as router:
         with pytest.raises(SettingsError, match="add a folder or a bucket"):
             await router.write_dashboard(Page(), "page")
+
+
+async def test_a_hurried_close_does_not_wait_for_a_sink_that_is_down(monkeypatch):
+    monkeypatch.setattr("evalsinks.api.engine._CANCELLED_DRAIN_SECONDS", 600)
+    async with Router([down(), sink := MemorySink()], drain_timeout=600) as router:
+        await router.write_report(example_report())
+        await asyncio.wait_for(router.aclose(hurried=True), 60)
+    assert (len(sink.reports), router.stats()["scripted"].pending) == (1, 1)

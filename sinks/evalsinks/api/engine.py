@@ -84,6 +84,7 @@ class Engine:
 
     async def close(self, *, hurried: bool) -> None:
         """Draining can be cut short, by `hurried` or by cancellation. Letting go of things cannot."""
+        self.outbox.is_hurried |= hurried
         if self._closing is None:
             self._draining = asyncio.create_task(self._drain())
             self._closing = asyncio.create_task(self._let_go())

@@ -56,6 +56,8 @@ class Outbox:
         self.lanes = [Lane(index, outlet, policy, self._note_progress) for index, outlet in enumerate(outlets)]
         self.is_durable = True
         """Whether the latest payloads could be written to disk."""
+        self.is_hurried = False
+        """Whether draining leaves a sink that is down to the next router."""
         self.on_accepted: Callable[[Payload], None] = lambda payload: None
         self._shown = shown
         self._thread = Threads(1)
@@ -250,7 +252,7 @@ class Outbox:
         while True:
             self._progress.clear()
             await self._adoption.rotate()
-            if not any(held.tallies[lane.index].pending for held in self._held() for lane in working):
+            if not any(self._is_worth_waiting_for(lane, held) for held in self._held() for lane in working):
                 return
             with suppress(TimeoutError):  # It wakes now and then, to rotate the adopted files.
                 async with asyncio.timeout(min(deadline - time.monotonic(), 0.25)):
@@ -259,6 +261,10 @@ class Outbox:
                 deadline = time.monotonic() + patience
             elif time.monotonic() >= deadline:
                 return
+
+    def _is_worth_waiting_for(self, lane: Lane, backlog: Backlog) -> bool:
+        can_be_left = self.is_hurried and lane.is_down and backlog is not self._memory
+        return bool(backlog.tallies[lane.index].pending) and not can_be_left
 
     async def close(self) -> None:
         await self._commits.idle()
