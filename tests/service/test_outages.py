@@ -1,13 +1,17 @@
+import asyncio
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
 from evalsinks import BlockingRouter, decode
+from evalsinks.api.relay import Relay
 from evalsinks.delivery import maintenance
 from evalsinks.testing import example_report
+from evalsinks_service.queues.base import QueueError
+from evalsinks_service.queues.local import LocalQueue
 from tests.service.helpers import report, samples
 from tests.support.service import ServiceProcess, eventually
 
@@ -70,16 +74,32 @@ def drop(state):
     assert maintenance.drop(state, (), pending_too=True).total == 1
 
 
-@pytest.mark.parametrize("lose", [shutil.rmtree, drop, damage])
-def test_what_left_the_outbox_undelivered_is_not_said_to_be_delivered(tmp_path, lose):
-    with ServiceProcess(tmp_path) as service:
+@pytest.fixture(scope="module")
+def killed(tmp_path_factory):
+    """A service that died with one payload pending, and that payload's id."""
+    with ServiceProcess(tmp_path_factory.mktemp("killed")) as service:
         service.reports.write_text("a file where the folder should be")
-        id = service.post("/v1/reports", report()).json["id"]
-        service.kill()
-        lose(service.state)
-        service.start()
-        eventually(lambda: service.get(f"/v1/deliveries/{id}").status != 503)
-        assert service.get(f"/v1/deliveries/{id}").problem == (404, "not_found")
+        return service, service.post("/v1/reports", report()).json["id"]
+
+
+async def receipt_after_a_restart(service, state, id):
+    async with Relay([str(service.reports)], state_dir=state, drain_timeout=0) as relay:
+        queue = LocalQueue(relay, await relay.outbox_id())
+        async with asyncio.timeout(60):
+            while True:
+                with suppress(QueueError):  # A damaged file cannot be read until it has been salvaged.
+                    return await queue.receipt(id, 0)
+                await asyncio.sleep(0.02)
+
+
+@pytest.mark.parametrize("lose", [None, shutil.rmtree, drop, damage])
+def test_what_left_the_outbox_undelivered_is_not_said_to_be_delivered(tmp_path, killed, lose):
+    service, id = killed
+    state = shutil.copytree(service.state, tmp_path / "state")
+    if lose:
+        lose(state)
+    receipt = asyncio.run(receipt_after_a_restart(service, state, id))
+    assert receipt is None if lose else receipt.outcomes[str(service.reports)].state == "pending"
 
 
 def test_a_state_folder_that_cannot_be_used_stops_the_start(tmp_path):

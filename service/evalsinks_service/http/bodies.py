@@ -3,11 +3,15 @@
 import asyncio
 import zlib
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 from starlette.requests import Request
 
 from evalsinks_service.http.problems import Refusal
 from evalsinks_service.settings import Limits
+
+ARRIVED = "arrived"
+"""In a request's scope once its whole body is here, when reading it needs no timer."""
 
 _SMALL = 1 << 20
 _GZIP = 16 + zlib.MAX_WBITS
@@ -75,7 +79,7 @@ class Body:
 
     async def _receive(self, deadline: float) -> tuple[bytes, bool]:
         try:
-            async with asyncio.timeout_at(deadline):
+            async with nullcontext() if ARRIVED in self._request.scope else asyncio.timeout_at(deadline):
                 message = await self._request.receive()
         except TimeoutError:
             raise Refusal(408, "too_slow", "The body arrived too slowly.", {"Connection": "close"}) from None

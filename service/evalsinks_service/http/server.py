@@ -16,6 +16,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from evalsinks import SettingsError
 from evalsinks.state import absolute
 from evalsinks_service.http.app import App
+from evalsinks_service.http.bodies import ARRIVED
 from evalsinks_service.http.calls import Service
 from evalsinks_service.http.problems import Refusal
 from evalsinks_service.settings import ServiceSettings
@@ -79,6 +80,7 @@ class _Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._waiting_since, self._head_bytes = None, 0
+        self.scope[ARRIVED] = True  # type: ignore[literal-required]
         super().on_message_complete()
 
     def send_400_response(self, msg: str) -> None:

@@ -5,6 +5,7 @@ memory to explain. So a large body goes to a child process, which has limits on 
 """
 
 import asyncio
+import gc
 import resource
 import signal
 from collections.abc import Callable, Sequence
@@ -73,6 +74,7 @@ def _in_child(
     kwargs: dict[str, object],
 ) -> T:
     settings, state_dir, secrets, max_memory = setup
+    gc.set_threshold(100_000)  # What is decoded has no cycles, so walking it again and again finds nothing.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides when to stop.
     with suppress(ValueError, OSError):  # macOS has no such limit.
         resource.setrlimit(resource.RLIMIT_DATA, (max_memory, resource.getrlimit(resource.RLIMIT_DATA)[1]))
