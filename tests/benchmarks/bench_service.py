@@ -1,9 +1,10 @@
-"""The service on loopback: its rate beside the library's, a large body's stall, overload, and scale-out.
+"""The service on loopback: its rate beside the library's, each call's, a large body's stall, overload, scale-out.
 
 `OVERLOAD_SECONDS=300` makes the overload last five minutes, which writes several gigabytes of temporary files.
 """
 
 import asyncio
+import json
 import os
 import shutil
 import statistics
@@ -69,6 +70,48 @@ def rates(folder):
             for turn in range(3)
         ]
     return tuple(map(statistics.median, zip(*rounds, strict=True)))
+
+
+def _samples(count, evaluators):
+    assessments = [{"evaluator": f"e{number}", "revision": "v1", "status": "pass"} for number in range(evaluators)]
+    samples = [{"scenario_id": "@id@", "trial_index": trial, "assessments": assessments} for trial in range(count)]
+    template = json.dumps({"suite": "v1", "target": "agent", "samples": samples}).encode()
+    return lambda number: template.replace(b"@id@", b"case-%d" % number)
+
+
+def _events(count):
+    return lambda number: b'{"event": "job finished", "job": "job-%d", "seconds": 1.5}\n' % number * count
+
+
+def _calls(service, where):
+    """Requests a second from 64 connections, until the folder has the last."""
+    for what, path, requests, make in [
+        ("10-sample reports", "/v1/reports", 2000, body),
+        ("1 sample a request", "/v1/runs/one/samples", 1000, _samples(1, 3)),
+        ("1 sample, 40 evaluators", "/v1/runs/wide/samples", 500, _samples(1, 40)),
+        ("100 samples a request", "/v1/runs/many/samples", 200, _samples(100, 3)),
+        ("1 event a request", "/v1/events", 2000, _events(1)),
+        ("1,000 events a request", "/v1/events", 100, _events(1000)),
+    ]:
+        started, load = time.perf_counter(), Load(service, path=path, body=make)
+        uvloop.run(load.send(requests, _CONNECTIONS))
+        _wait_until_delivered(service)
+        assert load.statuses == {202: requests}
+        yield Figure(f"{where}, {what}", requests / (time.perf_counter() - started), "a second", detail=_load_average())
+
+
+def calls(folder):
+    with ServiceProcess(folder / "calls") as service:
+        yield from _calls(service, "one machine")
+    if shutil.which("nats-server"):
+        with Cluster(folder / "calls") as cluster:
+            arguments = ["--queue", cluster.url, "--to", folder / "shared"]
+            options = {"env": cluster.environment, "settings": "service.queue.max_bytes = 256_000_000"}
+            with (
+                ServiceProcess(folder / "calls-replica", *arguments, **options) as replica,
+                ServiceProcess(folder / "calls-worker", *arguments, command="worker", **options),
+            ):
+                yield from _calls(replica, "JetStream")
 
 
 def stalls(folder):
@@ -166,6 +209,7 @@ def run():
         library, service = rates(folder)
         detail = f"{service:.0f} against {library:.0f} a second; {_load_average()}"
         yield Figure("HTTP into a folder, over the library", service / library, "x", at_least=0.7, detail=detail)
+        yield from calls(folder)
         yield from stalls(folder)
         yield from scale_out(folder)
         yield from overload(folder, service, float(os.environ.get("OVERLOAD_SECONDS", "15")))

@@ -21,23 +21,18 @@ async def _read_message(reader):
 
 
 class Load:
-    """Posts numbered 10-sample reports. A refusal is `unclear` unless it is problem+json with `Retry-After`."""
+    """Posts numbered bodies. A refusal is `unclear` unless it is problem+json with `Retry-After`."""
 
-    def __init__(self, service, first=0):
+    def __init__(self, service, first=0, path="/v1/reports", body=body):
         self.statuses, self.accepted, self.unclear, self.number = Counter(), [], 0, first
-        self._port = service.port
-        lines = [
-            "POST /v1/reports HTTP/1.1",
-            f"Authorization: Bearer {service.token}",
-            f"Content-Length: {len(_TEMPLATE)}",
-        ]
-        self._head = "\r\n".join([*lines, "", ""]).encode()
+        self._port, self._body = service.port, body
+        self._head = f"POST {path} HTTP/1.1\r\nAuthorization: Bearer {service.token}\r\nContent-Length: ".encode()
 
     async def _connection(self, may_send):
         reader, writer = await asyncio.open_connection(HOST, self._port)
         while await may_send():
             number, self.number = self.number, self.number + 1
-            writer.write(self._head + body(number))
+            writer.write(b"%b%d\r\n\r\n%b" % (self._head, len(content := self._body(number)), content))
             head = await _read_message(reader)
             self.statuses[status := int(head[9:12])] += 1
             if status == 202:

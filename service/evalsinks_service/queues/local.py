@@ -26,7 +26,7 @@ _REMEMBERED = 10_000
 _READ_BYTES = 256 << 10
 _ID = re.compile(r"([0-9a-f]{1,32})-([0-9a-f]{1,12})-[0-9a-f]{8}")
 _FULL = "The outbox is full or cannot be written."
-_STRANDED = Failure("misconfigured", "It was accepted while the sinks were others. See `evalsinks outbox ls`.")
+_STRANDED = Failure("misconfigured", "It was accepted for another set of sinks. Send it with `evalsinks outbox drain`.")
 _STRANDED_SECONDS = 10
 
 
