@@ -1,11 +1,9 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 from evalsinks_service.http.routes import ROUTES
-
-# It makes millions of objects, and collecting them is much of its time.
-SCHEMATHESIS = "import gc; gc.set_threshold(500_000); from schemathesis.cli import schemathesis; schemathesis()"
 
 
 def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(service, tmp_path):
@@ -16,7 +14,7 @@ def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(service, 
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     options = f"""--url {service.url} --checks {checks} --phases examples,fuzzing --max-examples 8 --seed 1
         --generation-database none --suppress-health-check all"""
-    command = [sys.executable, "-c", SCHEMATHESIS, "run", "openapi.json", *options.split()]
+    command = [Path(sys.executable).with_name("schemathesis"), "run", "openapi.json", *options.split()]
     command += ["--header", f"Authorization: Bearer {service.token}"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout
