@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from evalsinks.redaction.payload import Payload, _mint
-from evalsinks.redaction.redactor import Redactor
+from evalsinks.redaction.redactor import MASKED_ID, Redactor
 from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report import keys
 from evalsinks.report.errors import ReportError
@@ -16,7 +16,7 @@ _SEQUENCES = (list, tuple)
 def seal_dashboard(redactor: Redactor, id: str, document: object, render: Callable[[Any], bytes]) -> Payload:
     """`document` is in JSON's types, and `render` adds only the fixed parts of the page."""
     if redactor.scrub(id) != id:
-        raise ReportError("looks like a credential or personal data, so it would be masked; choose another", "id")
+        raise ReportError(MASKED_ID, "id")
     clean, redactions = scrubbed(redactor, document)
     return _mint("dashboard", keys.dashboard(id), render(clean), next_stamp(), redactions=redactions)
 

@@ -19,6 +19,7 @@ from evalsinks.report.model import Report, Sample
 from evalsinks.report.record import Record
 from evalsinks.state import StrPath, state_folder
 
+MASKED_ID = "looks like a credential or personal data, so it would be masked; choose another"
 _DOTTED_VERSION = re.compile(r"v?\d+(?:\.\d+){3}", re.ASCII)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from evalsinks.redaction.payload import Payload, _mint, digest_of
-from evalsinks.redaction.redactor import Redactor
+from evalsinks.redaction.redactor import MASKED_ID, Redactor
 from evalsinks.report import building, codec, keys, runs
 from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Report, Sample
@@ -15,7 +15,7 @@ def seal_head(redactor: Redactor, id: str | None, suite: str, target: str, start
     trial = building.build(id, suite, target, started_at, None, [Sample(scenario_id="any")])
     clean, _ = redactor.clean(trial)
     if clean.id != trial.id:
-        raise ReportError("looks like a credential or personal data, so it would be masked; choose another", "id")
+        raise ReportError(MASKED_ID, "id")
     return RunHead(id=clean.id, suite=clean.suite, target=clean.target, started_at=clean.started_at)
 
 

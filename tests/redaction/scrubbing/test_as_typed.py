@@ -207,6 +207,7 @@ OTHERS = """
 LOOKALIKES = """
     passport expires 2031-04-05, and the NHS spent 1500000
     Passwort: bitte eingeben
+    each card is worth 100 200 300 400 500
     4539148803436467.0 byte
     batch sizes 100-250-1000
     hidden layers 256-512-1024

@@ -131,8 +131,9 @@ def is_card(found: Candidate) -> bool:
 
 
 def is_mentioned_card(found: Candidate) -> bool:
-    """After the word "card", a mistyped number is still someone's. A timestamp is not."""
-    return not re.fullmatch(r"1\d{12}(?:\d{3}){,2}", found.value) and not _is_counted(found)
+    """After the word "card", a mistyped number is still someone's. A timestamp or a series of amounts is not."""
+    is_series = not found.value.isdigit() and _is_round(found.value)
+    return not (re.fullmatch(r"1\d{12}(?:\d{3}){,2}", found.value) or is_series or _is_counted(found))
 
 
 def is_ssn(found: Candidate) -> bool:
