@@ -26,7 +26,7 @@ from tests.registry.helpers import Site
 
 ON_RUNS = ["overview", "comparison", "trend", "stability", "vulnerability", "latency"]
 ON_TABLES = ["accuracy", "intents", "segments"]
-SIZES = {"small": 60, "large": 30_000}  # Rows of a table, or assessments of a run.
+SIZES = {"small": 60, "large": 21_000}  # Rows of a table, or assessments of a run.
 FILES, SAMPLES = 7, 48_700  # Each file is near report/v1's limit.
 REDACTOR = Redactor(key="for this benchmark only")
 

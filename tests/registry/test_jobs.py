@@ -1,5 +1,6 @@
 """Jobs in real child processes, through the command line."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -11,6 +12,8 @@ import pytest
 from evalsinks import encode
 from evalsinks.state import state_folder
 from evalsinks_service.registry import jobs
+from evalsinks_service.registry.copying import copy_runs
+from evalsinks_service.registry.model import RegistryError
 from tests.registry.helpers import ANSWERS, SCORING, SOURCE, write_report
 from tests.service.helpers import all_bytes
 from tests.support.reports import report_of, sample
@@ -198,3 +201,16 @@ def test_a_credential_that_only_the_parent_knows_never_reaches_a_reports_code(cl
     result = cli("report", "start", "respelling", "--data", name, "--json")
     assert (result.status, "KEPT [SECRET." in result.out) == (0, True)
     assert b"zebrafish" not in all_bytes(state_folder()).lower()
+
+
+@pytest.mark.parametrize("count", [2, 20])
+def test_a_job_is_given_the_runs_that_it_names_and_no_others(tmp_path, count):
+    (tmp_path / "store/runs/run-0").mkdir(parents=True)
+    for name in ["runs/run-0/run.json", "notes.txt", *(f"run-{number}.json" for number in range(30))]:
+        (tmp_path / "store" / name).write_text(name)
+    ids = [f"run-{number}" for number in range(count)]
+    asyncio.run(copy_runs(str(tmp_path / "store"), ids, tmp_path / "copy"))
+    copied = {path.read_text() for path in (tmp_path / "copy").rglob("*.*")}
+    assert copied == {"runs/run-0/run.json", *(f"{id}.json" for id in ids)}
+    with pytest.raises(RegistryError, match="no run run-99"):
+        asyncio.run(copy_runs(str(tmp_path / "store"), [*ids, "run-99"], tmp_path / "copy"))

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -13,10 +13,9 @@ import msgspec
 from msgspec.structs import replace
 
 from evalsinks import ReportError, SettingsError, SinkError
-from evalsinks.destinations.reading import open_results
 from evalsinks.redaction.dashboards import scrubbed
-from evalsinks.report import keys
 from evalsinks_service.registry import code, dashboards, expectations, jobs, reports, wording
+from evalsinks_service.registry.copying import copy_runs
 from evalsinks_service.registry.dashboards import Plan
 from evalsinks_service.registry.database import Registry, as_body
 from evalsinks_service.registry.model import Actor, ConflictError, Job, RegistryError, Table, Value
@@ -135,40 +134,17 @@ def finish(db: Registry, job: Job, answer: Answer, expected: Mapping[str, str]) 
 
 
 def _task(db: Registry, queued: Queued, folder: Path) -> Task:
-    def local(source: Source) -> str | Table:
-        if isinstance(source, Stored):
-            return asyncio.run(_copied(source, Path(tempfile.mkdtemp(dir=folder))))
-        if isinstance(source, Table):
-            return replace(source, name=re.sub(r"[/\\\0]|^\.|^$", "_", db.text(source.name)[-60:]))
-        return os.path.abspath(source)
+    def local(sources: Sequence[Source]) -> Iterator[str | Table]:
+        stored = [source for source in sources if isinstance(source, Stored)]
+        for store in dict.fromkeys(source.store for source in stored):
+            copy = tempfile.mkdtemp(dir=folder)
+            asyncio.run(copy_runs(store, [source.id for source in stored if source.store == store], Path(copy)))
+            yield copy
+        for source in sources:
+            if isinstance(source, Table):
+                yield replace(source, name=re.sub(r"[/\\\0]|^\.|^$", "_", db.text(source.name)[-60:]))
+            elif isinstance(source, str):
+                yield os.path.abspath(source)
 
-    data = [list(map(local, sources)) for sources in queued.data]
+    data = [list(local(sources)) for sources in queued.data]
     return Task(queued.job.title, queued.job.description, queued.parts, data, dict(queued.options), str(folder))
-
-
-async def _copied(source: Stored, folder: Path) -> str:
-    """The child has no credentials, so it reads a copy. What a store holds is already redacted."""
-    from evalsinks.analytics.sources import last_step
-
-    prefixes = [keys.report(source.id), keys.run_folder(source.id)] if source.id else [""]
-    async with open_results(source.store) as results:
-        listed = [each for prefix in prefixes async for each in results.store.list(prefix) if _is_of_a_run(each.key)]
-        for stored in listed:
-            if (body := await results.store.read(stored.key)) is not None:
-                await asyncio.to_thread(_write, folder / stored.key, body, stored.modified.timestamp())
-    if listed:
-        return str(folder)
-    if source.id is None and (named := Stored(*last_step(source.store))).id:
-        return await _copied(named, folder)
-    raise RegistryError(f"the store has no run {source.id}, or not yet" if source.id else "the store has no runs")
-
-
-def _is_of_a_run(key: str) -> bool:
-    steps = key.split("/")
-    return (steps[0] == "runs" or len(steps) == 1) and key.endswith((".json", ".jsonl")) and ".." not in steps
-
-
-def _write(path: Path, body: bytes, updated: float) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(body)
-    os.utime(path, (updated, updated))
