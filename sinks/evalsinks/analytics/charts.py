@@ -27,7 +27,8 @@ def row_labels(frame: pd.DataFrame, columns: Sequence[str]) -> list[str]:
 
 def rows_layout(labels: Sequence[str]) -> dict[str, Any]:
     """The layout of a chart whose y values are the positions of the labels. Too many to read are left to hovering."""
-    axis = {"range": [len(labels) - 0.5, -0.5], "showgrid": False, "zeroline": False}
+    margin = max(0.5, len(labels) / 2 / MOST_NAMED_ROWS)
+    axis = {"range": [len(labels) - 1 + margin, -margin], "showgrid": False, "zeroline": False}
     if len(labels) > MOST_NAMED_ROWS:
         title = f"All {len(labels):,}. Hover for a name, or drag to zoom."
         return {"height": 520, "yaxis": axis | {"showticklabels": False, "title": title}}
