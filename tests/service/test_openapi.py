@@ -6,11 +6,20 @@ from pathlib import Path
 from evalsinks_service.http.routes import ROUTES
 
 
+def with_short_lists(document):
+    """A report's lists nest four deep. Long ones are slow to make, and are refused at their first bad item anyway."""
+    for name in ("Report", "NewSamples", "Sample", "Assessment", "Finding"):
+        for field in document["components"]["schemas"][name]["properties"].values():
+            if field.get("type") == "array":
+                field["maxItems"] = 2
+    return document
+
+
 def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(service, tmp_path):
     document = service.get("/openapi.json").json
     assert sum(map(len, document["paths"].values())) == len(ROUTES)
     example = document["paths"]["/v1/reports"]["post"]["requestBody"]["content"]["application/json"]["example"]
-    (tmp_path / "openapi.json").write_text(json.dumps(document))
+    (tmp_path / "openapi.json").write_text(json.dumps(with_short_lists(document)))
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     options = f"""--url {service.url} --checks {checks} --phases examples,fuzzing --max-examples 8 --seed 1
         --generation-database none --suppress-health-check all"""
