@@ -2,6 +2,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import msgspec
 import pytest
 
 from evalsinks_service.registry import approval, dashboards, expectations, jobs, reports, running
@@ -171,9 +172,12 @@ def test_old_jobs_are_pruned_but_evidence_stays(db, tmp_path, monkeypatch):
         reports.clone(db, ANA, "agreement")
         usable, old = record_simulation(db).id, run()
         waiting = running.start(db, ANA, dashboards.plan(db, "agreement"), [["unread"]]).job.id
+        past.setattr(db, "settings", msgspec.convert({"service": {"registry": {"keep_job_days": 36_500}}}, Settings))
+        lasting = running.simulate(db, ANA, "agreement@1").job
+        running.finish(db, lasting, Answer("It failed."), {})
     new = run()
-    assert [job.id for job in jobs.listed(db).items] == [new, waiting, usable, attached]
-    with pytest.raises(NotFoundError, match="kept for 90 days"):
+    assert [job.id for job in jobs.listed(db).items] == [new, lasting.id, waiting, usable, attached]
+    with pytest.raises(NotFoundError, match="has expired"):
         jobs.find(db, old)
     assert [db.value(f"SELECT group_concat(job) FROM {table}") for table in ("results", "job_runs")] == [str(new)] * 2
     assert approval.request(db, ANA, "agreement").evidence == usable

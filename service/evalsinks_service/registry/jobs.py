@@ -12,12 +12,12 @@ from evalsinks_service.registry.model import Job, JobState, NotFoundError, Page
 
 # Evidence stays: that of any request, and the latest simulation of a draft, which a request may yet attach.
 _EXPIRED = """
-    SELECT id FROM jobs WHERE ended < strftime('%Y-%m-%dT%H:%M:%SZ', 'now', ?)
+    SELECT id FROM jobs WHERE expires < datetime('now')
     AND id NOT IN (SELECT json_extract(body, '$.evidence') FROM requests)
     AND id NOT IN (
         SELECT max(id) FROM versions JOIN jobs ON simulates = snapshot
         WHERE state != 'approved' AND owner IS NULL GROUP BY snapshot
-    ) ORDER BY ended LIMIT 100"""
+    ) ORDER BY expires LIMIT 100"""
 
 
 def add(db: Registry, job: Job) -> Job:
@@ -34,13 +34,16 @@ def add(db: Registry, job: Job) -> Job:
 def advance(db: Registry, job: Job, state: JobState) -> Job:
     job.state, job.history[state] = state, now()
     owner, ended = (None, job.history[state]) if state in ("completed", "failed") else (db.owner, None)
-    db.rows("UPDATE jobs SET owner = ?, ended = ?, body = ? WHERE id = ?", owner, ended, as_body(job), job.id)
+    # The term is fixed now, or else a command run without the service's settings could cut it short.
+    term = f"+{db.settings.service.registry.keep_job_days} days"
+    sql = "UPDATE jobs SET owner = ?, expires = datetime(?, ?), body = ? WHERE id = ?"
+    db.rows(sql, owner, ended, term, as_body(job), job.id)
     return job
 
 
 def prune(db: Registry) -> None:
     """Drop some old jobs with their results. Each new job drops up to a hundred, so none holds the lock for long."""
-    db.rows(f"DELETE FROM jobs WHERE id IN ({_EXPIRED})", f"-{db.settings.service.registry.keep_job_days} days")
+    db.rows(f"DELETE FROM jobs WHERE id IN ({_EXPIRED})")
 
 
 def fail_abandoned(db: Registry) -> None:
@@ -60,8 +63,7 @@ def fail_abandoned(db: Registry) -> None:
 
 def find(db: Registry, id: str | int) -> Job:
     fail_abandoned(db)
-    what = f"job; jobs are kept for {db.settings.service.registry.keep_job_days} days"
-    return db.one(Job, what, "SELECT body FROM jobs WHERE id = ?", as_id(id))
+    return db.one(Job, "job, or it has expired", "SELECT body FROM jobs WHERE id = ?", as_id(id))
 
 
 def listed(db: Registry, page: int = 1, *, run: str = "") -> Page[Job]:

@@ -15,10 +15,10 @@ CREATE TABLE record (
 );
 CREATE INDEX record_of_subject ON record (subject, version);
 
--- `owner` is the process that has the job, until it has `ended`. `simulates` is a snapshot.
-CREATE TABLE jobs (id INTEGER PRIMARY KEY AUTOINCREMENT, owner TEXT, ended TEXT, simulates INTEGER, body TEXT);
+-- `owner` is the process that has the job, until it ends. `simulates` is a snapshot.
+CREATE TABLE jobs (id INTEGER PRIMARY KEY AUTOINCREMENT, owner TEXT, expires TEXT, simulates INTEGER, body TEXT);
 CREATE INDEX jobs_in_order ON jobs (id);
-CREATE INDEX jobs_by_age ON jobs (ended);
+CREATE INDEX jobs_by_expiry ON jobs (expires);
 CREATE INDEX simulations ON jobs (simulates) WHERE simulates IS NOT NULL;
 CREATE INDEX unfinished_jobs ON jobs (owner) WHERE owner IS NOT NULL;
 CREATE TABLE results (job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE, numbers TEXT, document TEXT);
