@@ -1,6 +1,7 @@
 import os
 import re
 import secrets
+import socket
 import time
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tests.faults.children import child
 from tests.faults.test_processes import NAMES, add_and_die, stored
 from tests.support.otlp import Answer
 from tests.support.reports import sample
+from tests.support.servers import HOST, free_port
 from tests.support.sinks import down
 
 
@@ -103,7 +105,7 @@ def test_drain_recovers_a_run_for_the_sinks_that_it_can_make_and_keeps_the_rest(
     [run] = cli("outbox", "ls", "--json").json["runs"]
     assert (run["id"], run["status"], run["samples"], run["published"]) == ("r", "interrupted", 2, False)
     result = cli("outbox", "drain")
-    assert (result.status, "scripted cannot be made from a URL" in result.err) == (3, True)
+    assert (result.status, "scripted is out of reach" in result.err) == (3, True)
     assert stored(tmp_path / "out") == ("interrupted", ["a", "b"])
     with BlockingRouter([tmp_path / "out", sink := MemorySink("scripted")]):
         pass
@@ -185,3 +187,18 @@ def test_a_name_that_two_projects_share_does_not_redirect_both(cli, monkeypatch,
         leave(["blocked/out"], "pending")
     result = cli("outbox", "drain", "--sink", "blocked/out", "--to", "right")
     assert (result.status, "several sinks" in result.err, os.listdir()) == (2, True, ["blocked"])
+
+
+def test_one_services_token_is_not_shown_to_another(cli, monkeypatch):
+    monkeypatch.setenv("EVALSINKS_TOKEN", secrets.token_hex(16))
+    leave([f"http://{HOST}:{(port := free_port())}"], "pending")
+    monkeypatch.setenv("EVALSINKS_TO", f"http://{HOST}:{free_port()}")
+    with socket.create_server((HOST, port)) as other:
+        result = cli("outbox", "drain", "--wait", "0.2")
+        other.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            other.accept()
+        assert (result.status, "out of reach of these settings" in result.err) == (3, True)
+        monkeypatch.setenv("EVALSINKS_TO", f"http://{HOST}:{port}/")
+        cli("outbox", "drain", "--wait", "1")
+        other.accept()[0].close()

@@ -130,7 +130,9 @@ def _name_owners(changed: Changed) -> None:
 
 
 def _as_addressed(setup: Setup) -> list[StoredSinks]:
-    return list(map(StoredSinks, maintenance.groups_with_work(setup.state_folder)))
+    return [
+        StoredSinks(group, {}, setup.settings.sinks()) for group in maintenance.groups_with_work(setup.state_folder)
+    ]
 
 
 def _redirected(setup: Setup, old: str, new: str) -> list[StoredSinks]:
@@ -140,7 +142,7 @@ def _redirected(setup: Setup, old: str, new: str) -> list[StoredSinks]:
         raise SettingsError(_NO_SUCH_SINK)
     if len({each.url for _, each in chosen}) > 1:  # Such as `reports`, in two projects' folders.
         raise SettingsError("several sinks have that name; give the URL that `evalsinks outbox ls` shows")
-    return [StoredSinks(group, {each.name: new}) for group, each in chosen]
+    return [StoredSinks(group, {each.name: new}, setup.settings.sinks()) for group, each in chosen]
 
 
 def _drain(
@@ -160,7 +162,7 @@ def _out_of_reach(sinks: StoredSinks, setup: Setup) -> Iterator[str]:
     for sink, stored in zip(sinks, sinks.group.addresses, strict=True):
         if not isinstance(sink, OutOfReach):
             continue
-        problem = "cannot be made from a URL here; use the sender's OTEL_* settings, or rerun it"
+        problem = "is out of reach of these settings; use the sender's EVALSINKS_* and OTEL_*, or rerun it"
         with suppress(SettingsError):
             present = wiring.addresses([sink_from_url(stored.url or "")], setup.redactor)
             if setting := replaced_keys([stored], present):

@@ -51,7 +51,8 @@ def replaced_keys(stored: Sequence[Address], present: Sequence[Address]) -> str 
         return None
     true = {old: new for new, old in _predecessors().items()}
     pairs = {(old.account, true.get(new.account, new.account)) for old, new in zip(stored, present, strict=True)}
-    return f"{REPLACED_VARIABLE}={','.join(f'{old}:{new}' for old, new in sorted(pairs) if old != new)}"
+    listed = ",".join(f"{old}:{new}" for old, new in sorted(pairs) if old != new)
+    return f"{REPLACED_VARIABLE}={listed}" if listed else None
 
 
 @cache
