@@ -39,3 +39,10 @@ class _ForkGate(ContextDecorator):
 
 fork_gate = _ForkGate()
 os.register_at_fork(before=fork_gate.shut, after_in_parent=fork_gate.reopen, after_in_child=fork_gate.reset)
+
+
+def keep_for_ever(inherited: object) -> None:
+    """In a forked child, stop the parent's object from being finalised, even when the interpreter exits."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))

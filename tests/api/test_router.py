@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from evalsinks import Hint, ReportError, Router, SettingsError, SinkError, encode
-from evalsinks.delivery import lane
+from evalsinks.delivery.outbox import lane
 from evalsinks.delivery.sink import made_progress
 from evalsinks.redaction.payload import _mint
 from evalsinks.redaction.stamps import next_stamp

@@ -291,7 +291,7 @@ async def test_an_id_that_would_be_masked_or_is_no_file_name_is_refused(id):
 
 
 async def test_a_run_has_one_owner(monkeypatch):
-    monkeypatch.setattr("evalsinks.delivery.run_keeper._OWNER_PATIENCE", 0.05)
+    monkeypatch.setattr("evalsinks.delivery.runs.keeper._OWNER_PATIENCE", 0.05)
     async with Router([MemorySink()]) as first, Router([MemorySink()]) as second, first.run(id="r", **NAMES):
         for router in (first, second):
             with pytest.raises(RunInUseError):
@@ -389,8 +389,8 @@ async def test_an_owner_that_leaves_later_does_not_replace_the_assembled_report(
 async def test_a_workers_fast_clock_neither_freezes_the_report_nor_becomes_ours(tmp_path, monkeypatch):
     sink, ahead = MemorySink(), time.time_ns() + 3600 * 10**9
     with monkeypatch.context() as patch:
-        patch.setattr("evalsinks.delivery.run_log.next_stamp", lambda: ahead)
-        patch.setattr("evalsinks.delivery.run_log.observe", lambda stamp: None)
+        patch.setattr("evalsinks.delivery.runs.log.next_stamp", lambda: ahead)
+        patch.setattr("evalsinks.delivery.runs.log.observe", lambda stamp: None)
         await work(sink, tmp_path / "fast", sample("z"))
     for id in "abc":
         await work(sink, tmp_path / "right", sample(id))

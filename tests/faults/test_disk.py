@@ -14,8 +14,8 @@ import pytest
 
 from evalsinks import BlockingRouter, OutboxFullError, Router, decode, encode
 from evalsinks.api.relay import Relay
-from evalsinks.delivery import outbox
 from evalsinks.delivery.maintenance import survey
+from evalsinks.delivery.outbox import outbox
 from evalsinks.testing import MemorySink, example_report
 from tests.faults.children import child, messages
 from tests.support.reports import sample
@@ -96,8 +96,8 @@ async def test_dead_letters_left_by_others_count_towards_the_cap():
         await until(
             lambda: (
                 router.stats()["scripted"].dead
-                and router._engine.outbox.size_on_disk()
-                and not router._engine.outbox._held()
+                and router._engine.outbox.holdings.size_on_disk()
+                and not router._engine.outbox.holdings.all()
             )
         )
         assert not (await router.write_report(example_report())).receipt.durable
@@ -107,7 +107,7 @@ async def test_the_service_has_no_room_when_dead_letters_fill_the_cap():
     async with Router([down(kind="rejected")]) as router:
         await router.write_report(example_report(samples=3000))
     async with Relay([MemorySink("scripted")], max_outbox_bytes=400_000) as relay:
-        await until(lambda: relay.stats()["scripted"].dead and not relay._engine.outbox._held())
+        await until(lambda: relay.stats()["scripted"].dead and not relay._engine.outbox.holdings.all())
         assert not await relay.has_room()
 
 
@@ -172,6 +172,20 @@ def test_a_damaged_outbox_starts_sends_only_what_is_intact_and_says_so(full_outb
             assert left.damaged or left.sinks[0].error.kind == "damaged"
     assert sent[1] >= (len(REPORTS) - 2 if how == "flip" else len(REPORTS) // 3), sent
     assert min(sent) < len(REPORTS)
+
+
+def test_a_salvage_that_is_cut_short_is_finished_by_the_next_router(full_outboxes, tmp_path, monkeypatch):
+    def fail_at_the_last_step(path, target, replace=Path.replace):
+        if target.suffix == ".db":
+            raise OSError
+        return replace(path, target)
+
+    shutil.copytree(full_outboxes[".db-wal"], tmp_path, dirs_exist_ok=True)
+    damage(next(tmp_path.rglob("*.db-wal")), "flip", 0.6)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", fail_at_the_last_step)
+        assert drained(tmp_path) == 0
+    assert drained(tmp_path) >= len(REPORTS) - 2
 
 
 def test_a_changed_key_is_caught_like_a_changed_body(full_outboxes, tmp_path):

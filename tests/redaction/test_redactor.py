@@ -159,7 +159,7 @@ def test_only_the_redactor_and_the_outbox_mint_payloads():
     root = Path(__file__).parents[2]
     sources = [*root.glob("sinks/**/*.py"), *root.glob("service/**/*.py")]
     minting = {path.relative_to(root) for path in sources if re.search(rb"\b_mint\b", path.read_bytes())}
-    assert {path.name for path in minting if "redaction" not in path.parts} == {"outbox_file.py"}
+    assert {path.parts[-2:] for path in minting if "redaction" not in path.parts} == {("outbox", "file.py")}
 
 
 def test_the_key_is_made_once_privately_and_pseudonyms_depend_on_it(tmp_path, monkeypatch):

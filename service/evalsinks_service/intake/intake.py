@@ -11,8 +11,8 @@ import msgspec
 from msgspec.structs import replace
 
 from evalsinks import IncompleteRunError, Outcome, Payload, Receipt, ReportError
-from evalsinks.delivery.assembly import Assembly
-from evalsinks.delivery.finishing import Gathered
+from evalsinks.delivery.runs.assembly import Assembly
+from evalsinks.delivery.runs.finishing import Gathered
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import received
 from evalsinks.redaction import runs as sealing

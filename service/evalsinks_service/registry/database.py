@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from evalsinks import Redactor
-from evalsinks.delivery.locks import Lock
+from evalsinks.delivery.storage.locks import Lock
 from evalsinks.redaction.payload import digest_of
 from evalsinks.state import make_private_folder
 from evalsinks_service.registry.model import Actor, Event, File, NotFoundError, Page, RegistryError, UnavailableError

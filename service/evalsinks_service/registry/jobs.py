@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from evalsinks.delivery.locks import Lock
+from evalsinks.delivery.storage.locks import Lock
 from evalsinks_service.registry import code
 from evalsinks_service.registry.database import PAGE_SIZE, Registry, as_body, as_id, now
 from evalsinks_service.registry.model import Job, JobState, NotFoundError, Page

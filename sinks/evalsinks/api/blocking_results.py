@@ -9,7 +9,7 @@ from typing import NamedTuple
 from evalsinks.api.portal import Portal
 from evalsinks.api.run_blocks import Unopened
 from evalsinks.delivery.outcomes import Delivery, Receipt
-from evalsinks.delivery.run import Run
+from evalsinks.delivery.runs.run import Run
 from evalsinks.report.model import Sample
 from evalsinks.report.runs import EndStatus, RunManifest, RunStatus
 

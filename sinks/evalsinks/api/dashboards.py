@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from evalsinks import logs
-from evalsinks.delivery.outbox import Outbox
+from evalsinks.delivery.outbox.outbox import Outbox
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor

@@ -10,9 +10,9 @@ from evalsinks.api.run_blocks import shielded
 from evalsinks.api.shared_runs import SharedRuns
 from evalsinks.delivery.events.keeper import EventKeeper
 from evalsinks.delivery.events.stream import EventStream
-from evalsinks.delivery.outbox import Outbox
-from evalsinks.delivery.run import Run
-from evalsinks.delivery.run_keeper import RunKeeper
+from evalsinks.delivery.outbox.outbox import Outbox
+from evalsinks.delivery.runs.keeper import RunKeeper
+from evalsinks.delivery.runs.run import Run
 from evalsinks.delivery.sink import Sink
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.redactor import Redactor
@@ -73,7 +73,7 @@ class Engine:
         while tidies == 0 or not self._stop_upkeep.is_set():
             try:
                 if tidies % _TIDIES_PER_ADOPTION == 0:
-                    await self.outbox.adopt()
+                    await self.outbox.holdings.adoption.scan()
                     await self.runs.recover()
                 await self.outbox.tidy()
             except Exception as error:
@@ -126,4 +126,4 @@ class Engine:
         if self._dashboards:
             self._dashboards.abandon()
         await self.outbox.close()
-        await Threads(1).run(self.outbox.say_what_is_left)
+        await Threads(1).run(self.outbox.holdings.say_what_is_left)

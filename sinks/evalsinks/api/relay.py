@@ -7,11 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalsinks.api.router import Router
-from evalsinks.delivery.database import STORAGE_ERRORS, lock_path
 from evalsinks.delivery.groups import all_groups
-from evalsinks.delivery.locks import holder
-from evalsinks.delivery.outbox_file import RECEIPTS_FILE, Place, as_stats, peek_outcomes, peek_tallies
+from evalsinks.delivery.outbox.places import RECEIPTS_FILE, Place, peek_outcomes
+from evalsinks.delivery.outbox.tallies import as_stats, peek_tallies
 from evalsinks.delivery.outcomes import Delivery, Receipt, SinkStats
+from evalsinks.delivery.storage.disk import STORAGE_ERRORS
+from evalsinks.delivery.storage.locks import holder, lock_path
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.state import SettingsError, write_once
 
@@ -58,10 +59,10 @@ class Relay(Router):
     async def has_room(self) -> bool:
         """Judged afresh, since a service that says it is full is sent nothing that would show otherwise."""
         outbox = self._open().outbox
-        size, cap = outbox.size_on_disk(), outbox.policy.max_outbox_bytes
+        size, cap = outbox.holdings.size_on_disk(), outbox.policy.max_outbox_bytes
         if outbox.is_durable:
             return size < cap
-        return size < cap * _NEARLY_FULL and await self._threads.run(outbox.can_write)
+        return size < cap * _NEARLY_FULL and await self._threads.run(outbox.holdings.can_write)
 
     async def stranded(self) -> dict[str, SinkStats]:
         """What a service accepted in this state folder for other sets of sinks, and no process is sending."""

@@ -16,9 +16,9 @@ from evalsinks.api.engine import Engine
 from evalsinks.api.run_blocks import RunBlock, status_after
 from evalsinks.api.settings import Settings
 from evalsinks.delivery.events.stream import EventStream
-from evalsinks.delivery.finishing import Finished
 from evalsinks.delivery.outcomes import Delivery, SinkStats
-from evalsinks.delivery.run import Run
+from evalsinks.delivery.runs.finishing import Finished
+from evalsinks.delivery.runs.run import Run
 from evalsinks.delivery.sink import takes
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import runs as sealing
@@ -229,7 +229,7 @@ class Router:
     async def retry_dead(self, sinks: Collection[str] | None = None) -> int:
         """Send the dead letters of the named sinks, or of all, again. Returns how many."""
         outbox = self._open().outbox
-        return await outbox.revive([lane.name for lane in outbox.lanes] if sinks is None else sinks)
+        return await outbox.holdings.revive([lane.name for lane in outbox.lanes] if sinks is None else sinks)
 
     def stats(self) -> dict[str, SinkStats]:
         """Each sink's figures, by name. They can still be read after closing."""

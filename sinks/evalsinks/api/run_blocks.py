@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, null
 from types import TracebackType
 from typing import TYPE_CHECKING, NoReturn
 
-from evalsinks.delivery.run import Run
+from evalsinks.delivery.runs.run import Run
 from evalsinks.report.runs import RunStatus
 
 

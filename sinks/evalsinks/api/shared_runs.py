@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from evalsinks import logs
 from evalsinks.api import wiring
-from evalsinks.delivery import finishing
-from evalsinks.delivery.finishing import Finished, IncompleteRunError
-from evalsinks.delivery.outbox import Outbox
-from evalsinks.delivery.publisher import Publisher
-from evalsinks.delivery.run import Run
-from evalsinks.delivery.run_keeper import RunKeeper
+from evalsinks.delivery.outbox.outbox import Outbox
+from evalsinks.delivery.runs import finishing
+from evalsinks.delivery.runs.finishing import Finished, IncompleteRunError
+from evalsinks.delivery.runs.keeper import RunKeeper
+from evalsinks.delivery.runs.publisher import Publisher
+from evalsinks.delivery.runs.run import Run
 from evalsinks.delivery.sink import Sink, Store
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.redactor import Redactor

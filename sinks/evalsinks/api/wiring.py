@@ -9,7 +9,7 @@ from typing import cast
 from evalsinks.api.stored import OutOfReach, StoredSinks
 from evalsinks.delivery.addresses import Address, audience_of
 from evalsinks.delivery.groups import Group
-from evalsinks.delivery.outbox import Outbox
+from evalsinks.delivery.outbox.outbox import Outbox
 from evalsinks.delivery.outlet import Outlet
 from evalsinks.delivery.policy import Policy
 from evalsinks.delivery.sink import Sink, SinkError, Store, opened

@@ -15,9 +15,7 @@ from pathlib import Path
 import msgspec
 
 from evalsinks.delivery.addresses import Address, replaced_keys, warn_of_other_keys
-from evalsinks.delivery.database import lock_path
-from evalsinks.delivery.journal import ended_mark
-from evalsinks.delivery.locks import holder
+from evalsinks.delivery.storage.locks import holder, lock_path
 from evalsinks.redaction import stamps
 from evalsinks.state import write_once
 
@@ -90,6 +88,11 @@ class Group:
             stamp = min(stamp, stamps.next_stamp())  # Another machine's clock must not become ours.
             if stamp > self._clock.stat().st_mtime_ns:
                 os.utime(self._clock, ns=(stamp, stamp))
+
+
+def ended_mark(journal: Path) -> Path:
+    """Beside the journal of a run that has been published, and is kept only so that it can be resumed."""
+    return journal.with_suffix(".ended")
 
 
 def all_groups(state_dir: Path) -> Iterator[tuple[Path, Group | None]]:

@@ -7,15 +7,17 @@ from typing import NamedTuple
 
 import msgspec
 
-from evalsinks.delivery import journal, outbox_file
 from evalsinks.delivery.addresses import Address
-from evalsinks.delivery.database import STORAGE_ERRORS, NewerFormatError, lock_path
 from evalsinks.delivery.events import spool
-from evalsinks.delivery.groups import Group, all_groups
-from evalsinks.delivery.journal import Journal, ended_mark
-from evalsinks.delivery.locks import holder
-from evalsinks.delivery.outbox_file import OutboxFile, Tally
+from evalsinks.delivery.groups import Group, all_groups, ended_mark
+from evalsinks.delivery.outbox.file import OutboxFile
+from evalsinks.delivery.outbox.tallies import Tally, as_stats, peek_tallies
 from evalsinks.delivery.outcomes import Failure
+from evalsinks.delivery.runs import journal
+from evalsinks.delivery.runs.journal import Journal
+from evalsinks.delivery.storage.disk import STORAGE_ERRORS
+from evalsinks.delivery.storage.locks import holder, lock_path
+from evalsinks.delivery.storage.salvage import NewerFormatError
 from evalsinks.report.runs import RunStatus
 
 
@@ -85,13 +87,13 @@ def _survey_outbox(group: Group, found: Survey) -> list[Path]:
     unreadable = []
     for path in [*group.outbox_files(), *group.spools()]:
         owner = holder(lock_path(path))
-        peek = spool.peek_tallies if path.parent == group.events else outbox_file.peek_tallies
+        peek = spool.peek_tallies if path.parent == group.events else peek_tallies
         try:
             files.append((owner, peek(path, len(group.addresses))))
         except (*STORAGE_ERRORS, ValueError, LookupError, TypeError):
             unreadable += [] if owner else [path]  # A file in use may be just starting or ending.
     for index, address in enumerate(group.addresses):
-        stats = outbox_file.as_stats([tallies[index] for _, tallies in files])
+        stats = as_stats([tallies[index] for _, tallies in files])
         owners = sorted({owner for owner, tallies in files if owner and tallies[index].pending + tallies[index].dead})
         if stats.accepted:
             figures = (stats.pending, stats.dead, stats.backlog_bytes, stats.oldest_seconds, stats.error)

@@ -14,7 +14,7 @@ from pydantic_evals.reporting import ReportCase, ReportCaseFailure
 
 from evalsinks.api import wiring
 from evalsinks.api.blocking_results import BlockingRun
-from evalsinks.delivery.run import Run
+from evalsinks.delivery.runs.run import Run
 from evalsinks.integrations import hook_settings
 from evalsinks.integrations.live import Recorder, contained, warn_of_unused
 from evalsinks.integrations.mapping import names

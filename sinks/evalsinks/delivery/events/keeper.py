@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalsinks import logs
-from evalsinks.delivery.database import STORAGE_ERRORS
 from evalsinks.delivery.events.spool import OBJECT_BYTES, Spool, is_spool
 from evalsinks.delivery.events.stream import EventStream
-from evalsinks.delivery.outbox import Outbox, OutboxFullError
+from evalsinks.delivery.outbox.outbox import Outbox, OutboxFullError
 from evalsinks.delivery.outcomes import Delivery
+from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.events.sealing import seal_object
 from evalsinks.redaction.payload import Payload

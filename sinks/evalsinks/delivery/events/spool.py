@@ -16,9 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalsinks import logs
-from evalsinks.delivery.database import lock_path, place_for_damaged, require_room
-from evalsinks.delivery.locks import Lock, read_note
-from evalsinks.delivery.outbox_file import Tally
+from evalsinks.delivery.outbox.tallies import Tally
+from evalsinks.delivery.storage.disk import place_for_damaged, require_room
+from evalsinks.delivery.storage.locks import Lock, lock_path, read_note
 from evalsinks.redaction.events.sealing import seal_object
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.stamps import STEP

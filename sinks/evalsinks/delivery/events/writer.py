@@ -8,10 +8,10 @@ from contextlib import suppress
 from itertools import count
 
 from evalsinks import logs
-from evalsinks.delivery.database import STORAGE_ERRORS
 from evalsinks.delivery.events.spool import Spool, is_spool
 from evalsinks.delivery.groups import Group
-from evalsinks.delivery.outbox import OutboxFullError, why_not_durable
+from evalsinks.delivery.outbox.outbox import OutboxFullError
+from evalsinks.delivery.storage.disk import STORAGE_ERRORS, why_not_durable
 from evalsinks.forks import fork_gate
 from evalsinks.state import make_private_folder
 

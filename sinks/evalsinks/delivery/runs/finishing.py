@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from evalsinks.delivery.assembly import end_time
-from evalsinks.delivery.journal import Journal, Row, RunState
 from evalsinks.delivery.outcomes import Delivery
 from evalsinks.delivery.policy import Policy
-from evalsinks.delivery.publisher import JOINER_MARK, Publisher
+from evalsinks.delivery.runs.assembly import end_time
+from evalsinks.delivery.runs.journal import Journal, Row, RunState
+from evalsinks.delivery.runs.publisher import JOINER_MARK, Publisher
 from evalsinks.delivery.sink import SinkError, Store, StoredObject
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import runs as sealing

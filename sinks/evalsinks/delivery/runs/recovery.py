@@ -6,12 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalsinks import logs
-from evalsinks.delivery import completions
-from evalsinks.delivery.database import STORAGE_ERRORS
-from evalsinks.delivery.journal import Journal, ended_mark
-from evalsinks.delivery.outbox import Outbox, OutboxFullError
-from evalsinks.delivery.publisher import Publisher
-from evalsinks.delivery.run_log import RunLog
+from evalsinks.delivery.groups import ended_mark
+from evalsinks.delivery.outbox.outbox import Outbox, OutboxFullError
+from evalsinks.delivery.runs import completions
+from evalsinks.delivery.runs.journal import Journal
+from evalsinks.delivery.runs.log import RunLog
+from evalsinks.delivery.runs.publisher import Publisher
+from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import RedactionError

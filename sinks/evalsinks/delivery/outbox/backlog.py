@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
-from evalsinks.delivery.database import STORAGE_ERRORS
-from evalsinks.delivery.outbox_file import Entry, OutboxFile, Tally
+from evalsinks.delivery.outbox.file import Entry, OutboxFile
+from evalsinks.delivery.outbox.tallies import Tally
 from evalsinks.delivery.outcomes import Delivery, Outcome
+from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.delivery.threads import Threads
 
 P = ParamSpec("P")
@@ -26,7 +27,7 @@ class Backlog:
         """The last id that the lanes have been told of."""
         self.watchers: WeakValueDictionary[int, Delivery] = WeakValueDictionary()
         self.has_free_space = False
-        self._thread = thread
+        self.thread = thread
         self._told_dead: set[tuple[int, int]] = set()  # A receipt stays final, even if its dead letter is retried.
         self._outcomes: dict[tuple[int, int], Outcome | None] = {}
         self._unwritten: dict[tuple[int, int], Outcome | None] = {}  # The thread's alone.
@@ -71,7 +72,7 @@ class Backlog:
         if self._timer:
             self._timer.cancel()
         outcomes, self._outcomes, self._timer = self._outcomes, {}, None
-        self._thread.submit(self._write, outcomes)
+        self.thread.submit(self._write, outcomes)
 
     def _write(self, outcomes: dict[tuple[int, int], Outcome | None]) -> None:
         self._unwritten.update(outcomes)
@@ -90,8 +91,8 @@ class Backlog:
         """Call the file on its thread, after every outcome so far has been written."""
         if self._outcomes:
             self.flush()
-        return self._thread.run(function, *args, **kwargs)
+        return self.thread.run(function, *args, **kwargs)
 
     async def close(self) -> None:
         self.flush()
-        await self._thread.run(self.file.close, all_delivered=not any(t.pending or t.dead for t in self.tallies))
+        await self.thread.run(self.file.close, all_delivered=not any(t.pending or t.dead for t in self.tallies))

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from evalsinks import logs
-from evalsinks.delivery.assembly import end_time
-from evalsinks.delivery.database import STORAGE_ERRORS
-from evalsinks.delivery.journal import Journal, Row, RunState
-from evalsinks.delivery.outbox import OutboxFullError, why_not_durable
+from evalsinks.delivery.outbox.outbox import OutboxFullError
+from evalsinks.delivery.runs.assembly import end_time
+from evalsinks.delivery.runs.journal import Journal, Row, RunState
+from evalsinks.delivery.storage.disk import STORAGE_ERRORS, why_not_durable
 from evalsinks.redaction.redactor import Redactor, SealedSamples
 from evalsinks.redaction.scrubbing import RedactionError, fingerprints
 from evalsinks.redaction.stamps import STEP, next_stamp, observe

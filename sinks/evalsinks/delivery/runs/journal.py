@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from evalsinks import logs
-from evalsinks.delivery.database import Database, Schema, peek_at
+from evalsinks.delivery.groups import ended_mark
+from evalsinks.delivery.storage.connections import Schema, peek_at
+from evalsinks.delivery.storage.database import Database
 from evalsinks.report import times
 from evalsinks.report.runs import RunHead, RunStatus
 
@@ -139,10 +141,6 @@ class Journal:
         except OSError:
             pass  # Without the mark it is published again, which is harmless.
         self.database.close(remove=remove)
-
-
-def ended_mark(path: Path) -> Path:
-    return path.with_suffix(".ended")
 
 
 def peek(path: Path) -> tuple[RunState | None, int]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from operator import attrgetter
 
-from evalsinks.delivery.journal import Row, RunState
+from evalsinks.delivery.runs.journal import Row, RunState
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor

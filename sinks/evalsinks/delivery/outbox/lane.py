@@ -8,13 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from evalsinks import logs
-from evalsinks.delivery.backlog import Backlog
-from evalsinks.delivery.database import STORAGE_ERRORS
-from evalsinks.delivery.outbox_file import Entry
+from evalsinks.delivery.outbox.backlog import Backlog
+from evalsinks.delivery.outbox.file import Entry
 from evalsinks.delivery.outcomes import Failure, Outcome, State
 from evalsinks.delivery.outlet import Attempt, Outlet
 from evalsinks.delivery.policy import Policy, back_off
 from evalsinks.delivery.sink import on_progress as progress_callback
+from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.redaction.payload import Payload
 
 # Whatever does not fit these bounds stays on disk, and is read when its turn comes.

@@ -49,6 +49,10 @@ class Lock:
                 os.close(self._descriptor)
 
 
+def lock_path(path: Path) -> Path:
+    return path.with_suffix(".lock")
+
+
 def read_note(path: Path) -> tuple[int | None, int]:
     """The last owner's process id and count of commits."""
     with suppress(OSError, ValueError):
@@ -65,13 +69,6 @@ def holder(path: Path) -> int | None:
         except BlockingIOError:
             return read_note(path)[0]
     return None
-
-
-def keep_for_ever(inherited: object) -> None:
-    """In a forked child, stop the parent's object from being finalised, even when the interpreter exits."""
-    import ctypes
-
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
 
 
 def _disown_in_child() -> None:

@@ -4,11 +4,11 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 
 from evalsinks import logs
-from evalsinks.delivery import completions
-from evalsinks.delivery.assembly import Assembly
-from evalsinks.delivery.journal import Row, RunState
-from evalsinks.delivery.outbox import Outbox, Ticket
-from evalsinks.delivery.run_log import RunLog
+from evalsinks.delivery.outbox.outbox import Outbox, Ticket
+from evalsinks.delivery.runs import completions
+from evalsinks.delivery.runs.assembly import Assembly
+from evalsinks.delivery.runs.journal import Row, RunState
+from evalsinks.delivery.runs.log import RunLog
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.payload import Payload

@@ -2,26 +2,21 @@
 
 import hashlib
 import sqlite3
-import time
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
-from evalsinks.delivery import salvage
-from evalsinks.delivery.database import Database, Schema, peek_at, was_damaged
-from evalsinks.delivery.outcomes import Failure, Outcome, SinkStats
+from evalsinks.delivery.outbox.places import Place, note_dropping
+from evalsinks.delivery.outbox.tallies import FIGURES, Tally, tallies_of
+from evalsinks.delivery.outcomes import Outcome
+from evalsinks.delivery.storage.connections import Schema, is_damage
+from evalsinks.delivery.storage.database import Database
 from evalsinks.redaction.payload import Payload, _mint
 
 VERSION = 1
-RECEIPTS_FILE = "receipts.id"  # Beside the files, if a service answers for their payloads.
 _IDS = "(SELECT value FROM json_each(?))"
-_FIGURES = """
-    SELECT sink, dead, count(*), sum(size), min(stamp), max(error)
-    FROM deliveries JOIN payloads ON payloads.id = payload GROUP BY sink, dead ORDER BY dead DESC"""
 
 
 def schema(sinks: int) -> Schema:
@@ -52,29 +47,6 @@ class Entry(NamedTuple):
     stamp: int
     needs: str | None = None
     attempts: int = 0
-
-
-class Place(NamedTuple):
-    """A payload's file and row. Unlike a `Delivery`, it outlives the process."""
-
-    writer: str
-    row: int
-
-
-@dataclass(slots=True)
-class Tally:
-    """What a file holds for one sink."""
-
-    pending: int = 0
-    dead: int = 0
-    size: int = 0
-    oldest_pending: int | None = None
-    oldest_dead: int | None = None
-    error: Failure | None = None
-
-    def revive(self, count: int) -> None:
-        self.pending, self.dead = self.pending + count, self.dead - count
-        self.oldest_pending, self.oldest_dead, self.error = self.oldest_dead, None, None
 
 
 class OutboxFile:
@@ -136,7 +108,7 @@ class OutboxFile:
             [(kind, key, stamp, streamed, checksum, body)] = rows
             payload = _mint(kind, key, body, stamp, streamed=bool(streamed))
         except (sqlite3.Error, ValueError, TypeError) as error:
-            if salvage.is_damage(error):
+            if is_damage(error):
                 return None
             raise
         return payload if _checksum(payload) == checksum else None
@@ -182,15 +154,14 @@ class OutboxFile:
         with self.database.transaction():
             sql = f"SELECT id FROM deliveries WHERE sink IN {_IDS} AND (dead OR ?)"
             ids = [id for (id,) in self.database.query(sql, str([*sinks]), pending_too)]
-            if ids and (path := self.database.path) and path.with_name(RECEIPTS_FILE).exists():
-                with suppress(OSError):  # Dropping is the way out of a full disk.
-                    _dropped_mark(path).touch(mode=0o600)
+            if ids and self.database.path:
+                note_dropping(self.database.path)
             self._forget(ids)
         self.database.shrink()
         return len(ids)
 
     def tallies(self) -> list[Tally]:
-        return _tallies(self.database.query(_FIGURES), self._sinks)
+        return tallies_of(self.database.query(FIGURES), self._sinks)
 
     def close(self, *, all_delivered: bool = False) -> None:
         """Let go of the file, and remove it if it is empty. On a full disk, only the caller may know that it is."""
@@ -199,73 +170,6 @@ class OutboxFile:
         except sqlite3.Error:
             empty = False
         self.database.close(remove=empty)
-
-
-def _dropped_mark(path: Path) -> Path:
-    """It outlives the file, and says that a row which is gone need not have been delivered."""
-    return path.with_suffix(".dropped")
-
-
-def peek_outcomes(folder: Path, place: Place, sinks: int) -> list[Outcome] | None:
-    """Each sink's, by the file, which keeps a row only for a sink that lacks the payload. Raises `OSError`.
-
-    None if a row is gone that may have been dropped, damaged or removed with its folder instead.
-    """
-    path, first = folder / f"{place.writer}.db", place.row * sinks
-    sql = f"SELECT sink, dead, attempts, error FROM deliveries WHERE id BETWEEN {first} AND {first + sinks - 1}"
-    try:
-        rows = peek_at(path, sql)
-    except sqlite3.Error:
-        if path.exists():
-            raise OSError("the outbox cannot be read") from None
-        rows = []  # A file is removed once it is empty.
-    if len(rows) < sinks and (
-        _dropped_mark(path).exists() or was_damaged(path) or not (folder / RECEIPTS_FILE).exists()
-    ):
-        return None
-    lacking = {
-        sink: Outcome("dead" if dead else "pending", tries, _failure(error)) for sink, dead, tries, error in rows
-    }
-    return [lacking.get(sink, Outcome("delivered")) for sink in range(sinks)]
-
-
-def peek_tallies(path: Path, sinks: int) -> list[Tally]:
-    return _tallies(peek_at(path, _FIGURES), sinks)
-
-
-def as_stats(tallies: Sequence[Tally]) -> SinkStats:
-    """One sink's figures over several files."""
-    pending, dead = sum(tally.pending for tally in tallies), sum(tally.dead for tally in tallies)
-    oldest = min((stamp for t in tallies for stamp in (t.oldest_pending, t.oldest_dead) if stamp), default=None)
-    return SinkStats(
-        accepted=pending + dead,
-        pending=pending,
-        dead=dead,
-        backlog_bytes=sum(tally.size for tally in tallies),
-        oldest_seconds=oldest and max(0.0, time.time() - oldest / 1e9),
-        error=next((tally.error for tally in tallies if tally.error and (tally.pending or tally.dead)), None),
-    )
-
-
-def _tallies(rows: Sequence[Any], sinks: int) -> list[Tally]:
-    tallies = [Tally() for _ in range(sinks)]
-    for sink, dead, count, size, stamp, error in rows:
-        tally = tallies[sink]
-        tally.size += int(size or 0)
-        tally.error = _failure(error) or tally.error
-        oldest = stamp if isinstance(stamp, int) else None
-        if dead:
-            tally.dead, tally.oldest_dead = tally.dead + count, oldest
-        else:
-            tally.pending, tally.oldest_pending = count, oldest
-    return tallies
-
-
-def _failure(stored: Any) -> Failure | None:
-    try:
-        return msgspec.json.decode(stored, type=Failure)
-    except (msgspec.DecodeError, TypeError, UnicodeDecodeError):
-        return None
 
 
 def _checksum(payload: Payload) -> bytes:

@@ -7,11 +7,11 @@ from contextlib import suppress
 from datetime import datetime
 
 from evalsinks.delivery.group_commit import GroupCommit
-from evalsinks.delivery.journal import Row
-from evalsinks.delivery.outbox import OutboxFullError
+from evalsinks.delivery.outbox.outbox import OutboxFullError
 from evalsinks.delivery.outcomes import Delivery
-from evalsinks.delivery.publisher import BATCH_BYTES, Publisher
-from evalsinks.delivery.run_log import RunLog
+from evalsinks.delivery.runs.journal import Row
+from evalsinks.delivery.runs.log import RunLog
+from evalsinks.delivery.runs.publisher import BATCH_BYTES, Publisher
 from evalsinks.delivery.threads import Threads
 from evalsinks.report import times
 from evalsinks.report.model import Sample

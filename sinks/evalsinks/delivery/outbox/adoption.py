@@ -6,11 +6,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from evalsinks import logs
-from evalsinks.delivery.backlog import Backlog
-from evalsinks.delivery.database import STORAGE_ERRORS, NewerFormatError
 from evalsinks.delivery.groups import Group
-from evalsinks.delivery.lane import Lane
-from evalsinks.delivery.outbox_file import OutboxFile, Tally
+from evalsinks.delivery.outbox.backlog import Backlog
+from evalsinks.delivery.outbox.file import OutboxFile
+from evalsinks.delivery.outbox.lane import Lane
+from evalsinks.delivery.outbox.tallies import Tally
+from evalsinks.delivery.storage.disk import STORAGE_ERRORS
+from evalsinks.delivery.storage.salvage import NewerFormatError
 from evalsinks.delivery.threads import Threads
 
 _MAX_HELD = 16  # Each takes four descriptors, and recycled workers can leave thousands of files.

@@ -9,15 +9,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from evalsinks import logs
-from evalsinks.delivery.database import STORAGE_ERRORS, lock_path
-from evalsinks.delivery.journal import Journal, RunState, ended_mark
-from evalsinks.delivery.locks import read_note
-from evalsinks.delivery.outbox import Outbox, OutboxFullError
+from evalsinks.delivery.groups import ended_mark
+from evalsinks.delivery.outbox.outbox import Outbox, OutboxFullError
 from evalsinks.delivery.outcomes import Delivery
-from evalsinks.delivery.publisher import Publisher
-from evalsinks.delivery.recovery import Recovery, recovery_mark
-from evalsinks.delivery.run import Run
-from evalsinks.delivery.run_log import RunLog, warn_not_durable
+from evalsinks.delivery.runs.journal import Journal, RunState
+from evalsinks.delivery.runs.log import RunLog, warn_not_durable
+from evalsinks.delivery.runs.publisher import Publisher
+from evalsinks.delivery.runs.recovery import Recovery, recovery_mark
+from evalsinks.delivery.runs.run import Run
+from evalsinks.delivery.storage.disk import STORAGE_ERRORS
+from evalsinks.delivery.storage.locks import lock_path, read_note
 from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import stamps
 from evalsinks.redaction.key import KEY_VARIABLE

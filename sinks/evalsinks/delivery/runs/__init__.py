@@ -1,0 +1,1 @@
+"""Live runs: their journals, their batches and reports, and their recovery."""

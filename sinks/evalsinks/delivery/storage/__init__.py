@@ -1,0 +1,1 @@
+"""Files in the state folder that have one owner and survive a crash."""
