@@ -6,7 +6,6 @@ import os
 import signal
 import socket
 import ssl
-import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -117,7 +116,6 @@ def _run(plan: Plan, opener: _Opener, routes: Sequence[Route]) -> None:
     """Without routes, nothing listens."""
     settings = plan.settings.service
     logs.configure(plan.redactor)
-    sys.setswitchinterval(0.001)  # A request takes the lock dozens of times, perhaps from a thread that is busy.
     tls = server.tls_context(settings)
     listener = server.listen(settings.host, settings.port, settings.limits.max_connections) if routes else None
     uvloop.run(_main(plan, opener, routes, listener, tls))
