@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -70,8 +71,7 @@ class Cluster:
         for _ in range(5):
             for node in self.nodes:
                 node.start()
-            self.wait_until_well()
-            if all(node.monitor("/jsz")["meta_cluster"]["cluster_size"] == 3 for node in self.nodes):
+            if self._has_formed():
                 return self
             # Now and then 2.10 leaves a node out of a cluster whose nodes all start at once, and never takes it in.
             for node in self.nodes:
@@ -83,9 +83,13 @@ class Cluster:
         for node in self.nodes:
             node.kill()
 
-    def wait_until_well(self):
+    def _has_formed(self, seconds=30):
+        deadline = time.monotonic() + seconds
         for node in self.nodes:
-            node.child.wait_until(lambda node=node: node.monitor("/healthz"))
+            node.child.wait_until(lambda node=node: node.monitor("/healthz") or time.monotonic() > deadline)
+        if not all(node.monitor("/healthz") for node in self.nodes):
+            return False
+        return all(node.monitor("/jsz")["meta_cluster"]["cluster_size"] == 3 for node in self.nodes)
 
     def stream(self, name):
         """The stream's details, as its leader has them."""
