@@ -1,7 +1,9 @@
 """Totals when one process begins a payload and another finishes it. Sinks stand for the processes."""
 
 import asyncio
+import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -99,12 +101,41 @@ async def test_a_later_export_loses_nothing_of_an_unanswered_one(receiver, proce
     assert [receiver.total("evalsinks.samples", {"test.suite.name": suite}) for suite in ("first", "second")] == [3, 3]
 
 
-async def test_refused_totals_spoil_none_that_shared_their_export(receiver, process):
-    receiver.answer = lambda request: Answer(400 if b"odd" in request.body else 200)
+@pytest.mark.parametrize("refusal", [Answer(400), Answer(rejected=1)])
+async def test_refused_totals_spoil_none_that_shared_their_export(receiver, process, refusal):
+    receiver.answer = lambda request: refusal if b"odd" in request.body else Answer()
     async with process(signals=["metrics"]) as sink:
         plain, odd = await asyncio.gather(*map(sink.write, map(of_suite, ["plain", "odd"])), return_exceptions=True)
 
-    assert (plain, type(odd), receiver.total("evalsinks.samples")) == (None, SinkError, 3)
+    assert (plain, type(odd)) == (None, SinkError)
+    assert receiver.total("evalsinks.samples", {"test.suite.name": "plain"}) == 3
+
+
+async def test_totals_that_break_the_server_hold_up_no_others(receiver, process):
+    receiver.answer = lambda request: Answer(500 if b"odd" in request.body else 200)
+    reports = of_suite("plain"), of_suite("odd")
+    async with process(signals=["metrics"]) as sink:
+        for _ in range(2):
+            plain, odd = await asyncio.gather(*map(sink.write, reports), return_exceptions=True)
+        await sink.write(of_suite("later"))
+
+    assert (plain, odd.kind, receiver.total("evalsinks.samples")) == (None, "unavailable", 6)
+
+
+async def test_totals_stay_right_when_a_note_cannot_be_taken_back(receiver, process, tmp_path, monkeypatch):
+    monkeypatch.setattr(counted, "_LOCK_SECONDS", 0)
+    receiver.script("metrics", Answer(503, hold=(release := threading.Event())))
+    async with process() as sink:
+        write = asyncio.create_task(sink.write(report := payload()))
+        await until(receiver, lambda: receiver.of("metrics"))
+        with closing(sqlite3.connect(tmp_path / counted.FILE_NAME)) as other:
+            other.execute("BEGIN EXCLUSIVE")
+            release.set()
+            await failure_of(write)
+            await sink.write(payload("without totals", samples=0))
+        await deliver(sink, report, payload("next"))
+
+    assert receiver.total("evalsinks.samples") == 6
 
 
 async def test_another_project_counts_the_same_report(receiver, process):

@@ -174,13 +174,21 @@ async def test_a_refused_payload_spoils_none_that_shared_its_request(receiver, u
     assert each_once(receiver.logs, 12)
 
 
-async def test_records_dropped_from_a_shared_request_are_told_to_all_and_end_the_sharing(receiver):
-    receiver.script("logs", Answer(rejected=1))
+async def test_dropped_records_spoil_no_payload_that_shared_their_request_and_end_the_sharing(receiver):
+    receiver.answer = lambda request: Answer(rejected=int(b"report-1" in request.body))
     async with OTelSink(receiver.url, signals=["logs"]) as sink:
-        assert [error.hint for error in await write_many(sink, 3)] == [OTelHint.SHARED_REJECTED] * 3
-        assert await write_many(sink, 3, samples=1) == [None] * 3
+        assert [error and error.rejected for error in await write_many(sink, 3)] == [None, 1, None]
+        await write_many(sink, 3, samples=1)
 
-    assert [len(request.records) for request in receiver.requests] == [9, 1, 1, 1]
+    assert [len(request.records) for request in receiver.requests] == [9, 3, 3, 3, 1, 1, 1]
+
+
+@pytest.mark.parametrize("answer", [Answer(500), Answer(disconnect=True)])
+async def test_a_payload_that_breaks_the_server_does_not_fail_the_others_again(receiver, answer):
+    receiver.answer = lambda request: answer if b"report-1" in request.body else Answer()
+    async with OTelSink(receiver.url) as sink:
+        await write_many(sink, 3)
+        assert [error and error.kind for error in await write_many(sink, 3)] == [None, "unavailable", None]
 
 
 def test_the_ledger_is_bounded_and_keeps_the_unfinished(monkeypatch):

@@ -66,13 +66,12 @@ class Channel:
         return answer if answer.retryable else failure(OTelHint.BAD_REQUEST)
 
     async def send_small(self, records: Records, progress: SignalProgress) -> SinkError | None:
-        """As `send`, but in one request with other small payloads that are under way."""
-        is_untouched = progress.pending == [items := range(records.items)]
-        if self._shares and is_untouched and (share := await self._sharing.join(records)):
-            request, answer = share
+        """As `send`, but in one request with other small payloads that are under way. Only for a first attempt."""
+        if self._shares and (share := await self._sharing.join(records)):
+            items, (request, answer) = range(records.items), share
             if isinstance(answer, int):
-                progress.accept(items, answer)
-                progress.refusal = OTelHint.SHARED_REJECTED if answer and request.can_shrink else None
+                if not (answer and request.can_shrink):
+                    progress.accept(items, answer)
             elif answer.retryable:
                 return SinkError(answer.kind, answer.hint, retry_after=answer.retry_after)
             elif answer.hint is OTelHint.TOO_LARGE:
@@ -80,7 +79,7 @@ class Channel:
                     self._halve(request)
             elif not request.can_shrink:
                 progress.refuse(items, request.records, OTelHint(answer.hint))
-        # After a shared request's refusal, each payload finds out by itself whether the fault is its own.
+        # If a shared request was refused or lost records, each payload finds out alone whether the fault is its own.
         return await self.send(records, progress, None)
 
     async def _send_together(self, payloads: Sequence[Records]) -> list[_Share | None]:

@@ -42,7 +42,7 @@ class Export(NamedTuple):
 
 
 class Counted:
-    """For one recipient. Without a usable file it knows nothing, and delivery goes on."""
+    """For one recipient. Without a usable file it knows nothing, its writes return False, and delivery goes on."""
 
     def __init__(self, state_dir: Path | None, recipient: str) -> None:
         self._path = state_dir and state_dir / FILE_NAME
@@ -60,31 +60,33 @@ class Counted:
 
         return self._transact(read) or {}
 
-    def note(self, digests: Iterable[str], export: Export) -> None:
+    def note(self, digests: Iterable[str], export: Export) -> bool:
         """Before the export leaves. It must cover all that its instance's last unanswered one did."""
 
-        def write(database: sqlite3.Connection) -> None:
+        def write(database: sqlite3.Connection) -> bool:
             rows = [(self._key(digest), export.instance) for digest in digests]
             database.executemany("INSERT OR IGNORE INTO counted_v1 VALUES (NULL, ?, ?)", rows)
             latest = _keep(database, export)
             if latest % 1024 < len(rows):
                 database.execute("DELETE FROM counted_v1 WHERE id <= ?", [latest - MAX_PAYLOADS])
                 database.execute("DELETE FROM unanswered_v1 WHERE latest <= ?", [latest - MAX_PAYLOADS])
+            return True
 
-        self._transact(write)
+        return bool(self._transact(write))
 
     def answered(self, export: Export) -> None:
         self._transact(lambda database: _drop(database, export))
 
-    def undo(self, digests: Iterable[str], export: Export, previous: Export | None) -> None:
+    def undo(self, digests: Iterable[str], export: Export, previous: Export | None) -> bool:
         """Take back a note whose export certainly did not arrive."""
 
-        def write(database: sqlite3.Connection) -> None:
+        def write(database: sqlite3.Connection) -> bool:
             rows = [(self._key(digest), export.instance) for digest in digests]
             database.executemany("DELETE FROM counted_v1 WHERE payload = ? AND instance = ?", rows)
             _keep(database, previous) if previous else _drop(database, export)
+            return True
 
-        self._transact(write)
+        return bool(self._transact(write))
 
     @fork_gate
     def close(self) -> None:

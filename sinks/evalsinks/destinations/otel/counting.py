@@ -1,6 +1,6 @@
 """Adding payloads to the totals, once each, and exporting those."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class Stream:
         self.totals = Totals()
         self.unanswered: Export | None = None
         self.in_doubt: set[Series] = set()
-        """The unanswered export's. They go with each later one, which so takes its place."""
+        """Sent without an answer. Each later note covers them too, and so takes the last one's place."""
 
 
 class _Member(NamedTuple):
@@ -41,6 +41,7 @@ class _Plan(NamedTuple):
     elsewhere: dict[str, Export | None]
     """The payloads that other totals have, each with the export to repeat."""
     export: Export | None = None
+    series: Set[Series] = frozenset()
     undo: Callable[[], None] = lambda: None
 
 
@@ -65,10 +66,14 @@ class Counting:
         await self._threads.run(self._counted.close)
 
     async def _export(self, members: Sequence[_Member]) -> list[_Sent]:
-        elsewhere, export, undo = await self._threads.run(self._plan, members)
-        own = await self._send_own(export, undo) if export else _Sent(SignalProgress([]))
-        if own.progress.refusal and len(members) > 1:  # One payload's names must not spoil the others.
-            return [sent for member in members for sent in await self._export([member])]
+        """One payload's names must not spoil the others, so where that may have happened, each goes alone."""
+        is_shared = len(members) > 1
+        if is_shared and any(member.progress.is_counted for member in members):
+            return await self._export_each(members)
+        elsewhere, export, series, undo = await self._threads.run(self._plan, members)
+        own = await self._send_own(export, series, undo) if export else _Sent(SignalProgress([]))
+        if is_shared and (own.progress.refusal or own.progress.dropped_records):
+            return await self._export_each(members)
         repeats = {export.instance: export for export in elsewhere.values() if export}
         repeated = {instance: await self._send(export) for instance, export in repeats.items()}
 
@@ -79,38 +84,45 @@ class Counting:
 
         return [outcome(member.digest) for member in members]
 
+    async def _export_each(self, members: Sequence[_Member]) -> list[_Sent]:
+        return [sent for member in members for sent in await self._export([member])]
+
     def _plan(self, members: Sequence[_Member]) -> _Plan:
         """Count what is new, and note that before anything leaves. It blocks."""
         elsewhere = self._counted.find(member.digest for member in members if not member.progress.is_counted)
         own = [member for member in members if member.digest not in elsewhere]
         return _Plan(elsewhere, *self._add(own)) if own else _Plan(elsewhere)
 
-    def _add(self, members: Sequence[_Member]) -> tuple[Export, Callable[[], None]]:
+    def _add(self, members: Sequence[_Member]) -> tuple[Export, Set[Series], Callable[[], None]]:
         stream, new = self._stream, [member for member in members if not member.progress.is_counted]
         before = stream.totals.add(member.tally for member in new)
         unanswered, in_doubt, digests = stream.unanswered, stream.in_doubt, [member.digest for member in new]
-        stream.in_doubt = in_doubt | stream.totals.series_of(member.tally for member in members)
-        export = Export(stream.instance, self._channel.envelope.resource, stream.totals.metrics(stream.in_doubt))
-        stream.unanswered = export
+        series = stream.totals.series_of(member.tally for member in members)
+        noted = export = Export(stream.instance, self._channel.envelope.resource, stream.totals.metrics(series))
+        if others := in_doubt - series:  # They are not sent: they may be why their own export failed.
+            noted = export._replace(metrics=export.metrics + stream.totals.metrics(others))
+        stream.unanswered, stream.in_doubt = noted, in_doubt | series
         for member in new:
             member.progress.is_counted = True
-        self._counted.note(digests, export)
+        is_noted = self._counted.note(digests, noted)
 
         def undo() -> None:
+            if is_noted and not self._counted.undo(digests, noted, unanswered):
+                return  # The file says that these totals have the payloads, so they must keep them.
             stream.totals.undo(before)
             stream.unanswered, stream.in_doubt = unanswered, in_doubt
             for member in new:
                 member.progress.is_counted = False
-            self._threads.submit(self._counted.undo, digests, export, unanswered)
 
-        return export, undo
+        return export, series, undo
 
-    async def _send_own(self, export: Export, undo: Callable[[], None]) -> _Sent:
-        sent, error = await self._send(export)
+    async def _send_own(self, export: Export, series: Set[Series], undo: Callable[[], None]) -> _Sent:
+        stream, (sent, error) = self._stream, await self._send(export)
         if not (sent.has_arrived or (error and error.hint in MAY_HAVE_ARRIVED)):
-            undo()  # The retry may fall to another machine, which would count these payloads too.
-        if not error:  # After a refusal too, or a series in doubt could spoil every later export.
-            self._stream.unanswered, self._stream.in_doubt = None, set()
+            await self._threads.run(undo)  # The retry may fall to another machine, which would count these too.
+        if not error:  # After a refusal too, or a series in doubt could spoil every later note.
+            stream.in_doubt = stream.in_doubt.difference(series)
+            stream.unanswered = stream.unanswered if stream.in_doubt else None
         return _Sent(sent, error)
 
     async def _send(self, export: Export) -> _Sent:

@@ -85,8 +85,10 @@ class Exporter:
         async with asyncio.TaskGroup() as group:
             for signal, records in contents.records.items():
                 if channel := self._channels.get(signal):
+                    # A retry goes alone: it may be this payload that made the last request fail.
+                    is_alone = threads or signal in progress.signals
                     state = progress.signals.setdefault(signal, SignalProgress([range(records.items)]))
-                    send = channel.send(records, state, threads) if threads else channel.send_small(records, state)
+                    send = channel.send(records, state, threads) if is_alone else channel.send_small(records, state)
                     sends[signal] = group.create_task(send)
         answers = {signal: send.result() for signal, send in sends.items()}
         # Totals go last. An unfinished payload may be retried on another machine, which would count it again.

@@ -39,10 +39,6 @@ class OTelHint(Hint):
     )
     BAD_ENCODING = "The server does not accept this encoding. Try ?compression=none, or its gRPC port."
     PARTLY_REJECTED = "The destination dropped some records and kept the rest. Its own log says why."
-    SHARED_REJECTED = (
-        "The destination dropped some records of a request that carried several payloads. "
-        "Its own log says why, and whether any were this one's."
-    )
     INVALID = "The destination refused some records as invalid, perhaps as too old. Its own log says why."
     TOO_LARGE = "One sample alone is over the destination's limit on a request's size. Raise that limit."
     NO_CARRIER = "The destination does not take the only signal that can carry this. Choose its signals with ?signals=."
@@ -69,7 +65,7 @@ _BY_CLASS: dict[ErrorClass, list[OTelHint]] = {
         *(_H.NOT_HTTP, _H.NOT_GRPC, _H.BAD_CERTIFICATE, _H.TLS_FAILED, _H.TLS_FILES),
         *(_H.REDIRECTED, _H.NOT_OTLP, _H.NOT_IMPLEMENTED, _H.NO_GRPC_SERVICE, _H.BAD_REQUEST, _H.BAD_ENCODING),
     ],
-    "rejected": [_H.PARTLY_REJECTED, _H.SHARED_REJECTED, _H.INVALID, _H.TOO_LARGE, _H.NO_CARRIER, _H.UNSUPPORTED],
+    "rejected": [_H.PARTLY_REJECTED, _H.INVALID, _H.TOO_LARGE, _H.NO_CARRIER, _H.UNSUPPORTED],
 }
 _CLASS_OF = {hint: kind for kind, hints in _BY_CLASS.items() for hint in hints}
 
