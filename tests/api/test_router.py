@@ -381,3 +381,15 @@ async def test_a_hurried_close_does_not_wait_for_a_sink_that_is_down(monkeypatch
         await router.write_report(example_report())
         await asyncio.wait_for(router.aclose(hurried=True), 60)
     assert (len(sink.reports), router.stats()["scripted"].pending) == (1, 1)
+
+
+async def test_a_stream_of_small_payloads_goes_in_groups_until_someone_waits(monkeypatch):
+    monkeypatch.setattr("evalsinks.delivery.outbox.lane._GATHER_SECONDS", 600)
+    async with Router([sink := ScriptedSink()], concurrency=4, drain_timeout=0) as router:
+        await router.write_report(example_report("alone"))
+        await until(lambda: len(sink.payloads) == 1)
+        for index in range(6):
+            delivery = await router.write_report(example_report(f"r{index}"))
+            await until(lambda: not router.stats()["scripted"].in_flight)
+        assert (len(sink.payloads), sink.most_under_way) == (5, 4)
+        assert (await delivery.wait(60)).ok

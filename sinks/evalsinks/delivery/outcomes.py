@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -82,11 +82,11 @@ class _Progress:
 class Delivery:
     """Follows a report, or all that a run has sent, to every sink. Nothing depends on keeping it."""
 
-    def __init__(self, names: Sequence[str], closed: asyncio.Future[None]) -> None:
+    def __init__(self, names: Sequence[str], closed: asyncio.Future[None], on_wait: Callable[[], None]) -> None:
         self.durable = True
         self.redactions: Counter[str] = Counter()
         self._progress = {name: _Progress() for name in names}
-        self._closed = closed
+        self._closed, self._on_wait = closed, on_wait
         self._waiters: dict[asyncio.Future[None], Collection[str]] = {}
 
     def __repr__(self) -> str:
@@ -108,6 +108,7 @@ class Delivery:
         if self._any_pending(names) and not self._closed.done():
             settled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
             self._waiters[settled] = names
+            self._on_wait()
             try:
                 await asyncio.wait([settled, self._closed], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
             finally:

@@ -65,7 +65,11 @@ class Outbox:
     def new_delivery(self, only: Kind | None = None) -> Delivery:
         """One that follows `only` one kind of payload leaves out the sinks that decline it."""
         left_out = [lane.name for lane in self.lanes if not takes(lane.outlet.sink, only)] if only else ()
-        return Delivery([name for name in self._shown if name not in left_out], self._closed)
+        return Delivery([name for name in self._shown if name not in left_out], self._closed, self._send_now)
+
+    def _send_now(self) -> None:
+        for lane in self.lanes:
+            lane.stop_gathering()
 
     async def accept(
         self, payload: Payload, delivery: Delivery, *, after: Sequence[Ticket] = (), durable_only: bool = False
