@@ -137,10 +137,16 @@ async def test_writes_under_way_together_share_the_folders_sync(tmp_path, monkey
 
 async def test_one_that_fails_spoils_none_of_the_writes_beside_it(tmp_path):
     (tmp_path / "3.json").mkdir()
+    (tmp_path / "2.json").write_bytes(b"another program's")
+    os.utime(tmp_path / "2.json", ns=(7, 7))
     writes = map(FileSink(tmp_path).write, [sealed(example_report(str(id))) for id in range(20)])
-    errors = await asyncio.gather(*writes, return_exceptions=True)
-    assert {index: error.hint for index, error in enumerate(errors) if error} == {3: FileHint.NAME_TAKEN}
-    assert len(os.listdir(tmp_path)) == 20
+    outcomes = await asyncio.gather(*writes, return_exceptions=True)
+    assert (outcomes.pop(3).hint, outcomes.pop(2), set(outcomes)) == (
+        FileHint.NAME_TAKEN,
+        [StoreNote.DISPLACED],
+        {None},
+    )
+    assert set(os.listdir(tmp_path)) == {"superseded", *(f"{id}.json" for id in range(20))}
 
 
 @pytest.mark.parametrize("prefix", ["../", "/", "link/", "link/sec", "file/", "missing/a", "a/../../"])

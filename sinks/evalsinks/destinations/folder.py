@@ -24,15 +24,20 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 def store(root: Path, payloads: Sequence[Payload]) -> list[list[StoreNote] | OSError]:
     """Put each payload at its key, unless something newer is there. Their keys must be in one folder."""
+    outcomes: list[list[StoreNote] | OSError] = []
     try:
         with _parent(root, payloads[0].key, create=True) as (folder, _):
             with _temporaries(folder, [(each.body, each.stamp) for each in payloads]) as files, _locked(folder):
-                notes = [_settle(root, folder, payload, file) for payload, file in zip(payloads, files, strict=True)]
+                for payload, file in zip(payloads, files, strict=True):
+                    try:
+                        outcomes.append(_settle(root, folder, payload, file))
+                    except OSError as error:  # Settled a second time, the others would lose their notes.
+                        outcomes.append(error)
             os.fsync(folder)
     except OSError as error:
         # Each must get its own outcome, and writing one twice is harmless.
         return [error] if len(payloads) == 1 else [store(root, [payload])[0] for payload in payloads]
-    return [*notes]
+    return outcomes
 
 
 def _settle(root: Path, folder: int, payload: Payload, file: "_Temporary") -> list[StoreNote]:
