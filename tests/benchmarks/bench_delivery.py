@@ -9,14 +9,14 @@ import re
 import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import aiofiles
 import aiofiles.os
 from msgspec.structs import replace
 
-from evalsinks import Report, Router, decode
+from evalsinks import BlockingRouter, Report, Router, decode
 from tests.benchmarks import Figure
 from tests.benchmarks.workload import document
 
@@ -68,6 +68,27 @@ async def _add_all(samples, others=()):
             await run.delivery.wait(sinks=[f"{scratch}/out"])
             delivered = time.perf_counter()
     return len(waits) / (added - start), len(waits) / (delivered - start), statistics.quantiles(waits, n=100)[98]
+
+
+async def _add_in_turn(samples):
+    with tempfile.TemporaryDirectory() as scratch:
+        async with Router(f"{scratch}/out", state_dir=scratch) as router, router.run(**NAMES) as run:
+            start = time.perf_counter()
+            for sample in samples:
+                await run.add(sample)
+            return len(samples) / (time.perf_counter() - start)
+
+
+def _add_from_threads(samples, threads):
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        BlockingRouter(f"{scratch}/out", state_dir=scratch) as router,
+        router.run(**NAMES) as run,
+        ThreadPoolExecutor(threads) as pool,
+    ):
+        start = time.perf_counter()
+        list(pool.map(lambda first: list(map(run.add, samples[first::threads])), range(threads)))
+        return len(samples) / (time.perf_counter() - start)
 
 
 async def _append_and_sync(rows):
@@ -151,8 +172,22 @@ def rates():
     )
 
 
+def other_callers():
+    samples, rows = list(_samples(10_000)), json.loads(document(2000))["report"]["samples"]
+    callers = {
+        "1 task": lambda: _main(_add_in_turn, samples[:2000]),
+        "1 thread of a BlockingRouter": lambda: _add_from_threads(samples[:2000], 1),
+        f"{TASKS} threads of a BlockingRouter": lambda: _add_from_threads(samples, TASKS),
+    }
+    rounds = [(_main(_append_and_sync, rows), *(add() for add in callers.values())) for _ in range(3)]
+    loop, *ours = map(statistics.median, zip(*rounds, strict=True))
+    for who, rate in zip(callers, ours, strict=True):
+        yield Figure(f"{who} adding", rate / loop, "times", detail=f"{rate:,.0f} against {loop:,.0f} a second")
+
+
 def run():
     yield from rates()
+    yield from other_callers()
     for what, count, pause in [("5,000 quick samples", 5000, 0), ("20 samples, one a batch", 20, 0.8)]:
         yield Figure(f"bytes sent against the report, {what}", _main(_bytes_ratio, count, pause), "times", at_most=2.2)
     early, late = _in_new_process(_build_backlog)
