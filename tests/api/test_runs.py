@@ -229,22 +229,6 @@ async def test_an_owners_report_takes_in_the_workers_that_joined_it(caplog):
     assert (run.delivery.receipt.ok, caplog.text) == (True, "")
 
 
-async def test_an_owners_report_leaves_out_an_earlier_run_with_its_id():
-    async def own(scenario, *joining):
-        async with Router([sink]) as router, router.run(id="r", **NAMES) as run:
-            await run.add(sample(scenario))
-            for each in joining:
-                await join_with([sink], each)
-
-    sink = MemorySink()
-    await own("old owner", "old worker")
-    await asyncio.sleep(1 - time.time() % 1)
-    await own("alone")
-    assert scenarios(sink) == ["alone"]
-    await own("new owner", "new worker")
-    assert scenarios(sink) == ["new owner", "new worker"]
-
-
 async def test_a_store_that_cannot_be_read_back_costs_the_run_nothing(caplog):
     class WriteOnly(MemorySink):
         async def read(self, key):

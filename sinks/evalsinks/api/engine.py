@@ -109,6 +109,7 @@ class Engine:
 
     async def _drain(self) -> None:
         await self._finish_accepting()
+        self.shared_runs.hurry()
         await self._deliver()
         if await self.shared_runs.finish_taking_in():
             await self._deliver()

@@ -1,8 +1,10 @@
 """Making one report of the batches that several workers have left in a store."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from evalsinks import logs
 from evalsinks.api import wiring
@@ -12,9 +14,21 @@ from evalsinks.delivery.runs.finishing import Finished, IncompleteRunError
 from evalsinks.delivery.runs.keeper import RunKeeper
 from evalsinks.delivery.runs.publisher import Publisher
 from evalsinks.delivery.runs.run import Run
-from evalsinks.delivery.sink import Sink, Store
+from evalsinks.delivery.sink import Sink, SinkError, Store, StoredObject
 from evalsinks.delivery.threads import Threads
+from evalsinks.redaction import stamps
 from evalsinks.redaction.redactor import Redactor
+
+_REMEDY = "use `evalsinks runs finish`"
+
+
+class _Owned(NamedTuple):
+    """An owner's completed run, as one store has it. `claimed` is the workers found in any store so far."""
+
+    run: Run
+    stored: finishing.StoredRun
+    sinks: list[str]
+    claimed: set[str]
 
 
 class SharedRuns:
@@ -23,15 +37,15 @@ class SharedRuns:
     ) -> None:
         self._sinks, self._outbox, self._runs, self._redactor = sinks, outbox, runs, redactor
         self._durable_only = durable_only
-        self._store = next((sink for sink in sinks if isinstance(sink, Store)), None)
+        self._stores = [sink for sink in sinks if isinstance(sink, Store)]
         self._finishing: set[asyncio.Task[Finished]] = set()
-        self._taking_in: dict[asyncio.Task[bool], Run] = {}
+        self._taking_in: dict[asyncio.Task[bool], _Owned] = {}
 
     @property
     def is_finishing(self) -> bool:
         return bool(self._finishing)
 
-    def _names_of(self, store: Store | None) -> list[str]:
+    def _names_of(self, store: Store) -> list[str]:
         return [lane.name for lane in self._outbox.lanes if lane.outlet.sink is store]
 
     def finish(self, id: str, source: wiring.SinkOrUrl | None, expected: int | None) -> asyncio.Task[Finished]:
@@ -53,33 +67,49 @@ class SharedRuns:
 
     def take_in_joiners(self, run: Run, ending: asyncio.Task[None]) -> None:
         """Once the owner has completed, make its report again if workers joined it. No sink delays the run for this."""
-        if self._store:
-            task = asyncio.create_task(self._take_in(run, ending, self._store))
-            self._taking_in[task] = run
+        claimed: set[str] = set()
+        stamp = stamps.next_stamp()  # As of now, so that a later run with this id, or `finish_run`, outranks it.
+        for store in self._stores:  # Workers on other machines share only some of them.
+            stored = finishing.StoredRun(store, run.id, self._redactor, self._outbox.policy)
+            owned = _Owned(run, stored, self._names_of(store), claimed)
+            task = asyncio.create_task(self._take_in(owned, ending, stamp))
+            self._taking_in[task] = owned
             task.add_done_callback(self._taking_in.pop)
 
-    async def _take_in(self, run: Run, ending: asyncio.Task[None], store: Store) -> bool:
-        stored, joiners = finishing.StoredRun(store, run.id, self._redactor, self._outbox.policy), set[str]()
+    async def _take_in(self, owned: _Owned, ending: asyncio.Task[None], stamp: int) -> bool:
+        run, stored, sinks, claimed = owned
+        logs.delivering.set(True)  # For this task alone.
         await asyncio.wait([ending])
-        await run.delivery.wait(sinks=self._names_of(store))
-        with suppress(Exception):  # Credentials often allow writing alone.
-            joiners = await stored.joiners_since(run._log.state.head.started_at)
+        await run.delivery.wait(sinks=sinks)
         try:
-            if joiners:
-                await stored.finish_with(joiners, run._log.state.head, run._publisher)
-                joiners = set()
-                return True
+            found = await stored.joiners()
+        except Exception as error:
+            if not (isinstance(error, SinkError) and error.kind == "permission"):  # Many roles may only write.
+                logs.warn(f"a run's batches could not be listed; if workers joined it, {_REMEDY}", run=run.id)
+            return False
+        if found.keys() <= claimed:
+            return False
+        claimed.update(found)
+        is_lacking = True
+        try:
+            sent = await _send_with(run, stored, found, stamp)
+            is_lacking = False
+            return sent
         except Exception as error:
             logs.warn("a run's batches could not be read back", run=run.id, error=type(error).__name__)
+            return False
         finally:
-            if joiners:
-                logs.warn("a run's report lacks the workers that joined it; use `evalsinks runs finish`", run=run.id)
-        return False
+            if is_lacking:
+                logs.warn(f"a run's report lacks the workers that joined it; {_REMEDY}", run=run.id)
+
+    def hurry(self) -> None:
+        """For a router that is closing."""
+        for owned in self._taking_in.values():
+            owned.stored.hurry(self._outbox.policy.drain_timeout)
 
     async def finish_taking_in(self) -> bool:
         """For a router that has drained. Returns whether there is more to deliver."""
-        names = self._names_of(self._store)
-        arrived = [task for task, run in self._taking_in.items() if not run.delivery._any_pending(names)]
+        arrived = [task for task, owned in self._taking_in.items() if not owned.run.delivery._any_pending(owned.sinks)]
         return any(await asyncio.gather(*arrived))
 
     async def abandon(self) -> None:
@@ -88,3 +118,18 @@ class SharedRuns:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
+
+
+async def _send_with(run: Run, stored: finishing.StoredRun, found: Mapping[str, StoredObject], stamp: int) -> bool:
+    """Returns whether the report was made again."""
+    state = run._log.state
+    if await stored.is_outranked(run._publisher.results):
+        return False
+    joiners = {name for name, last in found.items() if await stored.was_added_to(last, since=state.openings[0])}
+    if earlier := len(found) - len(joiners):
+        message = f"workers that ended before a run began are not in its report; if they are its own, {_REMEDY}"
+        logs.warn(message, run=run.id, workers=earlier)
+    if joiners:  # Of two stores' reports, the one with more workers stays.
+        stamp = max(stamp, state.stamp) + len(joiners) * stamps.STEP
+        await stored.finish_with(joiners, replace(state, stamp=stamp), run._publisher)
+    return bool(joiners)

@@ -67,7 +67,7 @@ class Assembly:
 
     def _rank(self, row: Row) -> tuple[int, int, int]:
         """The earliest result counts, but a resumed run that did a sample again wants the new one."""
-        return -bisect_left(self._state.resumed_after, row.id), row.added, row.id
+        return -bisect_left(self._state.openings, row.added), row.added, row.id
 
     def _kept_lines(self) -> Iterator[bytes]:
         for (scenario, trial), same_case in groupby(self._rows, _key):

@@ -1,7 +1,8 @@
 """Assembling a shared run from the batches that its workers left in a store."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -24,12 +25,12 @@ from evalsinks.report.runs import RunHead, RunManifest
 
 T = TypeVar("T")
 
-_Filter = Callable[[str, RunHead], bool]
+_Filter = Callable[[str, runs.Batch], bool]
 
 _READS_AT_ONCE = 16
 
 
-def _all(key: str, head: RunHead) -> bool:
+def _all(key: str, batch: runs.Batch) -> bool:
     return True
 
 
@@ -49,15 +50,26 @@ class StoredRun:
     """A run's batches in a store. Every call may raise `SinkError`."""
 
     def __init__(self, store: Store, id: str, redactor: Redactor, policy: Policy) -> None:
-        self._store, self._id, self._redactor, self._policy = store, id, redactor, policy
+        self._store, self._id, self._redactor = store, id, redactor
         self._folder = keys.run_folder(id)
         self._thread = Threads(1)
+        self._patience = policy.time_limit(codec.MAX_BYTES)
+        self._deadline: asyncio.Timeout | None = None
+
+    def hurry(self, patience: float) -> None:
+        """From now on, give up when the store takes longer than this to answer."""
+        self._patience = patience
+        if self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(asyncio.get_running_loop().time() + patience)
 
     async def _in_time(self, reading: Awaitable[T]) -> T:
         try:
-            return await asyncio.wait_for(reading, self._policy.time_limit(codec.MAX_BYTES))
-        except TimeoutError:
-            raise SinkError("timeout") from None
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._patience) as self._deadline:
+                    return await reading
+        finally:
+            self._deadline = None
+        raise SinkError("timeout")
 
     async def _batches(self, mark: str = "") -> list[StoredObject]:
         stored = self._store.list(self._folder + mark)
@@ -66,21 +78,50 @@ class StoredRun:
     def _writer(self, key: str) -> str:
         return key.removeprefix(self._folder).rpartition("-")[0]
 
-    async def joiners_since(self, started_at: str) -> set[str]:
-        """The joined workers that have written since then. Any others are from an earlier run with this id."""
-        since = (times.to_nanos(started_at) or 0) // 10**9  # A bucket's times are in whole seconds.
-        batches = await asyncio.wait_for(self._batches(JOINER_MARK), self._policy.drain_timeout)
-        return {self._writer(each.key) for each in batches if each.modified.timestamp() >= since}
+    async def joiners(self) -> dict[str, StoredObject]:
+        """Each worker that has ever joined under this id, with its last batch."""
+        batches = await self._in_time(self._batches(JOINER_MARK))
+        return {self._writer(each.key): each for each in sorted(batches, key=lambda each: each.key)}
 
-    async def finish_with(self, joiners: Collection[str], owner: RunHead, publisher: Publisher) -> Finished:
-        """Send the report of this owner's samples and these workers'."""
+    async def was_added_to(self, batch: StoredObject, *, since: int) -> bool:
+        """A store's own time can only rule it out: a bucket's is that of the upload, in whole seconds."""
+        if batch.modified.timestamp() < since // 10**9:
+            return False
+        body = await self._in_time(self._store.read(batch.key))
+        return body is not None and _last_added(await self._thread.run(runs.decode_batch, body)) > since
 
-        def is_wanted(key: str, head: RunHead) -> bool:
-            return writer in joiners if (writer := self._writer(key)).startswith(JOINER_MARK) else head == owner
+    async def is_outranked(self, results: Collection[RunManifest]) -> bool:
+        """Whether the store has a result other than these, from `finish` or from a later run."""
+        body = await self._in_time(self._store.read(keys.manifest(self._id)))
+        return body is not None and runs.decode_manifest(body) not in results
 
-        return await self.finish(publisher, None, is_wanted)
+    async def finish_with(self, joiners: Collection[str], owner: RunState, publisher: Publisher) -> None:
+        """Send the owner's result again, under the stamp in its state, with these workers' samples."""
+        own: set[tuple[str, int]] = set()
 
-    async def finish(self, publisher: Publisher, expected: int | None, is_wanted: _Filter = _all) -> Finished:
+        def is_wanted(key: str, batch: runs.Batch) -> bool:
+            if (writer := self._writer(key)).startswith(JOINER_MARK):
+                return writer in joiners
+            if is_own := owner.openings[0] < _last_added(batch) < owner.stamp:
+                own.update((sample.scenario_id, sample.trial_index) for sample in batch.samples)
+            return is_own
+
+        async with self._gathered(is_wanted) as gathered:
+            if len(own) < publisher.results[0].summary.samples:
+                raise IncompleteRunError("the store lacks some of the owner's own batches")
+            joint = await self._thread.run(gathered.final_state, self._redactor, None)
+            if (joint.head.suite, joint.head.target) != (owner.head.suite, owner.head.target):
+                raise ReportError("the workers disagree with the owner on the run's suite or target")
+            await publisher.send_result(replace(owner, evaluators=joint.evaluators), gathered.journal.rows_in_order())
+
+    async def finish(self, publisher: Publisher, expected: int | None) -> Finished:
+        async with self._gathered(_all) as gathered:
+            state = await self._thread.run(gathered.final_state, self._redactor, expected)
+            assembly = await publisher.send_result(state, gathered.journal.rows_in_order())
+        return Finished(assembly.manifest(), assembly.conflicts, publisher.delivery)
+
+    @asynccontextmanager
+    async def _gathered(self, is_wanted: _Filter) -> AsyncIterator["Gathered"]:
         names = [each.key for each in await self._in_time(self._batches())]
         gathered = await self._thread.run(Gathered, self._id, is_wanted)
         try:
@@ -88,11 +129,9 @@ class StoredRun:
                 some = names[start : start + _READS_AT_ONCE]
                 bodies = await self._in_time(asyncio.gather(*map(self._store.read, some)))
                 await self._thread.run(gathered.add, some, bodies)
-            state = await self._thread.run(gathered.final_state, self._redactor, expected)
-            assembly = await publisher.send_result(state, gathered.journal.rows_in_order())
+            yield gathered
         finally:
             await self._thread.run(gathered.close)
-        return Finished(assembly.manifest(), assembly.conflicts, publisher.delivery)
 
 
 class Gathered:
@@ -108,7 +147,7 @@ class Gathered:
     def add(self, keys: Sequence[str], bodies: Sequence[bytes | None]) -> None:
         for key, body in zip(keys, bodies, strict=True):
             try:
-                if body is not None and self._is_wanted(key, (batch := runs.decode_batch(body)).header.run):
+                if body is not None and self._is_wanted(key, batch := runs.decode_batch(body)):
                     self._add(batch)
             except ReportError as error:
                 raise type(error)(f"{error} (in the batch {key.rpartition('/')[2]!r})") from None
@@ -147,6 +186,10 @@ class Gathered:
 
     def close(self) -> None:
         self.journal.close()
+
+
+def _last_added(batch: runs.Batch) -> int:
+    return max(batch.header.added_nanos(), default=0)
 
 
 def _start(head: RunHead) -> int:

@@ -44,8 +44,8 @@ class RunState(msgspec.Struct, frozen=True, kw_only=True):
     """The fingerprint of the key, once it has masked an id."""
     batched: int = 0
     """The rows up to this one are safely in the outbox."""
-    resumed_after: tuple[int, ...] = ()
-    """The last row before each time that the run was resumed."""
+    openings: tuple[int, ...] = ()
+    """The stamps at which the run began and was resumed."""
 
 
 class Row(NamedTuple):

@@ -124,7 +124,7 @@ class RunKeeper:
             elif state.is_owner:
                 self._warn_of_namesakes(state.head.id)
             ended_mark(path).unlink(missing_ok=True)
-            state = replace(state, stamp=stamps.next_stamp())
+            state = _opened_now(state)
             journal.save(state)
         except BaseException as error:
             if journal and not (journal.state and isinstance(error, STORAGE_ERRORS) and not self._durable_only):
@@ -135,7 +135,7 @@ class RunKeeper:
             if self._durable_only:
                 raise OutboxFullError("the state folder is full or cannot be written") from None
             warn_not_durable(error)
-            state = replace(state, stamp=stamps.next_stamp())
+            state = _opened_now(state)
         return RunLog(self._redactor, state, journal, durable_only=self._durable_only)
 
     def _warn_of_namesakes(self, run_id: str) -> None:
@@ -167,5 +167,10 @@ class RunKeeper:
             raise ReportError(f"{rule} with `evalsinks outbox drop --run ID`", "id")
         journal.discard_damaged()
         stamps.observe(journal.last_activity() + stamps.STEP)
-        kept = {name: getattr(old, name) for name in ("head", "evaluators", "masked_with", "batched")}
-        return replace(new, resumed_after=(*old.resumed_after, journal.last_id), **kept)
+        kept = ("head", "evaluators", "masked_with", "batched", "openings")
+        return replace(new, **{name: getattr(old, name) for name in kept})
+
+
+def _opened_now(state: RunState) -> RunState:
+    stamp = stamps.next_stamp()
+    return replace(state, stamp=stamp, openings=(*state.openings, stamp))

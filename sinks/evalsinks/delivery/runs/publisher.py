@@ -14,6 +14,7 @@ from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.stamps import next_stamp
+from evalsinks.report.runs import RunManifest
 
 BATCH_BYTES = 4 << 20
 JOINER_MARK = "j"  # Starts a joined worker's name in its batches' keys, so that one short listing finds them.
@@ -25,6 +26,8 @@ class Publisher:
     def __init__(self, outbox: Outbox, redactor: Redactor, thread: Threads, *, durable_only: bool = False) -> None:
         self.delivery = outbox.new_delivery()
         self.conflicts: Sequence[tuple[str, int]] = ()
+        self.results: list[RunManifest] = []
+        """The `run.json` of each result that has been sent."""
         self._outbox, self._redactor, self._thread = outbox, redactor, thread
         self._durable_only = durable_only
         self._writer = secrets.token_hex(6)  # New each time the run is opened, so no batch's key is ever reused.
@@ -84,7 +87,7 @@ class Publisher:
         reports = assembly.reports()
         while payload := await self._thread.run(next, reports, None):
             tickets.append(await self._accept(payload))
-        manifest = assembly.manifest()
+        self.results.append(manifest := assembly.manifest())
         await self._accept(sealing.seal_manifest(manifest, state.stamp), tickets)
         if state.status == "completed":
             await self._thread.run(completions.note, self._outbox.group, state.head.id, state.stamp)
