@@ -23,6 +23,16 @@ ROOT = Path(__file__).parents[2]
         (["send", EXAMPLE, "s3://evals/hunter2"], "a sink goes after --to"),
         (["send", ""], "name is empty"),
         (["ls", "reports", "s3://user:hunter2@evals"], "Too many arguments"),
+        (["send", EXAMPLE, "--too=s3://user:hunter2@evals"], "Unknown option: --too. Did you mean --to?"),
+        (["send", EXAMPLE, "-phunter2"], "Unknown option: -p."),
+        (["s3://user:hunter2@evals"], "Unknown command."),
+        (["outbox", "--token=hunter2"], "Unknown"),
+        (["send", EXAMPLE, "--wait", "hunter2"], "--wait: unable to convert it"),
+        (["send", EXAMPLE, "--decimal", "hunter2"], 'Invalid value for --decimal. Choose from: ".", ","'),
+        (["send", EXAMPLE, "--version"], "Unknown option: --version"),
+        (["compare", EXAMPLE, EXAMPLE, "--version", "3"], "Unknown option: --version"),
+        *(([*command, "--version"], "Unknown option") for command in (["outbox", "drain"], ["report", "ls"])),
+        (["runs", "finish", "r", "--from", "reports", "--version"], "Unknown option: --version"),
     ],
 )
 def test_a_mistake_of_usage_is_one_line_and_nothing_is_sent(cli, arguments, said):
@@ -86,3 +96,10 @@ def test_a_missing_extra_names_the_source_that_was_installed(tmp_path, monkeypat
     monkeypatch.setattr("importlib.metadata.distribution", lambda name: PathDistribution(tmp_path))
     assert extras.missing("service", "json") is None
     assert extras.missing("service", "json", "absent") == f"this needs the service extra; run: pip install {wanted}"
+
+
+def test_a_wrong_choice_in_the_settings_lists_the_right_ones(cli):
+    Path("evalsinks.toml").write_text('[[service.tokens]]\nname = "ci"\nroles = ["reader", "hunter2"]')
+    result = cli("validate", EXAMPLE, "--config", "evalsinks.toml")
+    assert (result.status, "hunter2" in result.err) == (2, False)
+    assert "service.tokens[0].roles[1]: choose from admin, author, reader, reviewer, writer" in result.err

@@ -2,9 +2,18 @@
 
 import copy
 import functools
+import re
 from collections.abc import Callable, Sequence
 
-from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
+from cyclopts import (
+    App,
+    CoercionError,
+    CycloptsError,
+    Parameter,
+    UnknownCommandError,
+    UnknownOptionError,
+    UnusedCliTokensError,
+)
 
 import evalsinks
 from evalsinks_service.cli import output
@@ -40,6 +49,8 @@ def parse(arguments: Sequence[str]) -> Callable[[], int | None]:
         help=f"{_ABOUT}\n\n{_STATUSES}",
         help_format="plaintext",
         version=_version,
+        # After a command, Cyclopts would take it too, and exit with 0 having done nothing.
+        version_flags=["--version"] if set(arguments) <= {"--version", "--help", "-h"} else [],
         default_parameter=Parameter(negative=(), show_default=False, json_list=False, json_dict=False),
     )
     for position, (target, summary) in enumerate(_COMMANDS.items()):
@@ -64,8 +75,9 @@ def run(arguments: Sequence[str], loaded: Callable[[], None] = lambda: None) -> 
     except KeyboardInterrupt:
         return output.INTERRUPTED
     except CycloptsError as error:
-        mistake = "Too many arguments." if isinstance(error, UnusedCliTokensError) else error
-        output.complain(f"{mistake} See `{' '.join(['evalsinks', *(error.command_chain or ())])} --help`.")
+        output.complain(
+            f"{_without_values(error)} See `{' '.join(['evalsinks', *(error.command_chain or ())])} --help`."
+        )
         return output.BAD_INPUT
     except _foreseen() as error:
         output.complain(output.explain(error))
@@ -77,6 +89,24 @@ def run(arguments: Sequence[str], loaded: Callable[[], None] = lambda: None) -> 
         traceback.print_tb(error.__traceback__)
         output.complain(f"stopped by an unexpected {type(error).__name__}, which is a fault in evalsinks")
         return output.OWN_FAULT
+
+
+def _without_values(error: CycloptsError) -> str:
+    """Cyclopts quotes what was typed, which may be a secret in the wrong place. Only an option's name is shown."""
+    if isinstance(error, UnusedCliTokensError):
+        return "Too many arguments."
+    if isinstance(error, UnknownCommandError) and error.unused_tokens:
+        return str(error).replace(f' "{error.unused_tokens[0]}"', "", 1)
+    if isinstance(error, CoercionError) and error.token:
+        return (
+            str(error)
+            .replace(f'"{error.token.value}" for', "for", 1)
+            .replace(f'convert "{error.token.value}"', "convert it")
+        )
+    if isinstance(error, UnknownOptionError):
+        name = re.sub(r"\A(--[\w-]*|..).*", r"\1", error.token.keyword or error.token.value, flags=re.DOTALL)
+        error.token = error.token.evolve(keyword=name)
+    return str(error)
 
 
 def _foreseen() -> tuple[type[Exception], ...]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".eval", ".csv", ".tsv")
-_BATCH = f"{'[0-9a-f]' * 12}-[0-9]*.jsonl"
+_BATCH = f"*{'[0-9a-f]' * 12}-[0-9]*.jsonl"
 _OWN_FOLDERS = {"superseded": "*/" + "?" * 64 + ".json", "runs": f"*/{_BATCH}", "events": f"*/{_BATCH}*"}
 
 

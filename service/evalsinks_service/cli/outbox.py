@@ -20,7 +20,7 @@ from evalsinks_service.cli import delivering, output
 from evalsinks_service.cli.options import AsJson, Setup, Wait
 from evalsinks_service.cli.tables import print_table
 
-outbox = App("outbox")
+outbox = App("outbox", version_flags=())
 
 _GROUPS_AT_ONCE = 8
 _NO_SUCH_SINK = "the outbox holds nothing for a sink of that name; see `evalsinks outbox ls`"

@@ -23,7 +23,7 @@ from evalsinks_service.cli.tables import print_table
 if TYPE_CHECKING:
     from evalsinks.analytics import Dashboard, DashboardDefinition, Dataset
 
-report = App("report")
+report = App("report", version_flags=())
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from evalsinks.delivery.runs.finishing import Finished
 from evalsinks_service.cli import delivering, output
 from evalsinks_service.cli.options import AsJson, Setup, Wait
 
-runs = App("runs")
+runs = App("runs", version_flags=())
 
 _CONFLICTS_SHOWN = 20
 

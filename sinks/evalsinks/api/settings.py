@@ -63,7 +63,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         try:
             return msgspec.convert(document, cls)
         except msgspec.ValidationError as error:
-            problem = _explain(str(error))
+            problem = _explain(str(error), cls)
         raise SettingsError(f"the settings file {problem}")
 
     def sinks(self, given: Sequence[str] = ()) -> list[str]:
@@ -94,13 +94,25 @@ def _read_toml(path: Path) -> dict[str, Any]:
     raise SettingsError(f"the settings file {problem}")
 
 
-def _explain(message: str) -> str:
+def _explain(message: str, settings: type[Settings]) -> str:
     """msgspec names types and keys, which may be shown. It quotes a value only for an enumeration."""
     what, where = match.groups() if (match := _PLACE.match(message)) else (message, "")
     if unknown := _UNKNOWN_KEY.match(what):
         key = unknown[1] if re.fullmatch(r"[A-Za-z_-]{1,32}\d?", unknown[1]) else "(not shown)"
         return f"has an unknown key: {f'{where}.{key}'.lstrip('.')}"
-    return f"has a wrong value for {where}: {'it is not one of the choices' if what.startswith('Invalid') else what}"
+    if what.startswith("Invalid enum"):
+        what = f"choose from {', '.join(_choices(settings, where))}"
+    return f"has a wrong value for {where}: {what}"
+
+
+def _choices(settings: type[Settings], where: str) -> list[str]:
+    """Those of the enumeration at a place such as `service.tokens[0].roles[1]`."""
+    import msgspec.inspect
+
+    found: Any = msgspec.inspect.type_info(settings)
+    for step in re.findall(r"\w+", where):
+        found = found.item_type if step.isdigit() else next(each.type for each in found.fields if each.name == step)
+    return list(found.values)
 
 
 def _as_option(value: object) -> str:
