@@ -57,7 +57,7 @@ def test_comparison_pairs_cases_and_lists_the_rest():
 
 
 def test_two_scores_that_did_not_move_give_no_interval():
-    run = run_of({"a": [1.0], "b": [0.0]})
+    run = run_of({"a": [0.9], "b": [0.1]})
     (score,) = numbers("comparison", run, run)[1]["scores"]
     assert (score["value"], score["low"], score["high"]) == (0, None, None)
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from evalsinks import encode
-from tests.analytics.helpers import run_of
+from tests.analytics.helpers import numbers, run_of
 from tests.analytics.test_statistics import FIRST_DRUG, SECOND_DRUG
 from tests.cli.conftest import cli  # noqa: F401
 
@@ -31,3 +31,11 @@ def test_the_gate_tells_a_real_drop_from_noise(cli, scenarios, broken, reasons):
     sides = saved(["pass"] * scenarios, ["fail"] * broken + ["pass"] * (scenarios - broken))
     result = cli("compare", *sides, "--fail-on", "significant", "--json")
     assert (result.status, [each["code"] for each in result.json["gate"]["reasons"]]) == (bool(reasons), reasons)
+
+
+@pytest.mark.parametrize("candidate", [[0, 0, 0, 0, 1], [1] * 5, [0.5, 0.25, 1, 1, 1]])
+def test_the_comparison_report_gives_a_score_the_interval_that_compare_does(cli, candidate):
+    sides = saved([1] * 5, candidate)
+    _, score = cli("compare", *sides, "--json").json["paired"]
+    [shown] = numbers("comparison", *sides)[1]["scores"]
+    assert (shown["low"], shown["high"]) == pytest.approx((score["low"], score["high"]))

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from scipy import stats
 
@@ -56,6 +58,28 @@ def test_too_little_data_is_not_zero():
 def test_a_rate_that_does_not_vary_is_still_uncertain():
     assert rate([1] * 20, [index % 4 for index in range(20)]).low == wilson(4, 4).low
     assert rate([0.5] * 10)[1:3] == wilson(5, 10)[1:3]
+
+
+def test_one_flaky_trial_does_not_make_a_rate_more_certain():
+    assert rate([1] * 19 + [0.8]).low < rate([1] * 20).low
+    assert rate([0] * 19 + [0.2]).high > rate([0] * 20).high
+    assert rate_change([0] * 19 + [-0.2]).low < rate_change([0] * 20).low
+    assert rate_change([-1, -0.9]).high > rate_change([-1, -1]).high > 0
+
+
+def test_clusters_of_one_give_wilsons_limit():
+    assert rate([1] * 19 + [0], range(20)).low == pytest.approx(wilson(19, 20).low)
+
+
+@pytest.mark.parametrize("scenarios", [6, 10, 20])
+@pytest.mark.parametrize(
+    ("estimate", "values", "weights"),
+    [(rate, [0, 0.8, 1], [0.1, 0.1, 0.8]), (rate_change, [-0.2, 0, 1], [0.5, 0.4, 0.1])],
+)
+def test_intervals_hold_the_truth_when_a_few_scenarios_are_extreme(estimate, values, weights, scenarios):
+    draw, truth = random.Random(0), sum(value * weight for value, weight in zip(values, weights, strict=True))
+    found = [estimate(draw.choices(values, weights, k=scenarios)) for _ in range(500)]
+    assert sum(each.low <= truth <= each.high for each in found) >= 0.95 * len(found)
 
 
 def test_t_quantile_agrees_with_scipy():

@@ -54,28 +54,45 @@ def wilson(successes: float, n: int) -> Estimate:
 
 
 def rate(values: Collection[float], clusters: Sequence[Hashable] | None = None) -> Estimate:
-    """The mean of values from 0 to 1: Wilson's interval if they are independent and all 0 or 1, else Student's."""
+    """The mean of values from 0 to 1: Wilson's interval if they are independent and all 0 or 1, else Student's.
+
+    Student's is too narrow near 0 and 1, so it is widened to Wilson's for values with this much spread.
+    """
     if clusters is None and set(values) <= {0, 1}:
         return wilson(sum(values), len(values))
     estimate = mean(values, clusters)
     if estimate.value is None or estimate.low is None or estimate.high is None:
         return estimate
+    units = len(values if clusters is None else set(clusters))
     if estimate.high - estimate.low < 1e-12:  # A sample that happens not to vary proves no certainty.
-        units = len(values if clusters is None else set(clusters))
         return wilson(estimate.value * units, units)._replace(value=estimate.value, n=estimate.n)
-    return estimate._replace(low=max(estimate.low, 0.0), high=min(estimate.high, 1.0))
+    variance = (estimate.standard_error or 0.0) ** 2 * (units - 1)
+    low, high = (_towards(bound, estimate.value, variance, units) for bound in (0, 1))
+    return estimate._replace(low=max(min(estimate.low, low), 0.0), high=min(max(estimate.high, high), 1.0))
 
 
 def rate_change(differences: Collection[float], clusters: Sequence[Hashable] | None = None) -> Estimate:
-    """The mean of paired differences between rates, with Student's interval."""
+    """The mean of paired differences between rates, with Student's interval.
+
+    A small sample can miss the few scenarios that moved all the way, so the interval is widened to allow for them.
+    """
     estimate = mean(differences, clusters)
     if estimate.value is None or estimate.low is None or estimate.high is None:
         return estimate
-    if estimate.high - estimate.low < 1e-12:  # Up to this share of scenarios could differ, and have been missed.
-        unseen = wilson(0, len(differences if clusters is None else set(clusters))).high or 0.0
-        kept = estimate.value * (1 - unseen)
-        return estimate._replace(low=kept - unseen, high=kept + unseen)
-    return estimate._replace(low=max(estimate.low, -1.0), high=min(estimate.high, 1.0))
+    units = len(differences if clusters is None else set(clusters))
+    low, high = (_towards(bound, estimate.value, 0.0, units) for bound in (-1, 1))
+    return estimate._replace(low=max(min(estimate.low, low), -1.0), high=min(max(estimate.high, high), 1.0))
+
+
+def _towards(bound: float, centre: float, variance: float, n: int) -> float:
+    """How far the true mean may lie towards a bound, if the sample missed a share of values that are at that bound.
+
+    That share moves the mean by z standard errors of the mixture. For values of 0 and 1, this is Wilson's limit.
+    """
+    gap, spread = bound - centre, _Z**2 / n
+    slope = spread * (gap**2 - variance)
+    root = math.sqrt(slope**2 + 4 * gap**2 * (1 + spread) * spread * variance)
+    return centre + (slope + root) / (2 * gap * (1 + spread)) if abs(gap) > 1e-9 else bound
 
 
 def pass_at_k(passes: int, trials: int, k: int) -> float | None:

@@ -35,8 +35,9 @@ report = ReportDefinition(
     formula="""
     - A **case** is a scenario and an evaluator at one revision. Its value is the mean of its trials.
     - A **difference** is the challenger's value minus the baseline's, averaged over the scenarios that both have,
-      with Student's 95% interval on those paired differences. A change is called better or worse only where its
-      interval leaves out zero. With many comparisons, one in twenty does so by chance.
+      with Student's 95% interval on those paired differences. For a rate, it is widened to allow for scenarios that
+      a small sample misses. A change is called better or worse only where its interval leaves out zero.
+      With many comparisons, one in twenty does so by chance.
     - A case with no verdict on one side, through an error say, **does not pair** and is listed apart.
     """,
 )
@@ -61,8 +62,9 @@ def cases(data: Data) -> pd.DataFrame:
     keys = ", ".join(CASE)
     verdicts = data.select(f"{keys}, cluster, '{PASS_RATE}' AS measure, NULL AS unit, passed::DOUBLE AS value")
     values = verdicts.union(scores(data).select(f"{keys}, cluster, measurement, unit, value"))
-    sql = f"SELECT {keys}, measure, unit, min(cluster) AS cluster, avg(value) AS value FROM data"
-    found = query(values, f"{sql} WHERE scenario_id NOTNULL GROUP BY ALL ORDER BY ALL")
+    sql = f"SELECT {keys}, measure, unit, min(cluster) AS cluster, avg(value) AS value"
+    graded = "count(*) FILTER (value NOT IN (0, 1)) AS graded"
+    found = query(values, f"{sql}, {graded} FROM data WHERE scenario_id NOTNULL GROUP BY ALL ORDER BY ALL")
     return found.astype(dict.fromkeys([*CASE, *MEASURE], object))
 
 
@@ -82,7 +84,8 @@ def compute(data: Data, job: Job) -> Frames:
     (baseline, ours), *others = ((name, cases(side)) for name, side in sides(data, job))
     pairs, lone = [], []
     for name, theirs in others:
-        both = ours.merge(theirs.drop(columns="cluster").rename(columns={"value": "new"}), "outer", CASE + MEASURE)
+        renamed = theirs.drop(columns="cluster").rename(columns={"value": "new", "graded": "new_graded"})
+        both = ours.merge(renamed, "outer", CASE + MEASURE)
         both["difference"] = both["new"] - both["value"]
         pairs.append(both.dropna(subset="difference").assign(challenger=name))
         lone.append(not_paired(both).assign(challenger=name))
@@ -95,13 +98,20 @@ def compute(data: Data, job: Job) -> Frames:
         found.insert(len(by) + 1, "after", found["before"] + found["value"])
         return found
 
+    def score_differences(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+        """A score of only 0 and 1 is a rate."""
+        graded = (rows["graded"] + rows["new_graded"]).groupby([rows[name] for name in by], dropna=False)
+        is_rate = graded.transform("sum") == 0
+        means = differences(rows[~is_rate], by, "mean")
+        return pd.concat([differences(rows[is_rate], by), means], ignore_index=True) if is_rate.any() else means
+
     moved = verdicts[verdicts["difference"] != 0].sort_values("difference", kind="stable")
     moved["change"] = np.where(moved["difference"] > 0, "better", "worse")
     return {
         "sides": pd.DataFrame({"baseline": baseline, "challenger": [name for name, _ in others]}),
         "overall": differences(verdicts, ["challenger"]),
         "pass_rates": differences(verdicts, ["challenger", "evaluator"]),
-        "scores": differences(paired[paired["measure"] != PASS_RATE], ["challenger", "evaluator", *MEASURE], "mean"),
+        "scores": score_differences(paired[paired["measure"] != PASS_RATE], ["challenger", "evaluator", *MEASURE]),
         "moved": moved[["challenger", *CASE[:2], "change", "before", "after"]],
         "unpaired": pd.concat(lone, ignore_index=True)[["challenger", *CASE[:2], "reason"]],
     }
