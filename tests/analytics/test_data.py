@@ -4,7 +4,7 @@ import duckdb
 import pytest
 
 from evalsinks import Assessment, BlockingRouter, FileSink, Measurement, Redactor, Report, Sample, encode
-from evalsinks.analytics import AnalyticsError, Column, Dataset, load_data, runs, stored
+from evalsinks.analytics import AnalyticsError, Column, Dataset, dataset, load_data, runs, stored
 from evalsinks.report import codec
 from evalsinks.report.scores import without_verdict
 from tests.analytics.helpers import build, numbers, read, run_of, write_csv
@@ -156,3 +156,13 @@ def test_the_digest_follows_the_rows_and_not_the_file(tmp_path):
         (tmp_path / name).write_bytes(SAVED[name])
     clean, windows, german = (load_data(tmp_path / f"{name}.csv").digest() for name in ("clean", "windows", "german"))
     assert clean == windows != german
+
+
+def test_one_slow_assessment_may_lie_outside_the_rows_that_duckdb_samples(monkeypatch):
+    connection = dataset.connect()
+    connection.execute("SET pandas_analyze_sample = 2")
+    monkeypatch.setattr(dataset, "connect", lambda: connection)
+    judged = [Assessment(evaluator="judge", status="pass", duration_nanos=n) for n in (1, 5 * 10**9, *[1] * 8)]
+    samples = [Sample(scenario_id=f"case-{place}", assessments=[each]) for place, each in enumerate(judged)]
+    loaded = Dataset.from_reports([Report.build(suite="suite", target="agent", samples=samples)])
+    assert loaded.source.aggregate("max(evaluator_seconds)").fetchall() == [(5.0,)]

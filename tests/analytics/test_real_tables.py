@@ -2,9 +2,10 @@
 
 import json
 
+import pandas as pd
 import pytest
 
-from evalsinks.analytics import AnalyticsError, similarity
+from evalsinks.analytics import AnalyticsError, Dataset, similarity
 from tests.analytics.helpers import blocks, build, define, numbers, read, write_csv
 
 SECRET = "the wombat is striped"
@@ -107,3 +108,16 @@ def test_an_export_is_private_and_never_replaces_its_input(tmp_path):
         dashboard.export(tmp_path, keep=[table])
     assert SECRET in table.read_text()
     assert {path.stat().st_mode & 0o777 for path in dashboard.export(tmp_path / "out", keep=[table])} == {0o600}
+
+
+@pytest.mark.parametrize("extra", ["succeeded", "Position", "trials", "outcome", "_row"])
+def test_a_column_that_no_report_asks_for_changes_no_figure(extra):
+    rows = pd.DataFrame({"run_id": list("bbaa"), "scenario_id": None, "passed": [True, True, True, False]})
+    for name in ("overview", "vulnerability", "trend"):
+        plain, more = (Dataset.from_frame(each, "t") for each in (rows, rows.assign(**{extra: [2, 2, 1, 1]})))
+        assert numbers(name, more) == numbers(name, plain)
+
+
+def test_a_digest_covers_every_column_whatever_they_are_called():
+    rows = [{"source": "web", "output": "Yes"}, {"source": "web", "output": "No"}, {"source": "web", "answer": "No"}]
+    assert len({Dataset.from_frame(pd.DataFrame([row]), "t").digest() for row in rows}) == 3

@@ -112,7 +112,9 @@ class Dataset:
 
     def digest(self) -> str:
         """The SHA-256 of the columns and rows, whatever file they came from."""
-        digest, rows = hashlib.sha256(), self.connection.execute("SELECT to_json(source) FROM source")
+        # The table's name would stand for its row only where no column has that name.
+        rows = self.connection.execute("SELECT to_json(struct_pack(*COLUMNS(*))) FROM source")
+        digest = hashlib.sha256()
         while batch := rows.fetchmany(10_000):
             digest.update("".join(row for (row,) in batch).encode())
         return digest.hexdigest()

@@ -36,12 +36,12 @@ RUN_COLUMNS = {
 _BATCH_ROWS = 20_000
 _GATHERED = (
     *("run", "scenario_id", "trial_index", "evaluator", "revision", "status", "target_error", "measured", "found"),
-    *("timed", "model", "input_tokens", "output_tokens", "nanos"),
+    *("timed", "model", "input_tokens", "output_tokens", "evaluator_seconds"),
 )
 _INSERT = """
 INSERT INTO source BY NAME
 SELECT $ids[run] AS run_id, $suites[run] AS suite, nullif($targets[run], '') AS target, $starts[run] AS started_at,
-    * EXCLUDE (run, measured, found, timed, nanos),
+    * EXCLUDE (run, measured, found, timed),
     nullif(regexp_extract(scenario_id, '^([^/:]+)[/:]', 1), '') AS scenario_prefix,
     CASE status WHEN 'pass' THEN true WHEN 'fail' THEN false END AS passed,
     from_json(measured::VARCHAR, '[{"name": "VARCHAR", "value": "DOUBLE", "unit": "VARCHAR"}]') AS measurements,
@@ -49,8 +49,7 @@ SELECT $ids[run] AS run_id, $suites[run] AS suite, nullif($targets[run], '') AS 
     coalesce([m.value FOR m IN measurements IF m.name = 'score'][1],
              [m.value FOR m IN measurements IF m.unit = 'ratio'][1]) AS score,
     coalesce(timed::DOUBLE,
-             [m.value FOR m IN measurements IF m.unit = 'second' AND m.name ILIKE '%latency%'][1]) AS latency_seconds,
-    nanos::DOUBLE / 1e9 AS evaluator_seconds
+             [m.value FOR m IN measurements IF m.unit = 'second' AND m.name ILIKE '%latency%'][1]) AS latency_seconds
 FROM gathered
 """
 
@@ -81,7 +80,10 @@ class Writer:
 
 
 def _rows(report: Report, run: int) -> Iterator[tuple[object, ...]]:
-    """A sample with a target error, or with no assessment, still gets a row."""
+    """A sample with a target error, or with no assessment, still gets a row.
+
+    Amounts are floats, since DuckDB chooses an integer's width from a sample of the rows.
+    """
     encode = msgspec.json.Encoder(enc_hook=float).encode
     for sample in report.samples:
         scenario, trial = sample.scenario_id, sample.trial_index
@@ -101,5 +103,5 @@ def _rows(report: Report, run: int) -> Iterator[tuple[object, ...]]:
             found = encode(each.findings).decode() if each.findings else None
             yield (
                 *(run, scenario, trial, each.evaluator, each.revision, each.status, None, measured, found),
-                *(timed, model, read, written, each.duration_nanos),
+                *(timed, model, read, written, each.duration_nanos / 1e9),
             )

@@ -55,6 +55,17 @@ def _sql(data: DuckDBPyRelation, sql: str) -> DuckDBPyRelation:
     return result
 
 
+def declared(data: DuckDBPyRelation, schema: Sequence[Column]) -> DuckDBPyRelation:
+    """The schema's columns and the suite. In SQL, any other would win over a computed one of the same name."""
+    return data.select(", ".join(map(quoted, _among(data.columns, [column.column_name for column in schema]))))
+
+
+def _among(columns: Iterable[Any], names: Iterable[str]) -> list[Any]:
+    """The columns with these names, and those that tell scenarios apart."""
+    wanted = {name.casefold() for name in (*names, "scenario_id", "suite", "cluster")}
+    return [name for name in columns if str(name).casefold() in wanted]
+
+
 def scores(data: DuckDBPyRelation) -> DuckDBPyRelation:
     """A row for each score of data with `SCORE_COLUMNS`, with its `measurement`, `unit` and `value`."""
     kept = "COLUMNS('^(run_id|started_at|suite|target|scenario_id|cluster|evaluator|revision)$')"
@@ -78,13 +89,14 @@ def estimates(
         for name in ("scenario_id", "suite", "cluster")
     )
     groups = "".join(f"{quoted(name)}, " for name in by)
+    needed = ", ".join(map(quoted, _among(relation.columns, [value, *by]))) or "*"
     value = f"CASE WHEN isfinite({quoted(value)}::DOUBLE) THEN {quoted(value)}::DOUBLE END"
     found = _sql(
         relation,
         f"""
         WITH scenarios AS (
             SELECT {groups} avg({value}) AS _mean, count({value}) AS _rows, min({cluster}) AS _cluster
-            FROM (SELECT *, row_number() OVER () AS _row FROM data)
+            FROM (SELECT {needed}, row_number() OVER () AS _row FROM data)
             GROUP BY {groups} {suite}, {scenario}, CASE WHEN {scenario} IS NULL THEN _row END
         )
         SELECT {groups} list(_mean) FILTER (_rows > 0), list(_cluster) FILTER (_rows > 0), coalesce(sum(_rows), 0)
@@ -101,8 +113,7 @@ def _relation(frame: pd.DataFrame, columns: Sequence[str]) -> DuckDBPyRelation:
     """Opening a database takes longer than most estimates, so each thread keeps one. It is given no other columns."""
     if not hasattr(_scratch, "connection"):
         _scratch.connection = connect()
-    wanted = {name.casefold() for name in (*columns, "scenario_id", "suite", "cluster")}
-    kept = frame[[name for name in frame.columns if str(name).casefold() in wanted] or frame.columns]
+    kept = frame[_among(frame.columns, columns) or frame.columns]
     return cast(DuckDBPyRelation, _scratch.connection.from_df(kept))
 
 

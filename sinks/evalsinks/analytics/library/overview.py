@@ -4,7 +4,15 @@ import plotly.graph_objects as go
 from evalsinks.analytics import Column, Data, Frames, Job, Metric, ReportDefinition, estimates, interval_chart, query
 from evalsinks.analytics.charts import STATUS_COLOURS, row_labels, rows_layout
 from evalsinks.analytics.lookalikes import FINDINGS, STATUS
-from evalsinks.analytics.toolkit import SCORE_COLUMNS, VERDICT_COLUMNS, counted, presented, score_estimates, some
+from evalsinks.analytics.toolkit import (
+    SCORE_COLUMNS,
+    VERDICT_COLUMNS,
+    counted,
+    declared,
+    presented,
+    score_estimates,
+    some,
+)
 
 report = ReportDefinition(
     name="Overview",
@@ -24,8 +32,8 @@ report = ReportDefinition(
     formula="""
     - **Pass rate** is passes ÷ (passes + failures) within each scenario, then the mean over scenarios. Errors,
       unverified and skipped assessments are in neither count. **Scores** are averaged in the same order.
-    - **Intervals** hold 95%: Wilson's where every scenario is a plain pass or failure, and otherwise Student's,
-      clustered if the data has clusters.
+    - **Intervals** hold 95%: Wilson's where every scenario is a plain pass or failure. Otherwise they are Student's,
+      clustered if the data has clusters, and widened near 0 and 1, where Student's alone is too narrow.
     """,
 )
 
@@ -40,7 +48,7 @@ ERROR_CLASS = """CASE WHEN target_error ISNULL
 
 @report.computation
 def compute(data: Data, job: Job) -> Frames:
-    data = data.select(f"* REPLACE ({ERROR_CLASS} AS target_error)")
+    data = declared(data, report.data_schema).select(f"* REPLACE ({ERROR_CLASS} AS target_error)")
     outcome = """CASE WHEN passed THEN 'pass' WHEN NOT passed THEN 'fail' WHEN target_error NOTNULL THEN 'target_error'
         WHEN lower(status) IN ('error', 'target_error', 'skipped') THEN lower(status) ELSE 'unverified' END"""
     counts = ", ".join(f"count(*) FILTER (outcome = '{status}') AS {status}" for status in STATUS_COLOURS)

@@ -3,7 +3,15 @@ import plotly.graph_objects as go
 
 from evalsinks.analytics import AnalyticsError, Column, Data, Frames, Job, Metric, ReportDefinition, estimates, query
 from evalsinks.analytics.charts import MOST_NAMED_ROWS, PALETTE, intervals, row_labels
-from evalsinks.analytics.toolkit import SCORE_COLUMNS, VERDICT_COLUMNS, counted, presented, score_estimates, some
+from evalsinks.analytics.toolkit import (
+    SCORE_COLUMNS,
+    VERDICT_COLUMNS,
+    counted,
+    declared,
+    presented,
+    score_estimates,
+    some,
+)
 
 report = ReportDefinition(
     name="Trend",
@@ -21,8 +29,8 @@ report = ReportDefinition(
     example_data="runs.csv",
     formula="""
     Each point is one run's mean over scenarios, after averaging each scenario's trials, with its 95% interval.
-    Runs are in the order that they started. They may differ in their scenarios; for a paired test of two runs, use
-    the comparison report.
+    Runs are in the order that they started, after any that have no start time. They may differ in their scenarios;
+    for a paired test of two runs, use the comparison report.
     """,
 )
 
@@ -32,7 +40,7 @@ def compute(data: Data, job: Job) -> Frames:
     if len(data.filter("started_at NOTNULL AND try_cast(started_at AS TIMESTAMPTZ) ISNULL")):
         raise AnalyticsError("column started_at must hold times in ISO 8601, such as 2026-03-01 or 2026-03-01T09:30Z")
     runs = query(
-        data.select("*, row_number() OVER () AS position"),
+        declared(data, report.data_schema).select("*, row_number() OVER () AS position"),
         """SELECT run_id, min(try_cast(started_at AS TIMESTAMPTZ)::TIMESTAMP) AS started, min(target) AS target,
             count(*) - count(passed) AS no_verdict
         FROM data WHERE run_id NOTNULL GROUP BY run_id ORDER BY started NULLS FIRST, min(position)""",
