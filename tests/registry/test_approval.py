@@ -5,7 +5,7 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from evalsinks_service.registry import approval, dashboards, expectations, jobs, reports, running
+from evalsinks_service.registry import approval, dashboards, expectations, jobs, lineage, reports, running
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.registry.model import (
     Actor,
@@ -156,7 +156,25 @@ def test_nobody_reviews_a_draft_that_they_changed_whoever_requests_it(db, tmp_pa
         approval.request(db, EVE, "agreement")
 
 
-def test_old_jobs_are_pruned_but_evidence_stays(db, tmp_path, monkeypatch):
+def test_nobody_reviews_their_own_unapproved_work_once_it_is_restored(db, tmp_path):
+    register(db, tmp_path)
+    theirs = reports.edit(db, EVE, "agreement", Edit(notes="Never approved")).snapshot
+    reports.restore(db, ANA, 1)
+    approve(db)
+    approval.save_workflow(db, ANA, "standard", {"MRM": ["bo", "eve"]})
+    reports.clone(db, CY, "agreement")
+    reports.restore(db, CY, theirs)
+    reports.edit(db, CY, "agreement", Edit(metadata={"group": "Support"}))
+    record_simulation(db)
+    assert approval.request(db, CY, "agreement").reviewers == {"bo"}
+
+
+def test_replace_cannot_rewrite_the_record(db, asked):
+    with pytest.raises(RegistryError, match="SQLITE_CONSTRAINT_TRIGGER"):
+        db.rows("REPLACE INTO record (id, actor) VALUES (1, 'eve')")
+
+
+def test_old_results_are_pruned_but_lineage_and_evidence_stay(db, tmp_path, monkeypatch):
     def run():
         job = running.start(db, ANA, dashboards.plan(db, "agreement"), [["unread"]]).job
         running.finish(db, job, Answer(data=[Data("agent", "", ["nightly"])], numbers={}, document={}), {})
@@ -176,10 +194,14 @@ def test_old_jobs_are_pruned_but_evidence_stays(db, tmp_path, monkeypatch):
         lasting = running.simulate(db, ANA, "agreement@1").job
         running.finish(db, lasting, Answer("It failed."), {})
     new = run()
-    assert [job.id for job in jobs.listed(db).items] == [new, lasting.id, waiting, usable, attached]
-    with pytest.raises(NotFoundError, match="has expired"):
-        jobs.find(db, old)
-    assert [db.value(f"SELECT group_concat(job) FROM {table}") for table in ("results", "job_runs")] == [str(new)] * 2
+    due = [id for (id,) in db.rows("SELECT id FROM jobs WHERE expires NOTNULL OR owner NOTNULL ORDER BY id DESC")]
+    assert due == [new, lasting.id, waiting, usable, attached]
+    with pytest.raises(NotFoundError, match="have expired"):
+        jobs.numbers(db, old)
+    assert db.value("SELECT group_concat(job) FROM results") == str(new)
+    _, kept = jobs.listed(db, run="nightly").items
+    assert (kept.id, kept.expired, kept.has_dashboard, kept.uses[0].snapshot) == (old, True, False, 1)
+    assert kept in lineage.of_report(db, "agreement@1").jobs.items
     assert approval.request(db, ANA, "agreement").evidence == usable
 
 

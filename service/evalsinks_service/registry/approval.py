@@ -99,11 +99,19 @@ def request(db: Registry, actor: Actor, reference: str, note: str = "") -> Reque
 
 
 def _authors(db: Registry, version: Version) -> list[str]:
-    """Cloning changes nothing, so it makes nobody an author."""
+    """Cloning changes nothing, so it makes nobody an author.
+
+    Restoring an earlier version's snapshot that was never approved brings that version's authors along.
+    """
     sql = """
-        SELECT DISTINCT actor FROM record WHERE subject = ? AND version = ?
-        AND action IN ('registered', 'edited', 'restored') ORDER BY actor"""
-    return [name for (name,) in db.rows(sql, version.report, version.number)]
+        WITH own AS (SELECT id, version, digest FROM snapshots WHERE report = ?),
+        unapproved AS (
+            SELECT digest FROM own WHERE version = ?
+            EXCEPT SELECT digest FROM own JOIN versions ON snapshot = id WHERE state = 'approved'
+        )
+        SELECT DISTINCT actor FROM record WHERE subject = ? AND action IN ('registered', 'edited', 'restored')
+        AND (version = ? OR version IN (SELECT version FROM own WHERE digest IN unapproved)) ORDER BY actor"""
+    return [name for (name,) in db.rows(sql, *(version.report, version.number) * 2)]
 
 
 def review(db: Registry, actor: Actor, id: str | int, verdict: Verdict, note: str = "") -> Request:

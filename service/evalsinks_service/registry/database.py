@@ -27,7 +27,8 @@ VERSION = 1
 PAGE_SIZE = 25
 MAX_TEXT = 20_000
 # On macOS, only `fullfsync` gets a commit past the drive's cache.
-_PRAGMAS = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON"
+_PRAGMAS = """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;
+    PRAGMA recursive_triggers = ON"""
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _PERSON = re.compile(r"[\w.@-]{1,64}")
 

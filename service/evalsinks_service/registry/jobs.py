@@ -1,4 +1,4 @@
-"""Jobs as they are recorded: their states, their results, and clearing up old and abandoned ones."""
+"""Jobs as they are recorded: their states, their results, and clearing up old results and abandoned jobs."""
 
 import shutil
 from typing import Any
@@ -12,7 +12,7 @@ from evalsinks_service.registry.model import Job, JobState, NotFoundError, Page
 
 # Evidence stays: that of any request, and the latest simulation of a draft, which a request may yet attach.
 _EXPIRED = """
-    SELECT id FROM jobs WHERE expires < datetime('now')
+    SELECT body FROM jobs WHERE expires < datetime('now')
     AND id NOT IN (SELECT json_extract(body, '$.evidence') FROM requests)
     AND id NOT IN (
         SELECT max(id) FROM versions JOIN jobs ON simulates = snapshot
@@ -42,8 +42,14 @@ def advance(db: Registry, job: Job, state: JobState) -> Job:
 
 
 def prune(db: Registry) -> None:
-    """Drop some old jobs with their results. Each new job drops up to a hundred, so none holds the lock for long."""
-    db.rows(f"DELETE FROM jobs WHERE id IN ({_EXPIRED})")
+    """Drop the results of up to a hundred old jobs, so as not to hold the lock for long.
+
+    The jobs stay, since they are the lineage of pages that have gone to sinks and to people.
+    """
+    for job in db.all(Job, _EXPIRED):
+        job.expired, job.has_dashboard = job.has_dashboard, False
+        db.rows("UPDATE jobs SET expires = NULL, body = ? WHERE id = ?", as_body(job), job.id)
+        db.rows("DELETE FROM results WHERE job = ?", job.id)
 
 
 def fail_abandoned(db: Registry) -> None:
@@ -63,7 +69,7 @@ def fail_abandoned(db: Registry) -> None:
 
 def find(db: Registry, id: str | int) -> Job:
     fail_abandoned(db)
-    return db.one(Job, "job, or it has expired", "SELECT body FROM jobs WHERE id = ?", as_id(id))
+    return db.one(Job, "job", "SELECT body FROM jobs WHERE id = ?", as_id(id))
 
 
 def listed(db: Registry, page: int = 1, *, run: str = "") -> Page[Job]:
@@ -98,5 +104,5 @@ def dashboard(db: Registry, id: str | int) -> bytes:
 
 def _result(db: Registry, id: str | int, column: str) -> Any:
     if (text := db.value(f"SELECT {column} FROM results WHERE job = ?", as_id(id))) is None:
-        raise NotFoundError("there is no such job, or it has no results")
+        raise NotFoundError("there is no such job, or it has no results, or they have expired")
     return msgspec.json.decode(text)

@@ -181,7 +181,10 @@ class Check(Struct, frozen=True):
 
 
 class Job(Struct, kw_only=True):
-    """`data` has the subject's data and then each challenger's. `passed` is a simulation's outcome."""
+    """`data` has the subject's data and then each challenger's. `passed` is a simulation's outcome.
+
+    It is `expired` once its numbers and dashboard have been dropped for their age.
+    """
 
     id: int = 0
     kind: Literal["run", "simulation", "automatic"]
@@ -197,6 +200,7 @@ class Job(Struct, kw_only=True):
     passed: bool | None = None
     error: str = ""
     has_dashboard: bool = False
+    expired: bool = False
 
 
 class Workflow(Struct, frozen=True):

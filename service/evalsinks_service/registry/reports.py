@@ -173,7 +173,10 @@ def _add(db: Registry, actor: Actor, name: str, number: int, content: Content, r
 
 def keep_request(db: Registry, request: Request) -> None:
     """Store it, and give its version the state that follows from it."""
-    db.rows("REPLACE INTO requests VALUES (?, ?, ?, ?)", request.id, request.report, request.state, as_body(request))
+    # REPLACE would meet the rule of one open request by deleting the other.
+    upsert = """INSERT INTO requests VALUES (?, ?, ?, ?)
+        ON CONFLICT (id) DO UPDATE SET state = excluded.state, body = excluded.body"""
+    db.rows(upsert, request.id, request.report, request.state, as_body(request))
     state = {"open": "in review", "withdrawn": "draft"}.get(request.state, request.state)
     db.rows("UPDATE versions SET state = ? WHERE report = ? AND number = ?", state, request.report, request.version)
 

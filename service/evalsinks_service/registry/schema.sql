@@ -16,19 +16,17 @@ CREATE TABLE record (
 CREATE INDEX record_of_subject ON record (subject, version);
 
 -- `owner` is the process that has the job, until it ends. `simulates` is a snapshot.
-CREATE TABLE jobs (id INTEGER PRIMARY KEY AUTOINCREMENT, owner TEXT, expires TEXT, simulates INTEGER, body TEXT);
+CREATE TABLE jobs (id INTEGER PRIMARY KEY, owner TEXT, expires TEXT, simulates INTEGER, body TEXT);
 CREATE INDEX jobs_in_order ON jobs (id);
 CREATE INDEX jobs_by_expiry ON jobs (expires);
 CREATE INDEX simulations ON jobs (simulates) WHERE simulates IS NOT NULL;
 CREATE INDEX unfinished_jobs ON jobs (owner) WHERE owner IS NOT NULL;
-CREATE TABLE results (job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE, numbers TEXT, document TEXT);
+CREATE TABLE results (job INTEGER PRIMARY KEY REFERENCES jobs, numbers TEXT, document TEXT);
 CREATE TABLE job_reports (
-    report TEXT, job INTEGER REFERENCES jobs ON DELETE CASCADE, version INTEGER, PRIMARY KEY (report, job, version)
+    report TEXT, job INTEGER REFERENCES jobs, version INTEGER, PRIMARY KEY (report, job, version)
 ) WITHOUT ROWID;
 CREATE INDEX jobs_of_version ON job_reports (report, version, job);
-CREATE INDEX reports_of_job ON job_reports (job);
-CREATE TABLE job_runs (run TEXT, job INTEGER REFERENCES jobs ON DELETE CASCADE, PRIMARY KEY (run, job)) WITHOUT ROWID;
-CREATE INDEX runs_of_job ON job_runs (job);
+CREATE TABLE job_runs (run TEXT, job INTEGER REFERENCES jobs, PRIMARY KEY (run, job)) WITHOUT ROWID;
 
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, status TEXT, suite TEXT, target TEXT, samples INTEGER, passed INTEGER, assessed INTEGER,
@@ -40,6 +38,7 @@ CREATE INDEX runs_by_suite ON runs (suite, updated);
 CREATE INDEX runs_by_target ON runs (target, updated);
 CREATE INDEX runs_due ON runs (updated) WHERE due;
 
+-- REPLACE fires these only with recursive_triggers on.
 CREATE TRIGGER record_kept BEFORE DELETE ON record BEGIN SELECT RAISE(ABORT, 'append only'); END;
 CREATE TRIGGER record_fixed BEFORE UPDATE ON record BEGIN SELECT RAISE(ABORT, 'append only'); END;
 CREATE TRIGGER snapshots_kept BEFORE DELETE ON snapshots BEGIN SELECT RAISE(ABORT, 'append only'); END;
