@@ -196,6 +196,8 @@ OTHERS = """
     passport no. «X12345678», issued 2019
     my National Insurance number is «QQ 12 34 56 C»
     NHS number: «943 476 5919»
+    scans/passport_«533380006»
+    {"novaSenha": "«ameixa»"}
     CPF «123.456.789-09»
     driver's license «D1234567»
     身份证号«11010519491231002X»
@@ -237,6 +239,18 @@ LOOKALIKES = """
     build 2024.10.1234
     range 200-3000000
     shard 001/00000128
+    What is 648 - 49 - 9703?
+    So, 648 - 49 - 9703 is negative
+    version 118.19.6269 of chrome/118.19.6269
+    nhs-triage-240115 passport_renewal_000123 passport-2024-001 nhs111-000123 dni-000123
+    doc_989-2518735 step-250-5000123 q/826-7796703
+    wmt-pl19-newstest2023-017075-seed-44
+    BE15B413-0844-BAD2-03B3-B7FC5B857035
+    cc371485-5976-7801-faa7-518aab12eaeb
+    mobile 41555526-7104-4bad-a3b3-b7fc5b857035
+    passport 41555526-7104-4bad-a3b3-b7fc5b857035
+    2024011512304512-exp-3 model_card_20240115123456 CC-MAIN-20240115123456-00001
+    resenha: 2024
 """
 
 

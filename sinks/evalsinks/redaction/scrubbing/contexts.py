@@ -5,7 +5,8 @@ from evalsinks.redaction.scrubbing.rule import Rule
 
 _PASSWORD = r"(?i:pass(?:phrase|code)?|pa?ss?wo?r?ds?|pwd?)"
 _PASSWORD_ABROAD = (
-    "(?i:passwort|kennwort|wachtwoord|contraseña|senha|mot de passe|lösenord|hasło)"
+    "(?i:passwort|kennwort|wachtwoord|contraseña|mot de passe|lösenord|hasło)"
+    "|Senha|[^Ee](?i:senha)"  # Not `resenha`, a review.
     "|Пароль|пароль|密码|密碼|パスワード|비밀번호"
 )
 # `key` alone is common, and has a stricter rule of its own.

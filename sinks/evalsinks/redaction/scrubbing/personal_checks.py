@@ -25,6 +25,8 @@ _OPERATOR_AFTER = re.compile(r" ?[+*^=] ?[\d(<-]|\.(?!0(?!\d| [a-z]))\d")  # A s
 _MINUS_BEFORE = re.compile(r"\d [-/x] $|(?:^|[\s=:(])-$")
 _MINUS_AFTER = re.compile(r" [-/x] \d+(?![\d/])")
 _MORE_NUMBERS = re.compile(r"(?:\s{1,2}| - |[./])\d++(?![/-]\d)")  # A date is none.
+_UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_UUID_REACH = 35
 _VERSION_BEFORE = re.compile(r"(?i)(?:(?:version|\bver|\bv|revision|\brev|release|build|section)\W{,4}|[=~<>]=)$")
 _ADDRESS_WORDS = word_set("ip ipv addr address host from to client server remote peer dns http https")
 _COUNTERS = word_set("id ids seed timestamp ts time ns nanos count bytes size total sum hash")
@@ -52,6 +54,20 @@ def is_no_sum(found: Candidate) -> bool:
 
 def _is_in_an_id(found: Candidate) -> bool:
     return bool(re.fullmatch(r"\d-", found.before[-2:]) or re.match(r"-\d", found.after))
+
+
+def _is_in_a_uuid(found: Candidate) -> bool:
+    around = found.before[-_UUID_REACH:] + found.value + found.after[:_UUID_REACH]
+    return any(found.value in uuid for uuid in _UUID.findall(around))
+
+
+def _is_in_a_name(found: Candidate) -> bool:
+    """As in `shard-415-5550123`, where a loose shape is far more often a serial number."""
+    return re.search(r"[A-Za-z0-9][_/-]?\Z", found.before[-2:]) is not None
+
+
+def _is_a_cell(found: Candidate) -> bool:
+    return found.before.rstrip(' "')[-1:] in ",;|\t" and found.after.lstrip(' "')[:1] in ",;|\t\n"
 
 
 def _is_in_a_list(found: Candidate) -> bool:
@@ -101,10 +117,13 @@ def trim_iban(found: Candidate) -> str:
 
 
 def is_iban(found: Candidate) -> bool:
+    if _is_in_a_uuid(found):
+        return False
     code = "".join(filter(str.isalnum, found.value))
     if _PLAIN_IBAN.fullmatch(code) and not _is_counted(found):  # A mistyped number is still someone's.
         return True
-    is_words = found.value != code and len(_digits(code)) < len(code) / 3
+    is_slug = found.value.islower() and _is_in_a_name(found)
+    is_words = found.value != code and (is_slug or len(_digits(code)) < len(code) / 3)
     return not is_words and int("".join(str(int(character, 36)) for character in code[4:] + code[:4])) % 97 == 1
 
 
@@ -133,7 +152,8 @@ def is_card(found: Candidate) -> bool:
 def is_mentioned_card(found: Candidate) -> bool:
     """After the word "card", a mistyped number is still someone's. A timestamp or a series of amounts is not."""
     is_series = not found.value.isdigit() and _is_round(found.value)
-    return not (re.fullmatch(r"1\d{12}(?:\d{3}){,2}", found.value) or is_series or _is_counted(found))
+    is_time = re.fullmatch(r"1\d{12}(?:\d{3}){,2}", found.value) or _DATE.match(found.value)
+    return not (is_time or is_series or _is_counted(found) or _is_in_a_uuid(found))
 
 
 def is_ssn(found: Candidate) -> bool:
@@ -141,7 +161,11 @@ def is_ssn(found: Candidate) -> bool:
     was_issued = area != "000" and group != "00" and serial != "0000"
     if not was_issued or _is_in_an_id(found) or _is_in_a_sum(found):
         return False
-    return found.value[3] == "-" or not (_is_in_a_list(found) or _is_round(found.value))
+    if found.value[3] == "-":
+        return True
+    is_a_difference = " - " in found.value and not _is_a_cell(found)
+    is_a_version = "." in found.value and (_VERSION_BEFORE.search(found.before) or _is_in_a_name(found))
+    return not (is_a_difference or is_a_version or _is_in_a_list(found) or _is_round(found.value))
 
 
 def is_ipv4(found: Candidate) -> bool:
@@ -188,6 +212,8 @@ def is_phone(found: Candidate) -> bool:
 
 def is_north_american_phone(found: Candidate) -> bool:
     value = found.value
+    if re.fullmatch(r"\d{3}[ -]\d{7}", value) and _is_in_a_name(found):
+        return False
     if re.fullmatch(r"[\d ]+|\d{3}-\d{7}", value) and (_is_in_a_list(found) or not is_dialable(value, "US")):
         return False  # Numbers in a row, or a range.
     return not (_is_round(value) or _is_in_a_sum(found))
@@ -205,11 +231,15 @@ def is_national_phone(found: Candidate) -> bool:
 def is_mentioned_phone(found: Candidate) -> bool:
     value = found.value
     is_amount = re.fullmatch(r"\d+\.\d+|1\d{12}|\d+0000", value) or found.before.endswith("$") or _is_in_a_sum(found)
-    return len(_digits(value)) >= 7 and not is_amount and not _DATE.match(value) and not _is_counted(found)
+    is_other = is_amount or _DATE.match(value) or _is_counted(found) or _is_in_a_uuid(found)
+    return len(_digits(value)) >= 7 and not is_other
 
 
 def is_identity_number(found: Candidate) -> bool:
-    return not (_DATE.match(found.value) or re.fullmatch(r"\d+\.\d+|\d+000", found.value) or _is_counted(found))
+    if _is_in_a_name(found) and not re.search(r"[A-Z]\d{6}|[1-9]\d{7}", found.value):  # As in `nhs-triage-240115`.
+        return False
+    is_amount = re.fullmatch(r"\d+\.\d+|\d+000", found.value)
+    return not (is_amount or _DATE.match(found.value) or _is_counted(found) or _is_in_a_uuid(found))
 
 
 def is_personal_account(found: Candidate) -> bool:
