@@ -13,7 +13,6 @@ from evalsinks.redaction.events.fields import LONG_NUMBER, MAX_VALUES, Copier, N
 from evalsinks.redaction.events.model import Event, Frame, Level, Raised
 from evalsinks.redaction.events.policy import MAX_MESSAGE
 
-MESSAGE_NAMES = ("message", "msg")
 _MAX_SOURCE_NAME = 512
 
 Draft = tuple[Event, list[str]]
@@ -63,7 +62,7 @@ class Drafter:
 
     def _other_message(self, given: dict[Any, Any]) -> object:
         """Other libraries' name for it may also hold a chat message, so only what is seen to be written counts."""
-        for name in MESSAGE_NAMES:
+        for name in messages.MESSAGE_NAMES:
             if type(given.get(name)) is str and (kept := messages.from_source(given[name])):
                 del given[name]
                 return kept

@@ -5,20 +5,27 @@ f-string, is judged by its variable's name, by the words before it and by its sh
 """
 
 import dis
+import inspect
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from enum import EnumType
 from functools import cached_property
-from types import CodeType, FrameType
-from typing import NamedTuple
+from types import CodeType, FrameType, ModuleType
+from typing import Any, NamedTuple, cast
 
 from evalsinks.redaction.events import arguments, policy
 
+MESSAGE_NAMES = ("message", "msg")
 _CALLERS = 6  # Enough to see past a helper, and past the wrappers that monitoring agents put around `logging`.
 _PLUMBING = frozenset({"logging", "structlog", "evalsinks"})
 _REMEMBERED = 10_000
 _PLACEHOLDER = re.compile(r"(%(?:\(\w+\))?[-#0+*.\d]*[a-zA-Z]|\{[^{}]*\})")
 _NAME = re.compile(r"(?<=[({])\w+")
+_TAG = re.compile(r"(?:\[[^\[\]]*\]:? ?)+|\S+(?::| [|-]) ")  # What adapters and helpers put before a message.
+_UNNAMED = ["", "", ""]
+_TAG_ENDS = ("] ", ": ", "| ", "- ")
+_SPELLED_NUMBER = re.compile(r"[+-]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|[\d.]+%)", re.ASCII)
 _has_letter = re.compile(r"[^\W\d_]").search
 
 written: set[str] = set()
@@ -36,9 +43,23 @@ class Logged(NamedTuple):
 
 def of_log(text: str, place: str, caller: FrameType | None) -> str:
     """Only what is seen to be written passes."""
-    if kept := from_source(text, caller):
+    kept = from_source(text, caller)
+    if kept is None or kept.endswith(policy.TEXT) or kept.startswith(policy.TEXT):
+        kept = _after_tag(text, kept, caller) or kept
+    if kept:
         return kept
     return text if policy.passes_by_shape(text) else f"{policy.TEXT} at {place}" if place else policy.TEXT
+
+
+def _after_tag(text: str, as_whole: str | None, caller: FrameType | None) -> str | None:
+    """A written message that has been given a prefix on its way, as in `[worker-1] started`."""
+    if not ((tag := _TAG.match(text)) and (rest := from_source(text[tag.end() :], caller, needs_word=True))):
+        return None
+    if as_whole and not as_whole.startswith(policy.TEXT):
+        is_shown = as_whole.startswith(tag[0])
+    else:
+        is_shown = all(policy.passes_by_shape(word.strip(" :|")) for word in re.split(r"[\[\]]", tag[0].rstrip("- ")))
+    return (tag[0] if is_shown else f"{policy.TEXT} ") + rest
 
 
 def vouched(text: str) -> str:
@@ -59,6 +80,8 @@ class _Template:
             else:
                 self.marks.append(policy.mark_for_name(name))
                 self.pieces.append(piece)
+        if parts[-2] in MESSAGE_NAMES and parts[-3].endswith(_TAG_ENDS) and not parts[-1]:
+            self.marks[-1] = policy.TEXT  # Not content, as its name says, if the helper's caller wrote it.
         self.has_word = any(map(_has_letter, self.pieces))
 
     @cached_property
@@ -78,13 +101,26 @@ class _Template:
             # Where the pieces fit in two ways, a value might be a word cut from a sentence.
             backwards = _parted(inner[::-1], [piece[::-1] for piece in reversed(middle)])
             values = [
-                value if value == other[::-1] and policy.passes_by_shape(value) else policy.TEXT
+                value if value == other[::-1] and _passes(value) else policy.TEXT
                 for value, other in zip(values, reversed(backwards), strict=True)
             ]
         for value, rulings, piece in zip(values, self._rulings, [*middle, last], strict=True):
-            ruling = rulings[value.isdigit()]
-            first += (arguments.by_ruling(ruling, value) if ruling else value) + piece
+            if ruling := rulings[value.isdigit()]:
+                bare = _bare(value)
+                first += value if (judged := arguments.by_ruling(ruling, bare)) is bare else judged
+            else:
+                first += value
+            first += piece
         return first
+
+
+def _bare(value: str) -> str:
+    """Without the padding of `{value:8}` and the quotes of `{value!r}`."""
+    return value.strip(" '")
+
+
+def _passes(value: str) -> bool:
+    return policy.passes_by_shape(bare := _bare(value)) or _SPELLED_NUMBER.fullmatch(bare) is not None
 
 
 def _parted(text: str, pieces: Sequence[str]) -> list[str]:
@@ -99,13 +135,13 @@ def _parted(text: str, pieces: Sequence[str]) -> list[str]:
 
 
 class _Source:
-    """The strings of one function, and its module's constants that it names."""
+    """The strings of one function, and the constants that it names."""
 
     def __init__(self, frame: FrameType) -> None:
         self._code = frame.f_code
         self.is_plumbing = str(frame.f_globals.get("__name__")).partition(".")[0] in _PLUMBING
-        named = [frame.f_globals.get(name) for name in self._code.co_names if name.isupper()]
-        self.literals = {*_strings(self._code.co_consts), *(value for value in named if type(value) is str)}
+        named = () if self.is_plumbing else _named_constants(frame)
+        self.literals = {*_strings(self._code.co_consts), *named}
 
     @cached_property
     def templates(self) -> list[_Template]:
@@ -123,27 +159,63 @@ class _Source:
         return sorted(made, key=lambda each: (not any(each.marks), -sum(map(len, each.pieces)), each.pieces))
 
 
+def _named_constants(frame: FrameType) -> Iterator[str]:
+    """Strings with names in capitals: its module's, its class's, and those of the modules and classes that it names."""
+    names, namespace = frame.f_code.co_names, frame.f_globals
+    reached = [(name, namespace.get(name)) for name in (frame.f_code.co_qualname.partition(".")[0], *names)]
+    opened: set[int] = set()
+    for name, value in reached:
+        kind = type(value)  # Not `isinstance` or `getattr`, which would run the code of a proxy or a lazy module.
+        if kind is str and _is_a_constants_name(name):
+            yield str(value)
+        elif issubclass(kind, ModuleType | type) and id(value) not in opened:
+            opened.add(id(value))
+            if issubclass(kind, EnumType):
+                members = cast(Any, value).__members__
+                reached += [(each, members[each]._value_) for each in names if each in members]
+            else:
+                reached += [(each, inspect.getattr_static(value, each, None)) for each in names]
+
+
+def _is_a_constants_name(name: str) -> bool:
+    """A script's `PROMPT` or `REPLY` is content, however it got its value."""
+    return name.isupper() and (name.lower().endswith(MESSAGE_NAMES) or not policy.mark_for_name(name))
+
+
 def _f_strings(code: CodeType) -> Iterator[list[str]]:
-    """Each part of one is a constant or a formatted value, so only those need following on the stack."""
-    depth, depth_at, name = 0, dict[int, int](), ""
+    """And sums of strings. Each part is a constant or a value, so only those need following on the stack."""
+    depth, depth_at = 0, dict[int, int]()
     stack: dict[int, list[str]] = {}
     for step in dis.get_instructions(code):
         depth = depth_at.get(step.offset, depth)
         if step.opcode in dis.hasjrel:
             depth_at[step.argval] = depth + dis.stack_effect(step.opcode, step.arg, jump=True)
         depth += dis.stack_effect(step.opcode, step.arg, jump=False)
-        text = step.argval if step.opname.startswith("LOAD_") and type(step.argval) is str else ""
         if step.opname == "LOAD_CONST":
-            stack[depth] = [text]
+            stack[depth] = [step.argval] if type(step.argval) is str else _UNNAMED
+        elif "LOAD_" in step.opname:  # From 3.13, one step can load two variables, or store one and load another.
+            names = step.argval if type(step.argval) is tuple else (step.argval,)
+            for back, name in enumerate(reversed(names[step.opname.startswith("STORE_") :])):
+                stack[depth - back] = ["", name, ""] if type(name) is str else _UNNAMED
         elif step.opname.startswith("FORMAT_"):
-            stack[depth] = ["", name, ""]
+            stack[depth] = value if (value := stack.get(depth, _UNNAMED))[::2] == ["", ""] else _UNNAMED
         elif step.opname == "BUILD_STRING":
-            parts = [""]
-            for place in range(depth, depth + step.argval):
-                first, *rest = stack.get(place, [""])
-                parts[-1:] = [parts[-1] + first, *rest]
-            yield parts
-        name = text
+            stack[depth] = _joined(stack, depth, step.argval)
+            yield stack[depth]
+        elif step.opname == "BINARY_OP" and step.argrepr == "+":
+            stack[depth] = _joined(stack, depth, 2)
+            if any(map(_has_letter, stack[depth][::2])):
+                yield stack[depth]
+        elif step.opname.startswith(("CALL", "BINARY_", "BUILD_", "COMPARE_")):
+            stack[depth] = _UNNAMED
+
+
+def _joined(stack: dict[int, list[str]], depth: int, count: int) -> list[str]:
+    parts = [""]
+    for place in range(depth, depth + count):
+        first, *rest = stack.get(place, _UNNAMED)
+        parts[-1:] = [parts[-1] + first, *rest]
+    return parts
 
 
 def _strings(constants: Iterable[object]) -> Iterator[str]:
@@ -158,7 +230,7 @@ def _strings(constants: Iterable[object]) -> Iterator[str]:
 _sources: dict[int, _Source] = {}
 
 
-def from_source(text: str, frame: FrameType | None = None) -> str | None:
+def from_source(text: str, frame: FrameType | None = None, *, needs_word: bool = False) -> str | None:
     """The message as it may leave, or None if the code that is logging shows no sign of it."""
     frame, distance = frame or sys._getframe(1), 0
     while frame and distance < _CALLERS:
@@ -168,7 +240,7 @@ def from_source(text: str, frame: FrameType | None = None) -> str | None:
                 return vouched(text)
             for template in source.templates:
                 # Punctuation alone fits too many messages by chance.
-                may_fit = text.startswith(template.pieces[0]) and (template.has_word or not distance)
+                may_fit = text.startswith(template.pieces[0]) and (template.has_word or not (distance or needs_word))
                 if may_fit and (masked := template.masked(text)):
                     return masked
             distance += 1

@@ -11,8 +11,9 @@ import msgspec
 
 from evalsinks import logs
 from evalsinks.redaction.events import policy
-from evalsinks.redaction.events.drafts import MESSAGE_NAMES, Draft, Drafter, rewritten
+from evalsinks.redaction.events.drafts import Draft, Drafter, rewritten
 from evalsinks.redaction.events.fields import MAX_TEXT, REST
+from evalsinks.redaction.events.messages import MESSAGE_NAMES
 from evalsinks.redaction.events.model import VERSION, Event, encode_event
 from evalsinks.redaction.payload import Payload, _mint
 from evalsinks.redaction.redactor import Redactor
