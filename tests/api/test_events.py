@@ -252,6 +252,31 @@ def test_a_spool_that_has_been_offered_once_takes_no_more(sink, tmp_path):
     assert (sink.objects[first.key].body, numbers(events_at(sink))) == (first.body, [0, 1])
 
 
+def test_a_spool_that_a_full_disk_kept_from_closing_is_tried_again(sink, tmp_path, monkeypatch):
+    def full_once(*_):
+        monkeypatch.setattr(spool.Spool, "_append", append)
+        refused.set()
+        raise OSError(errno.ENOSPC, "")
+
+    left_behind(tmp_path, 0)
+    refused, append = threading.Event(), spool.Spool._append
+    monkeypatch.setattr(spool, "OBJECT_SECONDS", 0)
+    monkeypatch.setattr(spool.Spool, "_append", full_once)
+    with BlockingRouter([sink], state_dir=tmp_path):
+        assert refused.wait(60)
+    assert numbers(events_at(sink)) == [0]
+
+
+def test_a_spool_from_a_later_release_is_left_alone(sink, tmp_path):
+    left_behind(tmp_path, 0)
+    (path,) = tmp_path.rglob("*.spool")
+    path.write_bytes(later := path.read_bytes().replace(b"spool/v1 ", b"spool/v2 "))
+    with BlockingRouter([sink], state_dir=tmp_path) as router:
+        router.emit({"event": "e", "n": 1})
+    assert maintenance.drop(tmp_path, (), pending_too=True).total == 0
+    assert (numbers(events_at(sink)), path.read_bytes()) == ([1], later)
+
+
 def test_dropping_what_is_pending_drops_spools(tmp_path):
     left_behind(tmp_path, 0)
     assert maintenance.drop(tmp_path, (), pending_too=False).total == 0

@@ -138,11 +138,12 @@ def drop(state_dir: Path, sinks: Collection[str], *, pending_too: bool) -> Chang
     for group in groups_with_work(state_dir) if pending_too else ():
         # A spool is addressed to all of the group's sinks, so it stays while any of them is to have it.
         for path in group.spools() if all(is_chosen(address, sinks) for address in group.addresses) else ():
-            if claimed := spool.Spool.claim(path, create=False):
-                claimed.release(remove=True)
-                total += len(group.addresses)
-            elif owner := holder(lock_path(path)):
-                owners = sorted({*owners, owner})
+            with suppress(NewerFormatError):
+                if claimed := spool.Spool.claim(path, create=False):
+                    claimed.release(remove=True)
+                    total += len(group.addresses)
+                elif owner := holder(lock_path(path)):
+                    owners = sorted({*owners, owner})
     return Changed(total, owners)
 
 

@@ -98,7 +98,9 @@ class EventKeeper:
             except OutboxFullError:
                 self._refuse_more()
                 return
-            except STORAGE_ERRORS:
+            except STORAGE_ERRORS as error:
+                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                    continue  # There may be room by the next scan.
                 self._unreadable.add(path)
                 logs.warn("a file of events cannot be opened, and is left as it is", file=path.name)
         if not self._kept or self._outbox.is_durable:

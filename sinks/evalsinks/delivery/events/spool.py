@@ -19,6 +19,7 @@ from evalsinks import logs
 from evalsinks.delivery.outbox.tallies import Tally
 from evalsinks.delivery.storage.disk import place_for_damaged, require_room
 from evalsinks.delivery.storage.locks import Lock, lock_path, read_note
+from evalsinks.delivery.storage.salvage import NewerFormatError
 from evalsinks.redaction.events.sealing import seal_object
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.stamps import STEP
@@ -29,7 +30,10 @@ OBJECT_SECONDS = 60.0
 
 # Neither byte can be in JSON, so the batches around a damaged one are still found.
 _BATCH, _CLOSED = b"\x1e", b"\x04"
-_HEAD = re.compile(rb"(\d{1,20}) (\d{1,12}) (\d{1,10})\n")  # When it was added, its size and its checksum.
+_VERSION = 1
+_ANY_VERSION = re.compile(rb"\x1espool/v(\d+) ")
+# When it was added, its size and its checksum.
+_HEAD = re.compile(rb"spool/v%d (\d{1,20}) (\d{1,12}) (\d{1,10})\n" % _VERSION)
 _NAME = re.compile(r"([0-9a-f]+)-(\d+)")
 
 
@@ -48,6 +52,8 @@ def _peek(path: Path) -> tuple[int, int | None, bool]:
     with path.open("rb", buffering=0) as file:
         if not (start := file.read(64)):
             return 0, None, False
+        if (version := _ANY_VERSION.match(start)) and int(version[1]) > _VERSION:
+            raise NewerFormatError("the file is from a later release")
         size, head = file.seek(-1, os.SEEK_END) + 1, _HEAD.match(start, 1)
         return size, int(head[1]) if head else None, not head or file.read(1) == _CLOSED
 
@@ -85,7 +91,7 @@ class Spool:
     def add(self, lines: bytes) -> None:
         require_room(self.path.parent, len(lines))
         now = time.time_ns() // STEP * STEP
-        self._append(b"%b%d %d %d\n%b" % (_BATCH, now, len(lines), zlib.crc32(lines), lines))
+        self._append(b"%bspool/v%d %d %d %d\n%b" % (_BATCH, _VERSION, now, len(lines), zlib.crc32(lines), lines))
         self._batches, self._since = self._batches + 1, self._since or now
         self._lock.note(self._batches)
 
