@@ -136,3 +136,8 @@ def test_names_and_rules_apply_to_report_v1_too():
     assert renamed == report_of("id,f1\na,0.75\nb,0.25", id="main", suite="s", target="t", pass_if=["f1>=0.5"])
     assert warnings == ["pass rule 2 names no evaluator or score in the file"]
     assert "id" in refusal(encode(plain), id="../main")
+
+
+def test_a_report_that_rules_have_changed_is_canonical():
+    table, options = "id,f1\na,1\nb,0", {"id": "main", "pass_if": ["f1>=0.5"]}
+    assert encode(report_of(encode(report_of(table)), **options)) == encode(report_of(table, **options))

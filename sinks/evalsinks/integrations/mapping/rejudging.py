@@ -16,7 +16,7 @@ def with_rules(report: Report, rules: PassRules) -> Report:
         replace(sample, assessments=tuple(_judged(each, rules) for each in sample.assessments))
         for sample in report.samples
     ]
-    return report if samples == list(report.samples) else _rebuilt(report, samples)
+    return report if samples == list(report.samples) else _rebuilt(report, building.checked_samples(samples))
 
 
 def with_names(report: Report, id: str | None, suite: str | None, target: str | None) -> Report:
