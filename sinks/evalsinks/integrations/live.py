@@ -28,7 +28,7 @@ from evalsinks.report.runs import EndStatus
 from evalsinks.state import SettingsError
 
 # A commit costs a millisecond or two, so samples that follow one closely share the next: longer, if they pour in.
-_COMMIT_GAP, _GAP_PER_SAMPLE, _LONGEST_GAP = 0.25, 0.05, 1.5
+_COMMIT_GAP, _GAP_PER_SAMPLE, _LONGEST_GAP = 0.25, 0.05, 0.5
 _WATCH_SECONDS = 1.0
 _HURRIED_SECONDS = 2.0
 # How long a sink may go without progress before the end of an eval stops waiting for it.
