@@ -198,6 +198,7 @@ OTHERS = """
     NHS number: «943 476 5919»
     scans/passport_«533380006»
     {"novaSenha": "«ameixa»"}
+    CPF«123.456.789-09»
     CPF «123.456.789-09»
     driver's license «D1234567»
     身份证号«11010519491231002X»

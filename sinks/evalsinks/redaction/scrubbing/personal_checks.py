@@ -236,7 +236,8 @@ def is_mentioned_phone(found: Candidate) -> bool:
 
 
 def is_identity_number(found: Candidate) -> bool:
-    if _is_in_a_name(found) and not re.search(r"[A-Z]\d{6}|[1-9]\d{7}", found.value):  # As in `nhs-triage-240115`.
+    is_short = len(_digits(found.value)) < 10 and not re.search(r"[A-Z]\d{6}|[1-9]\d{7}", found.value)
+    if is_short and _is_in_a_name(found):  # As in `nhs-triage-240115`.
         return False
     is_amount = re.fullmatch(r"\d+\.\d+|\d+000", found.value)
     return not (is_amount or _DATE.match(found.value) or _is_counted(found) or _is_in_a_uuid(found))
