@@ -8,6 +8,7 @@ import pytest
 from evalsinks import decode
 from evalsinks.report.runs import RunHead, decode_batch, decode_manifest
 from evalsinks_service.intake.agreement import Agreement, RunConflictError
+from evalsinks_service.queues.base import QueueError, shelf_name
 from evalsinks_service.queues.local import RunFolder
 from tests.service.helpers import all_bytes, fake_key, samples
 
@@ -70,6 +71,14 @@ def test_a_worker_with_another_revision_is_refused_and_the_run_can_still_be_fini
     service.call("DELETE", "/v1/runs/revised")
     assert post("a", judge="v2").status == 202
     assert post("b", judge="v1").problem == (409, "run_conflict")
+
+
+async def test_a_run_that_cannot_be_opened_spoils_no_other(tmp_path):
+    (tmp_path / shelf_name("bad")).touch()
+    agreement = Agreement(RunFolder(tmp_path))
+    heads = [RunHead(id=id, suite="v1", target="agent", started_at="") for id in ("bad", "good")]
+    bad, good = await asyncio.gather(*(agreement.require(head, {}) for head in heads), return_exceptions=True)
+    assert (type(bad), good) == (QueueError, None)
 
 
 async def test_replicas_agree_also_after_one_of_them_forgets_the_run(tmp_path):

@@ -10,7 +10,7 @@ import msgspec
 from evalsinks import ReportError
 from evalsinks.delivery.group_commit import GroupCommit
 from evalsinks.report.runs import RunHead
-from evalsinks_service.queues.base import RunShelf, all_of, shelf_name
+from evalsinks_service.queues.base import RunShelf, shelf_name
 
 _REMEMBERED = 100_000
 
@@ -50,15 +50,18 @@ class Agreement:
                 self._settled.clear()
             self._settled |= given
 
-    async def _open_all(self, heads: list[RunHead]) -> list[_Opening]:
+    async def _open_all(self, heads: list[RunHead]) -> list[_Opening | Exception]:
         """Requests that arrive together share one look at each run."""
         firsts = {head.id: head for head in reversed(heads)}
-        openings = dict(zip(firsts, await all_of(map(self._open, firsts.values())), strict=True))
+        openings = dict(zip(firsts, await asyncio.gather(*map(self._open, firsts.values())), strict=True))
         return [openings[head.id] for head in heads]
 
-    async def _open(self, head: RunHead) -> _Opening:
+    async def _open(self, head: RunHead) -> _Opening | Exception:
         offered = msgspec.json.encode(_Opening(head.suite, head.target, secrets.token_hex(8)))
-        return msgspec.json.decode(await self._shelf.keep(head.id, "head", offered), type=_Opening)
+        try:
+            return msgspec.json.decode(await self._shelf.keep(head.id, "head", offered), type=_Opening)
+        except Exception as error:  # It is raised to this run's requests alone.
+            return error
 
     async def _settle(self, run: str, revisions: Mapping[str, str]) -> None:
         """The known evaluators go first, so that a refused request does not settle the revision of a new one."""
