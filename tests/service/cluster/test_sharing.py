@@ -9,6 +9,7 @@ from evalsinks import SinkError
 from evalsinks.testing import MemorySink
 from evalsinks_service.queues.base import QueueError
 from tests.service.cluster.helpers import Fussy, is_empty, of_size, until
+from tests.support import sinks as scripted
 from tests.support.nats import needs_nats
 
 pytestmark = needs_nats
@@ -80,6 +81,25 @@ async def test_one_that_fails_or_is_rejected_neither_holds_up_nor_repeats_the_ot
     assert await queue.retry_dead(["memory"]) == 1
     assert await states(queue, ids, 60) == ["delivered"] * 3
     assert [payload.body for payload in sink.payloads] == [payloads[place].body for place in (2, 0, 1)]
+
+
+async def test_a_worker_whose_sink_fails_gives_the_others_what_it_has_claimed(harness):
+    queue, broken, well = await harness.queue(), scripted.down("memory"), MemorySink()
+    await submit_together(queue, [f"r{number}" for number in range(160)])
+    await harness.work(queue, broken)
+    await scripted.until(lambda: broken.attempts)
+    await harness.work(queue, well)
+    await until(lambda: is_empty(queue, queue.layout.queue))
+    assert len(well.payloads) == 160
+
+
+async def test_payloads_that_always_fail_do_not_use_up_the_probes_of_their_message(harness):
+    queue, sink = await harness.queue(), Fussy()
+    sink.error = "unavailable"
+    _, ids = await submit_together(queue, ["bad-1", "bad-2", "good"])
+    consumer = await harness.work(queue, sink, concurrency=1)
+    assert await states(queue, ids[2:], 60) == ["delivered"]
+    await consumer.stop(0)
 
 
 async def test_a_dead_letter_that_cannot_be_stored_stays_in_the_queue(harness, monkeypatch):

@@ -18,6 +18,7 @@ from evalsinks_service.queues.jetstream.queue import JetStreamQueue
 
 _HEALTH_SECONDS = 5.0
 _FAILURES_LOGGED = 3
+_FAILURES_TO_GIVE_BACK = 2  # One may be a single payload's fault.
 _DAMAGED = Failure("damaged", "The queue's copy is damaged, or from a later release, so it was not sent.")
 
 
@@ -30,6 +31,8 @@ class Claim:
     sequence: int
     attempts: int
     unattempted: int
+    may_probe: bool
+    """Whether one of its payloads is tried even while the sink is failing."""
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     retry_after: float = 0.0
     unpacking: asyncio.Future[list[Payload | None]] | None = None
@@ -71,8 +74,9 @@ class Courier:
             claim.outcomes = await self._ledger.recorded_shared(claim.sequence, self._key)
         before = len(claim.outcomes)
         places = [place for place, each in enumerate(claim.label.payloads) if each.identity not in claim.outcomes]
+        first = (claim.attempts - 1) % (len(places) or 1)  # They take turns to be the probe.
         try:
-            await all_of(self._settle(claim, place) for place in places)
+            await all_of(self._settle(claim, place) for place in places[first:] + places[:first])
         finally:  # Whatever became of the others, these must not be sent again.
             delivered = {identity: each for identity, each in claim.outcomes.items() if each.state == "delivered"}
             if len(delivered) > before:
@@ -84,6 +88,10 @@ class Courier:
         if claim.attempts > 1 and await self._was_settled(claim, described.identity):
             return  # The acknowledgement may be all that was lost.
         async with self._pace.slot(described.size):
+            may_probe, claim.may_probe = claim.may_probe, False
+            if self._pace.failures >= _FAILURES_TO_GIVE_BACK and not may_probe:
+                claim.outcomes[described.identity] = Outcome("pending")  # Another worker may have more luck.
+                return
             claim.unpacking = claim.unpacking or asyncio.ensure_future(self._unpack(claim))
             payload = (await claim.unpacking)[place]
             attempt = await self._attempt(payload) if payload else Attempt(_DAMAGED)

@@ -104,7 +104,9 @@ class Consumer:
         elif message.reply:
             label, about = label_of(message.data) or Label(0), message.metadata
             self._awaited, self._per_message = self._awaited - 1, len(label.payloads) or 1
-            claim = Claim(label, message.data, about.sequence.stream, about.num_delivered, self._per_message)
+            claim = Claim(
+                label, message.data, about.sequence.stream, about.num_delivered, self._per_message, not self._held
+            )
             self._held[asyncio.create_task(self._handle(message, claim))] = message, claim
         elif message.subject.endswith(f".{self._pulls}") and (message.headers or {}).get("Status") == "408":
             self._awaited = 0
