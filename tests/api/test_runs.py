@@ -199,6 +199,18 @@ async def test_a_sample_that_a_resumed_run_does_again_has_its_new_result():
             assert (stored(), run.conflicts) == ([status], [("a", 0)])
 
 
+async def test_only_a_replacement_outranks_an_earlier_result():
+    def judged(id, status):
+        return Sample(scenario_id=id, assessments=[Assessment(evaluator="judge", status=status)])
+
+    async with Router([sink := MemorySink()]) as router, router.run("r", **NAMES) as run:
+        await run.add_many([judged("a", "error"), judged("b", "error")])
+        await run.replace(judged("a", "fail"))
+        await run.replace(judged("a", "pass"))
+        await run.add_many([judged("a", "skipped"), judged("b", "pass")])
+    assert [each.assessments[0].status for each in sink.reports["r"].samples] == ["pass", "error"]
+
+
 async def test_a_run_can_be_told_how_and_when_it_ended():
     async with (
         Router([sink := MemorySink()]) as router,

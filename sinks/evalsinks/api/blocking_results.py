@@ -55,6 +55,9 @@ class BlockingRun:
         given = tuple(samples)  # A generator may run the eval itself, which must not happen on the loop.
         self._portal.call(lambda: self._run.add_many(given))
 
+    def replace(self, sample: Sample) -> None:
+        self._portal.call(lambda: self._run.replace(sample))
+
     def end_as(self, status: EndStatus, at: datetime | str | None = None) -> None:
         self._portal.read(lambda: self._run.end_as(status, at))
 

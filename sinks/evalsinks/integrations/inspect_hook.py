@@ -10,7 +10,6 @@ from evalsinks.integrations.mapping import samples
 from evalsinks.integrations.mapping.inspect_ai import SPEC_FIELDS, STATUSES, Outcome, Task, needs_events, scorers_begun
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report.model import Sample
-from evalsinks.report.runs import EndStatus
 
 if TYPE_CHECKING:
     from inspect_ai.log import EvalLog, EvalSample, EvalSpec
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
 class _Running(NamedTuple):
     task: Task
     seen: set[tuple[str, int]]
-    errored: dict[tuple[str, int], Outcome]
-    """These wait for the task's end, since an operator may requeue them and no sink can take a result back."""
 
 
 class Stream:
@@ -43,19 +40,18 @@ class Stream:
     def start_task(self, eval_id: str, spec: "EvalSpec") -> None:
         with contained("a task's results will not be sent"):
             task = Task(spec.model_dump(include=set(SPEC_FIELDS)), self._rules)
-            self._running[eval_id] = _Running(task, set(), {})
+            self._running[eval_id] = _Running(task, set())
             self._recorder.start(task.id, suite=task.suite, target=task.target)
 
     def add(self, eval_id: str, sample: "EvalSample") -> None:
         if running := self._running.get(eval_id):
             with contained("a sample could not be recorded"):
                 outcome = _outcome_of(sample)
-                running.seen.add(key := (outcome.id, outcome.epoch))
-                if outcome.error is None:
-                    running.errored.pop(key, None)
-                    self._recorder.add(running.task.id, lambda: [running.task.sample(outcome)])
+                if (key := (outcome.id, outcome.epoch)) in running.seen:  # An operator has requeued it.
+                    self._recorder.replace(running.task.id, lambda: running.task.sample(outcome))
                 else:
-                    running.errored[key] = outcome
+                    running.seen.add(key)
+                    self._recorder.add(running.task.id, lambda: [running.task.sample(outcome)])
 
     def end_task(self, eval_id: str, log: "EvalLog") -> None:
         if running := self._running.pop(eval_id, None):
@@ -63,15 +59,11 @@ class Stream:
             may_lack_some = log.results is None or len(running.seen) < log.results.total_samples
             if may_lack_some and log.location and log.eval.config.log_samples is not False:
                 self._recorder.add(running.task.id, partial(_unseen_samples, log.location, running))
-            self._end(running, STATUSES.get(log.status, "interrupted"))
-
-    def _end(self, running: _Running, status: EndStatus) -> None:
-        self._recorder.add(running.task.id, lambda: map(running.task.sample, running.errored.values()))
-        self._recorder.end(running.task.id, status)
+            self._recorder.end(running.task.id, STATUSES.get(log.status, "interrupted"))
 
     async def close(self, error: BaseException | None) -> None:
         for running in self._running.values():
-            self._end(running, "failed" if isinstance(error, Exception) else "cancelled")
+            self._recorder.end(running.task.id, "failed" if isinstance(error, Exception) else "cancelled")
         await self._recorder.close(hurried=error is not None and not isinstance(error, Exception))
         if error is None:
             warn_of_unused(self._rules)

@@ -124,6 +124,9 @@ class Recorder:
         """`make` is called on the recorder's thread."""
         self._commands.put(partial(self._add, id, make))
 
+    def replace(self, id: str, make: Callable[[], Sample]) -> None:
+        self._commands.put(partial(self._replace, id, make))
+
     def end(self, id: str, status: EndStatus) -> None:
         self._commands.put(partial(self._end, id, status))
 
@@ -175,6 +178,12 @@ class Recorder:
         if recording := self._recordings.get(id):
             with contained("a sample could not be recorded"):
                 recording.unsent.extend(make())
+
+    def _replace(self, id: str, make: Callable[[], Sample]) -> None:
+        if recording := self._recordings.get(id):
+            self._send(recording)
+            with contained("a sample could not be recorded"):
+                recording.run.replace(make())
 
     def _send(self, recording: _Recording) -> None:
         samples = recording.unsent.copy()

@@ -1,6 +1,5 @@
 """From a run's rows to its report, or its parts, and `run.json`, holding one part in memory at a time."""
 
-from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
@@ -66,8 +65,10 @@ class Assembly:
         )
 
     def _rank(self, row: Row) -> tuple[int, int, int]:
-        """The earliest result counts, but a resumed run that did a sample again wants the new one."""
-        return -bisect_left(self._state.openings, row.added), row.added, row.id
+        """The earliest result counts, unless a later one replaced it or a resumed run did the sample again."""
+        openings = (opened for opened in self._state.openings if opened < row.added)
+        since = row.added if row.added in self._state.replacements else max(openings, default=0)
+        return -since, row.added, row.id
 
     def _kept_lines(self) -> Iterator[bytes]:
         for (scenario, trial), same_case in groupby(self._rows, _key):

@@ -46,6 +46,8 @@ class RunState(msgspec.Struct, frozen=True, kw_only=True):
     """The rows up to this one are safely in the outbox."""
     openings: tuple[int, ...] = ()
     """The stamps at which the run began and was resumed."""
+    replacements: frozenset[int] = frozenset()
+    """The stamps of the rows that were given to `replace`."""
 
 
 class Row(NamedTuple):

@@ -56,7 +56,7 @@ class RunLog:
     def _journals(self) -> list[Journal]:
         return [journal for journal in (self._disk, self._memory) if journal]
 
-    def write(self, calls: Sequence[Sequence[Sample]]) -> Written:
+    def write(self, calls: Sequence[Sequence[Sample]], *, replacing: bool = False) -> Written:
         """A call with an invalid sample adds nothing, and does not affect the other calls."""
         results = [self._try_to_seal([sample for call in calls for sample in call])]  # Far quicker all together.
         if isinstance(results[0], Exception) and len(calls) > 1:
@@ -65,6 +65,8 @@ class RunLog:
         errors = [result if isinstance(result, Exception) else None for result in results]
         errors += [None] * (len(calls) - len(errors))
         rows = self._new_rows(sealed)
+        if rows and replacing:
+            self.state = replace(self.state, replacements=self.state.replacements | {rows[0].added})
         durable = not rows or self._store(rows)
         self._remember(rows)
         return Written(errors, rows, sum((Counter(each.redactions) for each in sealed), Counter()), durable)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 from evalsinks.delivery.group_commit import GroupCommit
 from evalsinks.delivery.outbox.outbox import OutboxFullError
@@ -31,6 +32,7 @@ class Run:
         self.status: RunStatus = "running"
         self._log, self._publisher, self._thread = log, publisher, thread
         self._adds = GroupCommit(self._commit)
+        self._replacements = GroupCommit(partial(self._commit, replacing=True))
         self._unbatched: list[Row] = []
         self._unbatched_bytes = 0
         self._batching = asyncio.Lock()
@@ -60,6 +62,11 @@ class Run:
         """Add all of the samples, or, if one is invalid, none."""
         await self._submit(tuple(samples))
 
+    async def replace(self, sample: Sample) -> None:
+        """Like `add`, but in the owner's report this outranks any earlier result for its scenario and trial."""
+        self._require_running()
+        await self._replacements.submit((sample,))
+
     def has(self, scenario_id: str, trial_index: int = 0) -> bool:
         """Whether this run has the sample, from this process or from one that it resumed."""
         self._require_running()
@@ -78,8 +85,8 @@ class Run:
         self._require_running()
         return self._adds.submit(samples)
 
-    async def _commit(self, calls: list[Sequence[Sample]]) -> Sequence[Exception | None]:
-        written = await self._thread.run(self._log.write, calls)
+    async def _commit(self, calls: list[Sequence[Sample]], *, replacing: bool = False) -> Sequence[Exception | None]:
+        written = await self._thread.run(self._log.write, calls, replacing=replacing)
         self.delivery.redactions.update(written.redactions)
         self._unbatched += written.rows
         self._unbatched_bytes += sum([len(row.line) for row in written.rows])
@@ -122,6 +129,7 @@ class Run:
         log, published = self._log, False
         try:
             await self._adds.idle()
+            await self._replacements.idle()
             await self._thread.run(log.end, self.status, at or time.time_ns())
             self._ended.set()
             if self._timer:
