@@ -17,6 +17,7 @@ from evalsinks import (
     decode,
     encode,
 )
+from evalsinks.destinations.reading.batches import report_so_far
 from evalsinks.report import codec, keys
 from evalsinks.report.runs import decode_batch, decode_manifest
 from evalsinks.testing import MemorySink, example_report
@@ -197,6 +198,8 @@ async def test_a_sample_that_a_resumed_run_does_again_has_its_new_result():
                     raise ZeroDivisionError
             await run.delivery.wait()
             assert (stored(), run.conflicts) == ([status], [("a", 0)])
+        await (await router.finish_run("r")).delivery.wait()
+        assert stored() == ["error"]
 
 
 async def test_only_a_replacement_outranks_an_earlier_result():
@@ -209,6 +212,12 @@ async def test_only_a_replacement_outranks_an_earlier_result():
         await run.replace(judged("a", "pass"))
         await run.add_many([judged("a", "skipped"), judged("b", "pass")])
     assert [each.assessments[0].status for each in sink.reports["r"].samples] == ["pass", "error"]
+    owners = sink.reports["r"].samples
+    batches = [decode_batch(payload.body) for payload in sink.payloads if payload.kind == "samples"]
+    assert report_so_far("r", None, batches).samples == owners
+    async with Router([sink]) as router:
+        await router.finish_run("r")
+    assert sink.reports["r"].samples == owners
 
 
 async def test_a_run_can_be_told_how_and_when_it_ended():

@@ -218,6 +218,7 @@ def test_a_stored_run_in_parts_is_sent_whole(cli, run_in_parts, name, ids):
     assert (result.status, [each["id"] for each in result.json["reports"]]) == (0, ids)
     copy = load_result_blocking("reports", "big")
     assert (copy.status, len(copy.report.samples), copy.report.samples) == ("completed", 200, run_in_parts.samples)
+    assert (copy.report.started, copy.report.ended) == (run_in_parts.started, run_in_parts.ended)
 
 
 def test_a_report_and_a_run_in_parts_can_be_sent_under_another_id(cli, run_in_parts):

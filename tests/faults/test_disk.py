@@ -161,7 +161,10 @@ def damage(path, how, at):
 @pytest.mark.parametrize("how", ["cut", "flip"])
 def test_a_damaged_outbox_starts_sends_only_what_is_intact_and_says_so(full_outboxes, tmp_path, caplog, suffix, how):
     dice, sent = random.Random(7), []
-    for index, at in enumerate([0, 0.6, *(dice.random() for _ in range(10))]):
+    # Where the others fall depends on how commits interleaved, so one is aimed at a payload.
+    whole = next(full_outboxes[suffix].rglob(f"*{suffix}")).read_bytes()
+    in_a_payload = whole.rindex(b'"scenario_id"') / len(whole)
+    for index, at in enumerate([0, 0.6, in_a_payload, *(dice.random() for _ in range(10))]):
         state_dir = Path(shutil.copytree(full_outboxes[suffix], tmp_path / str(index)))
         damage(next(state_dir.rglob(f"*{suffix}")), how, at)
         caplog.clear()

@@ -125,7 +125,7 @@ async def _send_with(run: Run, stored: finishing.StoredRun, found: Mapping[str, 
     state = run._log.state
     if await stored.is_outranked(run._publisher.results):
         return False
-    joiners = {name for name, last in found.items() if await stored.was_added_to(last, since=state.openings[0])}
+    joiners = {name for name, last in found.items() if await stored.was_added_to(last, since=state.began)}
     if earlier := len(found) - len(joiners):
         message = f"workers that ended before a run began are not in its report; if they are its own, {_REMEDY}"
         logs.warn(message, run=run.id, workers=earlier)

@@ -81,7 +81,8 @@ def new_samples(redactor: Redactor, data: bytes, id: str, stamp: int) -> tuple[P
     head = sealing.seal_head(redactor, id, given.suite, given.target, started_at)
     sealed = _sealed_samples(redactor, given.samples)
     name = digest_of(b"\n".join(sealed.lines))
-    return _batch(head, name, [stamp] * len(sealed.lines), sealed, stamp), building.revisions_of(sealed.samples, {})
+    body = runs.encode_batch(head, [stamp] * len(sealed.lines), sealed.lines)
+    return _batch(head, name, body, sealed, stamp), building.revisions_of(sealed.samples, {})
 
 
 def batch(redactor: Redactor, data: bytes, id: str, stamp: int) -> Packed:
@@ -92,7 +93,8 @@ def batch(redactor: Redactor, data: bytes, id: str, stamp: int) -> Packed:
     added = header.added_nanos()
     checked_stamp(min(added), "header.added_at")
     checked_stamp(max(added), "header.offsets_us")
-    return _batch(head, digest_of(runs.encode_batch(head, added, sealed.lines)), added, sealed, stamp)
+    body = runs.encode_batch(head, added, sealed.lines, header.replacing)
+    return _batch(head, digest_of(body), body, sealed, stamp)
 
 
 def events(redactor: Redactor, data: bytes, name: str, stamp: int) -> Packed:
@@ -130,6 +132,5 @@ def _sealed_samples(redactor: Redactor, samples: Sequence[Sample]) -> SealedSamp
     return sealed
 
 
-def _batch(head: RunHead, digest: str, added: Sequence[int], sealed: SealedSamples, stamp: int) -> Packed:
-    body = runs.encode_batch(head, added, sealed.lines)
+def _batch(head: RunHead, digest: str, body: bytes, sealed: SealedSamples, stamp: int) -> Packed:
     return Packed("samples", keys.batch(head.id, digest[:32], 1), body, stamp, False, dict(sealed.redactions))

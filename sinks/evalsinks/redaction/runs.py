@@ -20,10 +20,17 @@ def seal_head(redactor: Redactor, id: str | None, suite: str, target: str, start
 
 
 def seal_batch(
-    head: RunHead, writer: str, sequence: int, added_nanos: Sequence[int], lines: Sequence[bytes], stamp: int
+    head: RunHead,
+    writer: str,
+    sequence: int,
+    added_nanos: Sequence[int],
+    lines: Sequence[bytes],
+    stamp: int,
+    replacing: Sequence[int] = (),
 ) -> Payload:
     """`lines` come from `Redactor.seal_samples`, by way of the run's journal."""
-    return _mint("samples", keys.batch(head.id, writer, sequence), runs.encode_batch(head, added_nanos, lines), stamp)
+    body = runs.encode_batch(head, added_nanos, lines, replacing)
+    return _mint("samples", keys.batch(head.id, writer, sequence), body, stamp)
 
 
 def seal_streamed(redactor: Redactor, report: Report, stamp: int, *, is_part: bool) -> Payload:

@@ -1,6 +1,6 @@
 """The two formats of a live run: its batches of samples, and its `run.json`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, get_args
 
 import msgspec
@@ -30,13 +30,20 @@ class RunHead(Record, frozen=True, kw_only=True):
     started_at: Time
 
 
-class BatchHeader(Record, frozen=True, kw_only=True):
+def precedence(added_nanos: int, replaces: bool) -> int:
+    """Of several results for one scenario and trial, the lowest counts: the last replacement, or else the earliest."""
+    return -added_nanos if replaces else added_nanos
+
+
+class BatchHeader(Record, frozen=True, kw_only=True, omit_defaults=True):
     """The first line of a batch. Sample `n` was added `offsets_us[n]` microseconds after `added_at`."""
 
     version: Literal["samples/v1"]
     run: RunHead
     added_at: Time
     offsets_us: tuple[Count, ...]
+    replacing: tuple[Count, ...] = ()
+    """The positions of the samples that are meant to replace earlier results."""
 
     def added_nanos(self) -> list[int]:
         first = times.to_nanos(self.added_at) or 0
@@ -70,22 +77,31 @@ class Batch(NamedTuple):
     header: BatchHeader
     samples: tuple[Sample, ...]
 
+    def entries(self) -> Iterator[tuple[Sample, int, bool]]:
+        """Each sample, when it was added, and whether it replaces earlier results."""
+        replacing, added = set(self.header.replacing), self.header.added_nanos()
+        return ((sample, added[position], position in replacing) for position, sample in enumerate(self.samples))
+
 
 _headers = Parser(BatchHeader, "header", version="samples/v1")
 _manifests = Parser(RunManifest, version="run/v1")
 
 
-def encode_batch(run: RunHead, added_nanos: Sequence[int], lines: Sequence[bytes]) -> bytes:
+def encode_batch(
+    run: RunHead, added_nanos: Sequence[int], lines: Sequence[bytes], replacing: Sequence[int] = ()
+) -> bytes:
     first = min(added_nanos)
     offsets = tuple((added - first) // 1000 for added in added_nanos)
-    header = BatchHeader(version="samples/v1", run=run, added_at=times.from_nanos(first), offsets_us=offsets)
+    header = BatchHeader(
+        version="samples/v1", run=run, added_at=times.from_nanos(first), offsets_us=offsets, replacing=tuple(replacing)
+    )
     return b"\n".join([msgspec.json.encode(header), *lines, b""])
 
 
 def decode_batch(data: bytes) -> Batch:
     first, *lines = data.removesuffix(b"\n").split(b"\n")
     header = _headers.read(first)
-    if len(lines) != len(header.offsets_us):
+    if len(lines) != len(header.offsets_us) or max(header.replacing, default=-1) >= len(lines):
         raise ReportError("the batch does not have as many samples as its header says")
     return Batch(header, codec.decode_samples(lines))
 

@@ -13,7 +13,7 @@ from evalsinks.report import building, codec, rules, times
 from evalsinks.report.errors import TooLargeError
 from evalsinks.report.model import Assessment, Sample, StatusCount, Summary
 from evalsinks.report.record import Status
-from evalsinks.report.runs import Part, RunManifest
+from evalsinks.report.runs import Part, RunManifest, precedence
 
 _Sized = tuple[bytes, int]
 
@@ -64,17 +64,11 @@ class Assembly:
             conflicts=self._conflicts,
         )
 
-    def _rank(self, row: Row) -> tuple[int, int, int]:
-        """The earliest result counts, unless a later one replaced it or a resumed run did the sample again."""
-        openings = (opened for opened in self._state.openings if opened < row.added)
-        since = row.added if row.added in self._state.replacements else max(openings, default=0)
-        return -since, row.added, row.id
-
     def _kept_lines(self) -> Iterator[bytes]:
         for (scenario, trial), same_case in groupby(self._rows, _key):
             rows = list(same_case)
             if len(rows) > 1:
-                rows.sort(key=self._rank)
+                rows.sort(key=lambda row: (precedence(row.added, row.replaces), row.id))
                 differing = len({row.line for row in rows}) - 1
                 self._conflicts += differing
                 if differing and len(self.conflicts) < _MAX_CONFLICTS_LISTED:

@@ -102,7 +102,7 @@ class StoredRun:
         def is_wanted(key: str, batch: runs.Batch) -> bool:
             if (writer := self._writer(key)).startswith(JOINER_MARK):
                 return writer in joiners
-            if is_own := owner.openings[0] < _last_added(batch) < owner.stamp:
+            if is_own := owner.began < _last_added(batch) < owner.stamp:
                 own.update((sample.scenario_id, sample.trial_index) for sample in batch.samples)
             return is_own
 
@@ -163,12 +163,9 @@ class Gathered:
             raise ReportError("the workers disagree on the run's id, suite or target")
         earliest = min(state.head, head, key=_start)
         self._state = replace(state, head=earliest, evaluators=building.revisions_of(samples, state.evaluators))
-        added = batch.header.added_nanos()
-        described = enumerate(zip(samples, added, codec.encode_samples(samples), strict=True), self._last_id + 1)
-        self.journal.save(
-            self._state, [Row.of(id, s.scenario_id, s.trial_index, at, line) for id, (s, at, line) in described]
-        )
-        self._last_id, self._last_added = self._last_id + len(samples), max(self._last_added, *added, 0)
+        described = enumerate(zip(batch.entries(), codec.encode_samples(samples), strict=True), self._last_id + 1)
+        self.journal.save(self._state, [Row.of(id, *entry, line) for id, (entry, line) in described])
+        self._last_id, self._last_added = self._last_id + len(samples), max(self._last_added, _last_added(batch))
 
     def final_state(self, redactor: Redactor, expected: int | None) -> RunState:
         found = self.journal.count()

@@ -16,6 +16,7 @@ from evalsinks.delivery.groups import ended_mark
 from evalsinks.delivery.storage.connections import Schema, peek_at
 from evalsinks.delivery.storage.database import Database
 from evalsinks.report import times
+from evalsinks.report.model import Sample
 from evalsinks.report.runs import RunHead, RunStatus
 
 _SCHEMA = Schema(
@@ -23,9 +24,9 @@ _SCHEMA = Schema(
     """CREATE TABLE state (id INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
     CREATE TABLE samples (
         id INTEGER PRIMARY KEY, scenario BLOB NOT NULL, trial INTEGER NOT NULL, added INTEGER NOT NULL,
-        checksum INTEGER NOT NULL, line BLOB NOT NULL)""",
+        replaces INTEGER NOT NULL, checksum INTEGER NOT NULL, line BLOB NOT NULL)""",
 )
-_COLUMNS = "id, scenario, trial, added, checksum, line"
+_COLUMNS = "id, scenario, trial, added, replaces, checksum, line"
 _PAGE = 512
 
 
@@ -44,10 +45,8 @@ class RunState(msgspec.Struct, frozen=True, kw_only=True):
     """The fingerprint of the key, once it has masked an id."""
     batched: int = 0
     """The rows up to this one are safely in the outbox."""
-    openings: tuple[int, ...] = ()
-    """The stamps at which the run began and was resumed."""
-    replacements: frozenset[int] = frozenset()
-    """The stamps of the rows that were given to `replace`."""
+    began: int = 0
+    """The stamp at which the run first opened."""
 
 
 class Row(NamedTuple):
@@ -57,12 +56,13 @@ class Row(NamedTuple):
     scenario: bytes
     trial: int
     added: int
+    replaces: bool
     checksum: int
     line: bytes
 
     @classmethod
-    def of(cls, id: int, scenario_id: str, trial: int, added: int, line: bytes) -> "Row":
-        return cls(id, scenario_id.encode(), trial, added, zlib.crc32(line), line)
+    def of(cls, id: int, sample: Sample, added: int, replaces: bool, line: bytes) -> "Row":
+        return cls(id, sample.scenario_id.encode(), sample.trial_index, added, replaces, zlib.crc32(line), line)
 
 
 class Journal:

@@ -167,10 +167,10 @@ class RunKeeper:
             raise ReportError(f"{rule} with `evalsinks outbox drop --run ID`", "id")
         journal.discard_damaged()
         stamps.observe(journal.last_activity() + stamps.STEP)
-        kept = ("head", "evaluators", "masked_with", "batched", "openings")
+        kept = ("head", "evaluators", "masked_with", "batched", "began")
         return replace(new, **{name: getattr(old, name) for name in kept})
 
 
 def _opened_now(state: RunState) -> RunState:
     stamp = stamps.next_stamp()
-    return replace(state, stamp=stamp, openings=(*state.openings, stamp))
+    return replace(state, stamp=stamp, began=state.began or stamp)

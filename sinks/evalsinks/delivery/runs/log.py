@@ -43,15 +43,20 @@ class RunLog:
         self._last_added = disk.last_activity() if disk else 0
         self._checksums: defaultdict[int, dict[bytes, int]] = defaultdict(dict)
         """By trial and scenario, for `has` and to know a repeat."""
+        self._recalled: dict[int, set[bytes]] = {}
+        """Those from before the run was resumed. Whoever does one again wants the new result."""
 
     def recall_samples(self) -> None:
         """Before the first `write` or `has`, in case the run is being resumed."""
         self._remember(self._disk.rows_after(0) if self._disk else ())
+        self._recalled = {trial: set(scenarios) for trial, scenarios in self._checksums.items()}
 
     def _remember(self, rows: Iterable[Row]) -> None:
         for row in rows:
             known = self._checksums[row.trial]
             known[row.scenario] = _SEVERAL if row.scenario in known else row.checksum
+            if recalled := self._recalled.get(row.trial):
+                recalled.discard(row.scenario)
 
     def _journals(self) -> list[Journal]:
         return [journal for journal in (self._disk, self._memory) if journal]
@@ -64,9 +69,7 @@ class RunLog:
         sealed = [result for result in results if not isinstance(result, Exception)]
         errors = [result if isinstance(result, Exception) else None for result in results]
         errors += [None] * (len(calls) - len(errors))
-        rows = self._new_rows(sealed)
-        if rows and replacing:
-            self.state = replace(self.state, replacements=self.state.replacements | {rows[0].added})
+        rows = self._new_rows(sealed, replacing=replacing)
         durable = not rows or self._store(rows)
         self._remember(rows)
         return Written(errors, rows, sum((Counter(each.redactions) for each in sealed), Counter()), durable)
@@ -91,11 +94,13 @@ class RunLog:
                 self.state = replace(self.state, masked_with=own)
         return sealed
 
-    def _new_rows(self, sealed: Sequence[SealedSamples]) -> list[Row]:
+    def _new_rows(self, sealed: Sequence[SealedSamples], *, replacing: bool) -> list[Row]:
         added, rows = next_stamp(), dict[tuple[bytes, int, int], Row]()
         for each in sealed:
             for sample, line in zip(each.samples, each.lines, strict=True):
-                row = Row.of(self.last_id + 1, sample.scenario_id, sample.trial_index, added, line)
+                row = Row.of(self.last_id + 1, sample, added, replacing, line)
+                if row.scenario in self._recalled.get(row.trial, ()):
+                    row = row._replace(replaces=True)
                 result = (row.scenario, row.trial, row.checksum)
                 if self._checksums[row.trial].get(row.scenario) != row.checksum and result not in rows:
                     rows[result], self.last_id, self._last_added = row, row.id, added
@@ -133,6 +138,7 @@ class RunLog:
         stamp = max(self._last_added, self.state.stamp) + STEP
         observe(stamp)
         self._checksums.clear()  # Assembling the report is what takes most memory.
+        self._recalled.clear()
         ended_at = end_time(self.state, ended_nanos or stamp)
         self.update(status=status, stamp=stamp, report_stamp=report_stamp, ended_at=ended_at)
 

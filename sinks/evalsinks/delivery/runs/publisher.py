@@ -76,7 +76,8 @@ class Publisher:
         self._sequence += 1
         added, lines = [row.added for row in rows], [row.line for row in rows]
         writer = self._writer if state.is_owner else JOINER_MARK + self._writer
-        return sealing.seal_batch(state.head, writer, self._sequence, added, lines, next_stamp())
+        replacing = [position for position, row in enumerate(rows) if row.replaces]
+        return sealing.seal_batch(state.head, writer, self._sequence, added, lines, next_stamp(), replacing)
 
     async def announce(self, state: RunState) -> None:
         await self._accept(sealing.seal_manifest(Assembly(self._redactor, state, ()).manifest(), state.stamp))

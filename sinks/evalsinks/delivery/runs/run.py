@@ -63,7 +63,7 @@ class Run:
         await self._submit(tuple(samples))
 
     async def replace(self, sample: Sample) -> None:
-        """Like `add`, but in the owner's report this outranks any earlier result for its scenario and trial."""
+        """Like `add`, but this outranks any earlier result for its scenario and trial."""
         self._require_running()
         await self._replacements.submit((sample,))
 

@@ -7,18 +7,18 @@ from evalsinks.redaction.scrubbing import fingerprints
 from evalsinks.report import building, rules, times
 from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Report, Sample
-from evalsinks.report.runs import Batch, RunHead, RunManifest
+from evalsinks.report.runs import Batch, RunHead, RunManifest, precedence
 
 
 def report_so_far(id: str, manifest: RunManifest | None, batches: Sequence[Batch]) -> Report:
-    """Of several results for one scenario and trial, the earliest counts, as it will in the run's report."""
+    """Of several results for one scenario and trial, the same one counts as will in the run's report."""
     if manifest:
         batches = [batch for batch in batches if _belongs(batch, manifest)]
     heads: list[RunManifest | RunHead] = [manifest] if manifest else [batch.header.run for batch in batches]
     if len({(head.suite, head.target) for head in heads}) != 1:
         raise ReportError("the run's workers disagree on its suite or target")
     first = min(heads, key=lambda head: times.to_nanos(head.started_at) or 0)
-    samples = _earliest(batches)
+    samples = _kept(batches)
     if len(fingerprints(sample.scenario_id for sample in samples)) > 1:
         raise ReportError(f"the run's workers masked ids under different keys; give them all the same {KEY_VARIABLE}")
     ended_at = manifest.ended_at if manifest else None
@@ -34,7 +34,6 @@ def _belongs(batch: Batch, manifest: RunManifest) -> bool:
     return head.started_at == manifest.started_at or max(batch.header.added_nanos(), default=0) >= start
 
 
-def _earliest(batches: Iterable[Batch]) -> list[Sample]:
-    timed = [pair for batch in batches for pair in zip(batch.header.added_nanos(), batch.samples, strict=True)]
-    timed.sort(key=lambda pair: pair[0])
-    return list({rules.sample_key(sample): sample for _, sample in reversed(timed)}.values())
+def _kept(batches: Iterable[Batch]) -> list[Sample]:
+    entries = sorted((entry for batch in batches for entry in batch.entries()), key=lambda each: precedence(*each[1:]))
+    return list({rules.sample_key(sample): sample for sample, _, _ in reversed(entries)}.values())
