@@ -37,7 +37,8 @@ class Run:
         self._unbatched_bytes = 0
         self._batching = asyncio.Lock()
         self._timer: asyncio.Task[None] | None = None
-        self._ended = asyncio.Event()
+        self._batch_is_due = asyncio.Event()
+        self._has_ended = False
         self._left_in_memory = False
         self._chosen_end: tuple[EndStatus, int | None] = ("completed", None)
         self._ending: asyncio.Task[None] | None = None
@@ -94,16 +95,19 @@ class Run:
             self.delivery.durable = False
             await self._send_batch()
             await self._publisher.wait_once()
-        elif self._unbatched_bytes >= BATCH_BYTES:
+        elif self._unbatched_bytes >= 2 * BATCH_BYTES:  # The outbox is not keeping up.
             await self._send_batch()
+        elif self._unbatched_bytes >= BATCH_BYTES:
+            self._batch_is_due.set()
         if self._unbatched and (self._timer is None or self._timer.done()):
             self._timer = asyncio.create_task(self._send_batches_soon())
         return written.errors
 
     async def _send_batches_soon(self) -> None:
-        while self._unbatched and not self._ended.is_set():
+        while self._unbatched and not self._has_ended:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._ended.wait(), _BATCH_SECONDS)
+                await asyncio.wait_for(self._batch_is_due.wait(), _BATCH_SECONDS)
+            self._batch_is_due.clear()
             await self._send_batch()
 
     async def _send_batch(self) -> None:
@@ -131,7 +135,8 @@ class Run:
             await self._adds.idle()
             await self._replacements.idle()
             await self._thread.run(log.end, self.status, at or time.time_ns())
-            self._ended.set()
+            self._has_ended = True
+            self._batch_is_due.set()
             if self._timer:
                 await self._timer
             await self._send_batch()
