@@ -1,18 +1,12 @@
 """The router behind the service, which takes payloads that are already sealed."""
 
 import secrets
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from pathlib import Path
 
 from evalsinks.api.router import Router
-from evalsinks.delivery.groups import all_groups
+from evalsinks.delivery import maintenance
 from evalsinks.delivery.outbox.places import RECEIPTS_FILE, Place, peek_outcomes
-from evalsinks.delivery.outbox.tallies import as_stats, peek_tallies
 from evalsinks.delivery.outcomes import Delivery, Receipt, SinkStats
-from evalsinks.delivery.storage.disk import STORAGE_ERRORS
-from evalsinks.delivery.storage.locks import holder, lock_path
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.state import SettingsError, write_once
 
@@ -65,17 +59,4 @@ class Relay(Router):
         return size < cap * _NEARLY_FULL and await self._threads.run(outbox.holdings.can_write)
 
     async def stranded(self) -> dict[str, SinkStats]:
-        """What a service accepted in this state folder for other sets of sinks, and no process is sending."""
-        return await self._threads.run(_stranded, self.state_dir, self._open().outbox.group.folder)
-
-
-def _stranded(state_dir: Path, own: Path) -> dict[str, SinkStats]:
-    tallies = defaultdict(list)
-    for folder, group in all_groups(state_dir):
-        if group and folder != own and (folder / RECEIPTS_FILE).exists():
-            for path in group.outbox_files():
-                with suppress(*STORAGE_ERRORS, ValueError, LookupError, TypeError):  # `outbox ls` names damaged files.
-                    found = [] if holder(lock_path(path)) else peek_tallies(path, len(group.addresses))
-                    for address, tally in zip(group.addresses, found, strict=False):
-                        tallies[address.name].append(tally)
-    return {name: stats for name, some in tallies.items() if (stats := as_stats(some)).accepted}
+        return await self._threads.run(maintenance.stranded, self.state_dir, self._open().outbox.group)

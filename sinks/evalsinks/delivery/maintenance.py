@@ -1,6 +1,7 @@
 """Looking at and tending a state folder from outside a router. Every call here blocks."""
 
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,8 +12,9 @@ from evalsinks.delivery.addresses import Address
 from evalsinks.delivery.events import spool
 from evalsinks.delivery.groups import Group, all_groups, ended_mark
 from evalsinks.delivery.outbox.file import OutboxFile
+from evalsinks.delivery.outbox.places import RECEIPTS_FILE
 from evalsinks.delivery.outbox.tallies import Tally, as_stats, peek_tallies
-from evalsinks.delivery.outcomes import Failure
+from evalsinks.delivery.outcomes import Failure, SinkStats
 from evalsinks.delivery.runs import journal
 from evalsinks.delivery.runs.journal import Journal
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
@@ -82,16 +84,33 @@ def survey(state_dir: Path) -> Survey:
     return found
 
 
-def _survey_outbox(group: Group, found: Survey) -> list[Path]:
+def _peek_at_files(group: Group, paths: Iterable[Path]) -> tuple[list[tuple[int | None, list[Tally]]], list[Path]]:
+    """Each file's owner and tallies, and the files that cannot be read."""
     files: list[tuple[int | None, list[Tally]]] = []
     unreadable = []
-    for path in [*group.outbox_files(), *group.spools()]:
+    for path in paths:
         owner = holder(lock_path(path))
         peek = spool.peek_tallies if path.parent == group.events else peek_tallies
         try:
             files.append((owner, peek(path, len(group.addresses))))
         except (*STORAGE_ERRORS, ValueError, LookupError, TypeError):
             unreadable += [] if owner else [path]  # A file in use may be just starting or ending.
+    return files, unreadable
+
+
+def stranded(state_dir: Path, own: Group) -> dict[str, SinkStats]:
+    """What a service accepted in this state folder for other sets of sinks, and no process is sending."""
+    by_sink: defaultdict[str, list[Tally]] = defaultdict(list)
+    for folder, group in all_groups(state_dir):
+        if group and folder != own.folder and (folder / RECEIPTS_FILE).exists():
+            files, _ = _peek_at_files(group, group.outbox_files())
+            for index, address in enumerate(group.addresses):
+                by_sink[address.name] += [tallies[index] for owner, tallies in files if not owner]
+    return {name: stats for name, some in by_sink.items() if (stats := as_stats(some)).accepted}
+
+
+def _survey_outbox(group: Group, found: Survey) -> list[Path]:
+    files, unreadable = _peek_at_files(group, [*group.outbox_files(), *group.spools()])
     for index, address in enumerate(group.addresses):
         stats = as_stats([tallies[index] for _, tallies in files])
         owners = sorted({owner for owner, tallies in files if owner and tallies[index].pending + tallies[index].dead})
@@ -119,13 +138,7 @@ def _survey_runs(group: Group, found: Survey) -> list[Path]:
 
 
 def groups_with_work(state_dir: Path) -> list[Group]:
-    """Those with an outbox file, events, or a run that has not been published."""
-    groups = (group for _, group in all_groups(state_dir) if group)
-    return [
-        group
-        for group in groups
-        if group.outbox_files() or group.spools() or any(not ended_mark(path).exists() for path in group.journals())
-    ]
+    return [group for _, group in all_groups(state_dir) if group and group.work()]
 
 
 def revive(state_dir: Path, sinks: Collection[str]) -> Changed:
