@@ -38,7 +38,6 @@ class Run:
         self._batching = asyncio.Lock()
         self._timer: asyncio.Task[None] | None = None
         self._batch_is_due = asyncio.Event()
-        self._has_ended = False
         self._left_in_memory = False
         self._chosen_end: tuple[EndStatus, int | None] = ("completed", None)
         self._ending: asyncio.Task[None] | None = None
@@ -104,7 +103,7 @@ class Run:
         return written.errors
 
     async def _send_batches_soon(self) -> None:
-        while self._unbatched and not self._has_ended:
+        while self._unbatched and self.status == "running":
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._batch_is_due.wait(), _BATCH_SECONDS)
             self._batch_is_due.clear()
@@ -135,7 +134,6 @@ class Run:
             await self._adds.idle()
             await self._replacements.idle()
             await self._thread.run(log.end, self.status, at or time.time_ns())
-            self._has_ended = True
             self._batch_is_due.set()
             if self._timer:
                 await self._timer
