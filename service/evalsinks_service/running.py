@@ -17,9 +17,9 @@ from evalsinks import Redactor, SettingsError
 from evalsinks.api import wiring
 from evalsinks.api.relay import Relay
 from evalsinks.api.router import RouterOptions
-from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.http import TOKEN_VARIABLE
 from evalsinks.redaction.key import KEY_VARIABLE
+from evalsinks.runtime.threads import Threads
 from evalsinks_service import logs
 from evalsinks_service.http import server
 from evalsinks_service.http.bodies import Budget

@@ -61,7 +61,7 @@ async def test_a_full_outbox_evicts_nothing_and_waits_only_once_for_a_hung_sink(
     stuck, healthy, size = hung(), MemorySink(), len(encode(example_report("r0")))
     async with Router([stuck, healthy], max_outbox_bytes=3 * size, memory_wait=0.3, drain_timeout=0.1) as router:
         receipts = [(await router.write_report(example_report(f"r{index}"))).receipt for index in range(4)]
-        router._engine.outbox.policy = outbox.Policy(max_outbox_bytes=3 * size, memory_wait=600)
+        router._engine.outbox.policy = outbox.DeliverySettings(max_outbox_bytes=3 * size, memory_wait=600)
         receipts.append((await router.write_report(example_report("r4"))).receipt)
     assert [receipt.durable for receipt in receipts] == [True, True, True, False, False]
     assert [outcome.state for outcome in receipts[4].outcomes.values()] == ["pending", "delivered"]

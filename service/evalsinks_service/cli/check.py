@@ -9,7 +9,7 @@ from cyclopts.validators import Number as Range
 from msgspec.structs import replace
 
 from evalsinks.api import wiring
-from evalsinks.delivery.outlet import Attempt, Outlet
+from evalsinks.delivery.guard import Attempt, GuardedSink
 from evalsinks_service.cli import output
 from evalsinks_service.cli.options import AsJson, Setup, To
 from evalsinks_service.cli.tables import print_table
@@ -38,7 +38,7 @@ def check(
     return 0 if ok else output.NOT_DELIVERED
 
 
-async def _check_all(outlets: Sequence[Outlet]) -> list[Attempt]:
+async def _check_all(outlets: Sequence[GuardedSink]) -> list[Attempt]:
     try:
         return await asyncio.gather(*(outlet.check() for outlet in outlets))
     finally:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalsinks import Delivery, FileSink, ReportError, Router
-from evalsinks.delivery.threads import Threads
 from evalsinks.integrations.importers import Imported
 from evalsinks.integrations.importers.writing import write_imported
 from evalsinks.report import keys
+from evalsinks.runtime.threads import Threads
 from evalsinks_service.cli import delivering, output
 from evalsinks_service.cli.inputs import INPUT_ERRORS, File, Importing, Input, Reader
 from evalsinks_service.cli.options import AsJson, Setup, To, Wait

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from evalsinks import IncompleteRunError, Outcome, Payload, Receipt, ReportError
 from evalsinks.delivery.runs.assembly import Assembly
 from evalsinks.delivery.runs.finishing import Gathered
-from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import received
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.payload import digest_of
@@ -21,6 +20,7 @@ from evalsinks.redaction.received import Packed
 from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report import keys, times
 from evalsinks.report.runs import BatchHeader, RunManifest
+from evalsinks.runtime.threads import Threads
 from evalsinks_service.intake.agreement import Agreement, RunConflictError
 from evalsinks_service.intake.sealer import Sealer
 from evalsinks_service.metrics import Metrics

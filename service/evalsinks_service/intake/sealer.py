@@ -19,10 +19,10 @@ import anyio.to_process
 import msgspec
 
 from evalsinks import RedactionError, Redactor, ReportError
-from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.scrubbing import remember_secret
 from evalsinks.redaction.scrubbing.known import remembered_secrets
 from evalsinks.report.errors import TooLargeError
+from evalsinks.runtime.threads import Threads
 from evalsinks_service.queues.base import QueueError
 from evalsinks_service.settings import Settings
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from evalsinks import Delivery, Failure, OutboxFullError, Payload, Receipt, SinkStats
 from evalsinks.api.relay import Relay
 from evalsinks.delivery.outbox.places import Place
-from evalsinks.delivery.threads import Threads
+from evalsinks.runtime.threads import Threads
 from evalsinks.state import write_once
 from evalsinks_service.queues.base import QueueError, identity_of, polled, shelf_name, unlisted
 

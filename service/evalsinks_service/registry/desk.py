@@ -11,9 +11,9 @@ import msgspec
 from evalsinks import Payload, ReportError, SinkError
 from evalsinks.api import wiring
 from evalsinks.delivery.sink import Store
-from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.dashboards import seal_dashboard
 from evalsinks.report import keys
+from evalsinks.runtime.threads import Threads
 from evalsinks_service.intake.intake import Intake
 from evalsinks_service.logs import describe, log
 from evalsinks_service.queues.base import Queue, QueueError

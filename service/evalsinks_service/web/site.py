@@ -12,7 +12,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import compile_path
 
 from evalsinks import SettingsError
-from evalsinks.delivery.threads import Threads
+from evalsinks.runtime.threads import Threads
 from evalsinks_service.cli.output import age
 from evalsinks_service.http import registry_calls
 from evalsinks_service.http.bodies import Body

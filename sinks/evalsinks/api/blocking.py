@@ -18,9 +18,9 @@ from evalsinks.api.portal import Portal
 from evalsinks.api.router import EventsAccepted, Router, RouterOptions
 from evalsinks.api.run_blocks import status_after
 from evalsinks.delivery.outcomes import SinkStats
-from evalsinks.forks import keep_for_ever
 from evalsinks.report.model import Report
 from evalsinks.report.runs import EndStatus
+from evalsinks.runtime.forks import keep_for_ever
 
 
 class BlockingRouter:

@@ -8,11 +8,11 @@ from typing import Protocol
 
 from evalsinks import logs
 from evalsinks.delivery.outbox.outbox import Outbox
-from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import codec, runs
 from evalsinks.report.model import Report
+from evalsinks.runtime.threads import Threads
 from evalsinks.state import SettingsError
 
 TIME_LIMIT = 300.0

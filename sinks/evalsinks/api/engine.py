@@ -14,9 +14,9 @@ from evalsinks.delivery.outbox.outbox import Outbox
 from evalsinks.delivery.runs.keeper import RunKeeper
 from evalsinks.delivery.runs.run import Run
 from evalsinks.delivery.sink import Sink
-from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report.runs import RunStatus
+from evalsinks.runtime.threads import Threads
 
 _TIDY_SECONDS = 1.0
 _TIDIES_PER_ADOPTION = 5

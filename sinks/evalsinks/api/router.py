@@ -20,13 +20,13 @@ from evalsinks.delivery.outcomes import Delivery, SinkStats
 from evalsinks.delivery.runs.finishing import Finished
 from evalsinks.delivery.runs.run import Run
 from evalsinks.delivery.sink import takes
-from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.events.sealing import seal_lines
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import times
 from evalsinks.report.model import Report
 from evalsinks.report.runs import EndStatus, RunStatus, checked_end_status
+from evalsinks.runtime.threads import Threads
 from evalsinks.state import SettingsError, StrPath
 
 _SAMPLES_SEALED_INLINE = 64  # Below this, a trip to a thread costs more than the work.

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from evalsinks.delivery.policy import Policy
+from evalsinks.delivery.settings import DeliverySettings
 from evalsinks.destinations.urls import has_scheme
 from evalsinks.redaction.key import KEY_VARIABLE
 from evalsinks.redaction.redactor import Redactor
@@ -50,7 +50,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pass_if: list[str] = []
     dashboard: str | list[str] = []
     redaction: RedactionSettings = RedactionSettings()
-    delivery: Policy = Policy()
+    delivery: DeliverySettings = DeliverySettings()
 
     @classmethod
     def load(cls, path: StrPath | None = None) -> Self:

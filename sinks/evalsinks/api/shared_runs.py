@@ -15,9 +15,9 @@ from evalsinks.delivery.runs.keeper import RunKeeper
 from evalsinks.delivery.runs.publisher import Publisher
 from evalsinks.delivery.runs.run import Run
 from evalsinks.delivery.sink import Sink, SinkError, Store, StoredObject
-from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import stamps
 from evalsinks.redaction.redactor import Redactor
+from evalsinks.runtime.threads import Threads
 
 _REMEDY = "use `evalsinks runs finish`"
 

@@ -9,9 +9,9 @@ from typing import cast
 from evalsinks.api.stored import OutOfReach, StoredSinks
 from evalsinks.delivery.addresses import Address, audience_of
 from evalsinks.delivery.groups import Group
+from evalsinks.delivery.guard import GuardedSink
 from evalsinks.delivery.outbox.outbox import Outbox
-from evalsinks.delivery.outlet import Outlet
-from evalsinks.delivery.policy import Policy
+from evalsinks.delivery.settings import DeliverySettings
 from evalsinks.delivery.sink import Sink, SinkError, Store, opened
 from evalsinks.destinations.urls import sink_from_url
 from evalsinks.redaction.redactor import Redactor
@@ -53,13 +53,17 @@ def addresses(sinks: Sequence[Sink], redactor: Redactor) -> list[Address]:
     ]
 
 
-def make_outlets(sinks: Sequence[Sink], redactor: Redactor, policy: Policy, state_dir: Path) -> list[Outlet]:
+def make_outlets(
+    sinks: Sequence[Sink], redactor: Redactor, policy: DeliverySettings, state_dir: Path
+) -> list[GuardedSink]:
     for sink in sinks:
         if use_redactor := getattr(sink, "use_redactor", None):
             use_redactor(redactor)
         if use_state_dir := getattr(sink, "use_state_dir", None):
             use_state_dir(state_dir)
-    return [Outlet(sink, address.name, policy) for sink, address in zip(sinks, addresses(sinks, redactor), strict=True)]
+    return [
+        GuardedSink(sink, address.name, policy) for sink, address in zip(sinks, addresses(sinks, redactor), strict=True)
+    ]
 
 
 def group_of(sinks: Sequence[Sink], redactor: Redactor, state_dir: Path) -> Group:
@@ -69,7 +73,9 @@ def group_of(sinks: Sequence[Sink], redactor: Redactor, state_dir: Path) -> Grou
     return sinks.group if isinstance(sinks, StoredSinks) else Group.of(state_dir, described)
 
 
-def make_outbox(sinks: Sequence[Sink], group: Group, redactor: Redactor, policy: Policy, state_dir: Path) -> Outbox:
+def make_outbox(
+    sinks: Sequence[Sink], group: Group, redactor: Redactor, policy: DeliverySettings, state_dir: Path
+) -> Outbox:
     outlets = make_outlets(sinks, redactor, policy, state_dir)
     ordered = outlets if isinstance(sinks, StoredSinks) else sorted(outlets, key=lambda outlet: _identity(outlet.sink))
     outbox = Outbox(group, ordered, policy, [outlet.name for outlet in outlets])

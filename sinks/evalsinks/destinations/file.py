@@ -11,11 +11,11 @@ from weakref import WeakValueDictionary
 from aiofiles.base import wrap
 
 from evalsinks.delivery.sink import ErrorClass, Hint, SinkError, StoredObject, StoreNote
-from evalsinks.delivery.threads import Threads
 from evalsinks.destinations import folder
 from evalsinks.destinations.sharing import Sharing
 from evalsinks.destinations.urls import split_url
 from evalsinks.redaction.payload import Payload, gzipped, require_payload
+from evalsinks.runtime.threads import Threads
 from evalsinks.state import SettingsError, StrPath, absolute
 
 T = TypeVar("T")

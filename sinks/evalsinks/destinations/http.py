@@ -10,12 +10,12 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from evalsinks.delivery.sink import ErrorClass, Hint, SinkError
-from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.network import Trouble, retry_after, tls_context
 from evalsinks.destinations.urls import split_url
-from evalsinks.forks import fork_gate
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.redaction.scrubbing import remember_secret
+from evalsinks.runtime.forks import fork_gate
+from evalsinks.runtime.threads import Threads
 from evalsinks.state import SettingsError, StrPath, absolute
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from email.utils import mktime_tz, parsedate_tz
 from enum import Enum, auto
 from weakref import WeakSet
 
-from evalsinks.forks import keep_for_ever
+from evalsinks.runtime.forks import keep_for_ever
 from evalsinks.state import StrPath
 
 MAX_ANSWER_BYTES = 1 << 20

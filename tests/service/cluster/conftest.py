@@ -3,8 +3,8 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from evalsinks.delivery.outlet import Outlet
-from evalsinks.delivery.policy import Policy
+from evalsinks.delivery.guard import GuardedSink
+from evalsinks.delivery.settings import DeliverySettings
 from evalsinks_service.queues.jetstream.queue import open_queue
 from evalsinks_service.queues.jetstream.worker import Consumer
 from evalsinks_service.settings import QueueSettings
@@ -28,8 +28,8 @@ class Harness:
         return await self._stack.enter_async_context(open_queue(settings, sinks or ["memory"]))
 
     async def work(self, queue, sink, **limits):
-        policy = Policy(**limits)
-        consumer = Consumer(queue, Outlet(sink, sink.name, policy), policy, lambda name, stamp: None)
+        policy = DeliverySettings(**limits)
+        consumer = Consumer(queue, GuardedSink(sink, sink.name, policy), policy, lambda name, stamp: None)
         await consumer.start()
         self._stack.push_async_callback(consumer.stop, 5)
         return consumer

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from evalsinks import Failure, Outcome, Payload
+from evalsinks.delivery.guard import Attempt, GuardedSink
 from evalsinks.delivery.outcomes import State
-from evalsinks.delivery.outlet import Attempt, Outlet
 from evalsinks_service.logs import log
 from evalsinks_service.queues.base import QueueError, all_of
 from evalsinks_service.queues.jetstream.layout import sink_key
@@ -49,7 +49,7 @@ class Courier:
     def __init__(
         self,
         queue: JetStreamQueue,
-        outlet: Outlet,
+        outlet: GuardedSink,
         pace: Pace,
         on_attempted: Callable[[], None],
         on_delivered: Callable[[str, int], None],

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from evalsinks.delivery.outlet import Attempt
-from evalsinks.delivery.policy import back_off
+from evalsinks.delivery.guard import Attempt
+from evalsinks.delivery.settings import back_off
 
 _LONGEST_PROBE_PAUSE = 2.0  # Short, so that a few payloads which always fail cannot use up all the probes.
 _MAX_BYTES_IN_FLIGHT = 64 << 20

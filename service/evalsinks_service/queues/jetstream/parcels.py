@@ -13,9 +13,9 @@ import msgspec
 import zstandard
 
 from evalsinks import Payload
-from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.payload import Kind
 from evalsinks.redaction.received import Packed
+from evalsinks.runtime.threads import Threads
 from evalsinks_service.queues.base import QueueError, identity_of
 from evalsinks_service.queues.jetstream.api import Api
 from evalsinks_service.queues.jetstream.layout import Stream

@@ -10,8 +10,8 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from evalsinks.delivery.outlet import Outlet
-from evalsinks.delivery.policy import Policy, back_off
+from evalsinks.delivery.guard import GuardedSink
+from evalsinks.delivery.settings import DeliverySettings, back_off
 from evalsinks_service.logs import describe, log
 from evalsinks_service.queues.base import QueueError
 from evalsinks_service.queues.jetstream.courier import Claim, Courier
@@ -27,7 +27,11 @@ class Consumer:
     """It claims a round ahead, so the sink never waits for the queue. While the sink fails, it holds one message."""
 
     def __init__(
-        self, queue: JetStreamQueue, outlet: Outlet, policy: Policy, on_delivered: Callable[[str, int], None]
+        self,
+        queue: JetStreamQueue,
+        outlet: GuardedSink,
+        policy: DeliverySettings,
+        on_delivered: Callable[[str, int], None],
     ) -> None:
         self._queue, self._outlet, self._key = queue, outlet, sink_key(outlet.name)
         self._pace = Pace(policy.concurrency)

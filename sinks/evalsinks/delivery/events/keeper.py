@@ -11,10 +11,10 @@ from evalsinks.delivery.events.stream import EventStream
 from evalsinks.delivery.outbox.outbox import Outbox, OutboxFullError
 from evalsinks.delivery.outcomes import Delivery
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
-from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.events.sealing import seal_object
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.stamps import next_stamp
+from evalsinks.runtime.threads import Threads
 
 SCAN_SECONDS = 5.0
 _MEMORY_SECONDS = 1.0

@@ -16,10 +16,10 @@ from weakref import WeakSet
 from evalsinks import logs
 from evalsinks.delivery.events.writer import SpoolWriter
 from evalsinks.delivery.groups import Group
-from evalsinks.forks import fork_gate
 from evalsinks.redaction.events.drafts import Draft, Drafter
 from evalsinks.redaction.events.sealing import seal_or_withhold
 from evalsinks.redaction.redactor import Redactor
+from evalsinks.runtime.forks import fork_gate
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from evalsinks.delivery.events.spool import Spool, is_spool
 from evalsinks.delivery.groups import Group
 from evalsinks.delivery.outbox.outbox import OutboxFullError
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS, why_not_durable
-from evalsinks.forks import fork_gate
+from evalsinks.runtime.forks import fork_gate
 from evalsinks.state import make_private_folder
 
 _TRIES_TO_INHERIT = 16

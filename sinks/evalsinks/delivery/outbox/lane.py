@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from evalsinks import logs
+from evalsinks.delivery.guard import Attempt, GuardedSink
 from evalsinks.delivery.outbox.backlog import Backlog
 from evalsinks.delivery.outbox.file import Entry
 from evalsinks.delivery.outcomes import Failure, Outcome, State
-from evalsinks.delivery.outlet import Attempt, Outlet
-from evalsinks.delivery.policy import Policy, back_off
+from evalsinks.delivery.settings import DeliverySettings, back_off
 from evalsinks.delivery.sink import on_progress as progress_callback
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.redaction.payload import Payload
@@ -44,7 +44,9 @@ class _Job:
 class Lane:
     """While the sink fails, the lane probes it with one payload at a time; each success then allows one more."""
 
-    def __init__(self, index: int, outlet: Outlet, policy: Policy, on_progress: Callable[[], None]) -> None:
+    def __init__(
+        self, index: int, outlet: GuardedSink, policy: DeliverySettings, on_progress: Callable[[], None]
+    ) -> None:
         self.index, self.name, self.outlet = index, outlet.name, outlet
         self.accepted = self.delivered = self.retried = 0
         self.error: Failure | None = None

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from evalsinks import logs
 from evalsinks.delivery.group_commit import GroupCommit
 from evalsinks.delivery.groups import Group
+from evalsinks.delivery.guard import GuardedSink
 from evalsinks.delivery.outbox.backlog import Backlog
 from evalsinks.delivery.outbox.file import Entry, OutboxFile
 from evalsinks.delivery.outbox.holdings import Holdings
 from evalsinks.delivery.outbox.lane import Lane
 from evalsinks.delivery.outbox.places import Place
 from evalsinks.delivery.outcomes import Delivery, Failure, Outcome, SinkStats
-from evalsinks.delivery.outlet import Outlet
-from evalsinks.delivery.policy import Policy
+from evalsinks.delivery.settings import DeliverySettings
 from evalsinks.delivery.sink import takes
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS, why_not_durable
 from evalsinks.redaction.payload import Kind, Payload
@@ -46,7 +46,9 @@ class _Request(NamedTuple):
 
 
 class Outbox:
-    def __init__(self, group: Group, outlets: Sequence[Outlet], policy: Policy, shown: Sequence[str]) -> None:
+    def __init__(
+        self, group: Group, outlets: Sequence[GuardedSink], policy: DeliverySettings, shown: Sequence[str]
+    ) -> None:
         """`outlets` are in the group's order, and `shown` has their names in the user's."""
         self.group, self.policy = group, policy
         self.lanes = [Lane(index, outlet, policy, self._note_progress) for index, outlet in enumerate(outlets)]

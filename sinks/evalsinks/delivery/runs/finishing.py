@@ -8,12 +8,11 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from evalsinks.delivery.outcomes import Delivery
-from evalsinks.delivery.policy import Policy
 from evalsinks.delivery.runs.assembly import end_time
 from evalsinks.delivery.runs.journal import Journal, Row, RunState
 from evalsinks.delivery.runs.publisher import JOINER_MARK, Publisher
+from evalsinks.delivery.settings import DeliverySettings
 from evalsinks.delivery.sink import SinkError, Store, StoredObject
-from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction import stamps
 from evalsinks.redaction.key import KEY_VARIABLE
@@ -22,6 +21,7 @@ from evalsinks.redaction.scrubbing import fingerprints
 from evalsinks.report import building, codec, keys, runs, times
 from evalsinks.report.errors import ReportError
 from evalsinks.report.runs import RunHead, RunManifest
+from evalsinks.runtime.threads import Threads
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ class Finished(NamedTuple):
 class StoredRun:
     """A run's batches in a store. Every call may raise `SinkError`."""
 
-    def __init__(self, store: Store, id: str, redactor: Redactor, policy: Policy) -> None:
+    def __init__(self, store: Store, id: str, redactor: Redactor, policy: DeliverySettings) -> None:
         self._store, self._id, self._redactor = store, id, redactor
         self._folder = keys.run_folder(id)
         self._thread = Threads(1)

@@ -19,12 +19,12 @@ from evalsinks.delivery.runs.recovery import Recovery, recovery_mark
 from evalsinks.delivery.runs.run import Run
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.delivery.storage.locks import lock_path, read_note
-from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import stamps
 from evalsinks.redaction.key import KEY_VARIABLE
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report.errors import ReportError
 from evalsinks.report.runs import RunHead, RunStatus
+from evalsinks.runtime.threads import Threads
 
 _OWNER_PATIENCE = 3.0
 _BYTES_CHECKED_A_SECOND = 50 << 20

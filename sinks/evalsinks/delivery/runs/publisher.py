@@ -9,12 +9,12 @@ from evalsinks.delivery.runs import completions
 from evalsinks.delivery.runs.assembly import Assembly
 from evalsinks.delivery.runs.journal import Row, RunState
 from evalsinks.delivery.runs.log import RunLog
-from evalsinks.delivery.threads import Threads
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report.runs import RunManifest
+from evalsinks.runtime.threads import Threads
 
 BATCH_BYTES = 4 << 20
 JOINER_MARK = "j"  # Starts a joined worker's name in its batches' keys, so that one short listing finds them.

@@ -13,10 +13,10 @@ from evalsinks.delivery.runs.journal import Journal
 from evalsinks.delivery.runs.log import RunLog
 from evalsinks.delivery.runs.publisher import Publisher
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
-from evalsinks.delivery.threads import Threads
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import RedactionError
 from evalsinks.report.errors import ReportError
+from evalsinks.runtime.threads import Threads
 
 
 class Recovery:

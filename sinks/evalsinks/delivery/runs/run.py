@@ -13,10 +13,10 @@ from evalsinks.delivery.outcomes import Delivery
 from evalsinks.delivery.runs.journal import Row
 from evalsinks.delivery.runs.log import RunLog
 from evalsinks.delivery.runs.publisher import BATCH_BYTES, Publisher
-from evalsinks.delivery.threads import Threads
 from evalsinks.report import times
 from evalsinks.report.model import Sample
 from evalsinks.report.runs import EndStatus, RunStatus, checked_end_status
+from evalsinks.runtime.threads import Threads
 
 _BATCH_SECONDS = 0.75
 

@@ -5,7 +5,7 @@ import sqlite3
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evalsinks.forks import fork_gate, keep_for_ever
+from evalsinks.runtime.forks import fork_gate, keep_for_ever
 from evalsinks.state import sync_folder
 
 PAGE_SIZE = 16384

@@ -11,7 +11,7 @@ from evalsinks.delivery.storage.connections import Schema, connect, create_empty
 from evalsinks.delivery.storage.disk import place_for_damaged, require_room
 from evalsinks.delivery.storage.locks import Lock, lock_path
 from evalsinks.delivery.storage.salvage import salvage_if_damaged
-from evalsinks.forks import fork_gate
+from evalsinks.runtime.forks import fork_gate
 from evalsinks.state import make_private_folder
 
 _ROWS_PER_STATEMENT = 128

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from evalsinks.forks import fork_gate
+from evalsinks.runtime.forks import fork_gate
 
 _held: set["Lock"] = set()
 

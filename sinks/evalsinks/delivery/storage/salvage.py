@@ -24,7 +24,7 @@ from evalsinks.delivery.storage.connections import (
 )
 from evalsinks.delivery.storage.disk import place_for_damaged
 from evalsinks.delivery.storage.locks import lock_path, read_note
-from evalsinks.forks import fork_gate
+from evalsinks.runtime.forks import fork_gate
 from evalsinks.state import sync_folder
 
 _SALVAGED = ".salvaged"

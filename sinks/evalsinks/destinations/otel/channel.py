@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, ParamSpec, Protocol, TypeVar
 
 from evalsinks.delivery.sink import SinkError
-from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.otel.hints import NO_SUCH_SIGNAL, OTelHint, failure
 from evalsinks.destinations.otel.progress import SignalProgress
 from evalsinks.destinations.otel.settings import Endpoint
 from evalsinks.destinations.otel.wire import Envelope, Records, Request
 from evalsinks.destinations.sharing import Sharing
+from evalsinks.runtime.threads import Threads
 
 P = ParamSpec("P")
 T = TypeVar("T")

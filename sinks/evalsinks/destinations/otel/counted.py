@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from evalsinks.forks import fork_gate
+from evalsinks.runtime.forks import fork_gate
 from evalsinks.state import make_private_folder
 
 T = TypeVar("T")

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from evalsinks.delivery.sink import SinkError
-from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.otel.channel import Channel
 from evalsinks.destinations.otel.counted import Counted, Export
 from evalsinks.destinations.otel.hints import MAY_HAVE_ARRIVED
@@ -13,6 +12,7 @@ from evalsinks.destinations.otel.metrics import Series, Tally, Totals
 from evalsinks.destinations.otel.progress import Progress, SignalProgress
 from evalsinks.destinations.otel.wire import Envelope, Records
 from evalsinks.destinations.sharing import Sharing
+from evalsinks.runtime.threads import Threads
 
 
 class Stream:

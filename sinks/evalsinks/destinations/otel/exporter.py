@@ -7,7 +7,6 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from evalsinks.delivery.sink import Hint, SinkError
-from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.network import spare_in_children
 from evalsinks.destinations.otel import names
 from evalsinks.destinations.otel.channel import Channel, Transport, compute
@@ -21,6 +20,7 @@ from evalsinks.destinations.otel.wire import Envelope, resource_of
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import is_secret_name
+from evalsinks.runtime.threads import Threads
 
 _SMALL_BYTES = 32 << 10  # Under a millisecond of work.
 

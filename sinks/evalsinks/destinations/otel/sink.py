@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from evalsinks.delivery.sink import Hint
-from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.otel.settings import Settings, Signal, TlsFiles
-from evalsinks.forks import fork_gate
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.redaction.redactor import Redactor
+from evalsinks.runtime.forks import fork_gate
+from evalsinks.runtime.threads import Threads
 from evalsinks.state import StrPath
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from evalsinks.delivery.sink import Store, opened
-from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.reading.entries import Entry, Listing, Result
 from evalsinks.destinations.reading.results import Results
 from evalsinks.destinations.urls import sink_from_url
+from evalsinks.runtime.threads import Threads
 from evalsinks.state import SettingsError, StrPath
 
 T = TypeVar("T")

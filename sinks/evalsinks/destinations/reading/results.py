@@ -7,7 +7,6 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, TypeVar
 
 from evalsinks.delivery.sink import SinkError, Store, StoredObject
-from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.reading import batches, objects
 from evalsinks.destinations.reading.entries import Entry, Listing, NoSuchResultError, Result, Skipped, Source
 from evalsinks.destinations.reading.heads import Head, read_head
@@ -17,6 +16,7 @@ from evalsinks.report import building, codec, keys, runs, times
 from evalsinks.report.errors import ReportError, UnknownVersionError
 from evalsinks.report.model import Report
 from evalsinks.report.runs import Batch, Part, RunManifest, RunStatus
+from evalsinks.runtime.threads import Threads
 
 T = TypeVar("T")
 

@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Generic, Self, TypeVar
 
 from evalsinks.delivery.sink import SinkError
-from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.network import tls_context
 from evalsinks.destinations.s3 import lookups, quiet, signing
 from evalsinks.destinations.s3.hints import S3Hint
@@ -17,8 +16,9 @@ from evalsinks.destinations.s3.lookups import Keys, Place
 from evalsinks.destinations.s3.replies import Reply
 from evalsinks.destinations.s3.settings import Settings
 from evalsinks.destinations.s3.transport import Transport, uses_tls
-from evalsinks.forks import fork_gate
 from evalsinks.redaction.payload import digest_of
+from evalsinks.runtime.forks import fork_gate
+from evalsinks.runtime.threads import Threads
 
 T = TypeVar("T")
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Self
 from urllib.parse import unquote
 
 from evalsinks.delivery.sink import Hint, StoredObject
-from evalsinks.delivery.threads import Threads
 from evalsinks.destinations.s3.settings import OPTIONS, Settings, ambient_endpoint, is_key
 from evalsinks.destinations.urls import split_url
-from evalsinks.forks import fork_gate
 from evalsinks.redaction.payload import Payload, gzipped, require_payload
+from evalsinks.runtime.forks import fork_gate
+from evalsinks.runtime.threads import Threads
 from evalsinks.state import StrPath, absolute
 
 if TYPE_CHECKING:

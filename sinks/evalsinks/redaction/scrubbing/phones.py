@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from evalsinks.forks import fork_gate
+from evalsinks.runtime.forks import fork_gate
 
 
 @lru_cache(maxsize=4)  # A rule asks once to trim a number, and again to confirm it.

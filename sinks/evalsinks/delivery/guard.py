@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from evalsinks import logs
 from evalsinks.delivery.outcomes import Failure
-from evalsinks.delivery.policy import Policy, requested_pause
+from evalsinks.delivery.settings import DeliverySettings, requested_pause
 from evalsinks.delivery.sink import Hint, Sink, SinkError, takes
 from evalsinks.redaction.payload import Payload
 
@@ -77,10 +77,10 @@ async def _guarded(call: Callable[[], Awaitable[object]]) -> Attempt:
     return Attempt(None, tuple(str(hint.value) for hint in given if isinstance(hint, Hint)))
 
 
-class Outlet:
+class GuardedSink:
     """Opens the sink when first needed, and again if that failed."""
 
-    def __init__(self, sink: Sink, name: str, policy: Policy) -> None:
+    def __init__(self, sink: Sink, name: str, policy: DeliverySettings) -> None:
         self.sink = sink
         self.name = name
         self._policy = policy

@@ -14,7 +14,7 @@ _BYTES_PER_TIME_LIMIT = 8 << 20
 _jitter = random.SystemRandom()  # The shared generator is the eval's: its seeded sequence must not depend on a sink.
 
 
-class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class DeliverySettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     attempt_timeout: float = 30.0
     drain_timeout: float = 10.0
     concurrency: int = 32

@@ -1,0 +1,1 @@
+"""Threads, tasks and forks: what every part that works in the background stands on."""
