@@ -9,12 +9,9 @@ import structlog
 from structlog.typing import EventDict
 
 from evalsinks import Redactor
+from evalsinks.logs import logger
 
-log = structlog.stdlib.BoundLogger(
-    logging.getLogger("evalsinks.service"),
-    [lambda _, __, event: ((event["event"],), {"extra": {"evalsinks": event}})],
-    {},
-)
+log = logger("evalsinks.service")
 
 
 def describe(error: BaseException) -> dict[str, Any]:

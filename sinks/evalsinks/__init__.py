@@ -22,6 +22,7 @@ _NAMES_BY_MODULE = {
     "redaction.payload": ["Payload"],
     "redaction.redactor": ["Redactor"],
     "redaction.scrubbing": ["RedactionError"],
+    "redaction.stamps": ["stamp_rank"],
     "report.codec": ["decode", "encode"],
     "report.errors": ["ReportError", "UnknownVersionError"],
     "report.evidence": [

@@ -27,6 +27,7 @@ from evalsinks.destinations.s3 import S3Sink as S3Sink
 from evalsinks.redaction.payload import Payload as Payload
 from evalsinks.redaction.redactor import Redactor as Redactor
 from evalsinks.redaction.scrubbing import RedactionError as RedactionError
+from evalsinks.redaction.stamps import stamp_rank as stamp_rank
 from evalsinks.report.codec import decode as decode
 from evalsinks.report.codec import encode as encode
 from evalsinks.report.errors import ReportError as ReportError

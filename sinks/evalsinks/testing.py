@@ -9,9 +9,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from evalsinks.delivery.sink import Hint, Sink, SinkError, Store, StoredObject, StoreNote, opened
+from evalsinks.delivery.versioning import Version, resolve
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report.codec import decode
+from evalsinks.report.kinds import KINDS
 from evalsinks.report.model import Assessment, Measurement, Report, Sample
 
 __all__ = ["MemorySink", "SinkContract", "StoreContract", "example_report", "require_payload", "sealed"]
@@ -19,6 +21,8 @@ __all__ = ["MemorySink", "SinkContract", "StoreContract", "example_report", "req
 
 class MemorySink:
     """A store in memory. `payloads` lists every write in order of arrival; `objects` maps keys to what they hold."""
+
+    accepts = frozenset(KINDS)
 
     def __init__(self, name: str = "memory") -> None:
         self.name = name
@@ -34,13 +38,12 @@ class MemorySink:
     async def write(self, payload: Payload) -> Sequence[Hint] | None:
         require_payload(payload)
         self.payloads.append(payload)
-        rivals = (self.objects.get(payload.key, payload), payload)
-        loser, winner = sorted(rivals, key=lambda rival: (rival.stamp, rival.body))
-        self.objects[payload.key] = winner
-        if loser.digest != winner.digest and (key := loser.superseded_key(loser.digest)):
-            self.objects[key] = loser
-            return [StoreNote.SUPERSEDED] if loser is payload else None
-        return None
+        stored = self.objects.setdefault(payload.key, payload)
+        resolution = resolve(payload, Version(stored.body, stored.stamp))
+        self.objects[payload.key], loser = (payload, stored) if resolution.replaces else (stored, payload)
+        if resolution.loser_key:
+            self.objects[resolution.loser_key] = loser
+        return resolution.notes or None
 
     async def read(self, key: str) -> bytes | None:
         return self.objects[key].body if key in self.objects else None

@@ -210,7 +210,7 @@ async def test_a_sink_that_cannot_open_affects_itself_and_is_opened_again(troubl
 
 @pytest.mark.parametrize("trouble", [explode, hang])
 async def test_a_sink_that_cannot_close_changes_nothing(trouble, caplog, monkeypatch):
-    monkeypatch.setattr("evalsinks.delivery.guard._CLOSE_SECONDS", 0.05)
+    monkeypatch.setattr("evalsinks.delivery.guard.GuardedSink.close.__defaults__", (0.05,))
     async with Router([Lifecycle(on_close=trouble)]) as router:
         delivery = await router.write_report(example_report())
     assert delivery.receipt.ok

@@ -9,7 +9,8 @@ from cyclopts.validators import Number as Range
 from msgspec.structs import replace
 
 from evalsinks.api import wiring
-from evalsinks.delivery.guard import Attempt, GuardedSink
+from evalsinks.delivery.guard import GuardedSink
+from evalsinks.delivery.retry import Attempt
 from evalsinks_service.cli import output
 from evalsinks_service.cli.options import AsJson, Setup, To
 from evalsinks_service.cli.tables import print_table

@@ -20,7 +20,7 @@ from evalsinks.redaction.received import Packed
 from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report import keys, times
 from evalsinks.report.runs import BatchHeader, RunManifest
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 from evalsinks_service.intake.agreement import Agreement, RunConflictError
 from evalsinks_service.intake.sealer import Sealer
 from evalsinks_service.metrics import Metrics

@@ -13,7 +13,7 @@ from evalsinks.api import wiring
 from evalsinks.delivery.sink import Store
 from evalsinks.redaction.dashboards import seal_dashboard
 from evalsinks.report import keys
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 from evalsinks_service.intake.intake import Intake
 from evalsinks_service.logs import describe, log
 from evalsinks_service.queues.base import Queue, QueueError

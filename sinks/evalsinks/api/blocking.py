@@ -20,7 +20,7 @@ from evalsinks.api.run_blocks import status_after
 from evalsinks.delivery.outcomes import SinkStats
 from evalsinks.report.model import Report
 from evalsinks.report.runs import EndStatus
-from evalsinks.runtime.forks import keep_for_ever
+from evalsinks.runtime.forks import never_finalise
 
 
 class BlockingRouter:
@@ -160,7 +160,7 @@ def _forget_parents() -> None:
     _starting = threading.RLock()
     while _open:
         router = _open.pop()
-        keep_for_ever((router._portal, router._router))
+        never_finalise((router._portal, router._router))
 
 
 os.register_at_fork(after_in_child=_forget_parents)

@@ -12,7 +12,7 @@ from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import codec, runs
 from evalsinks.report.model import Report
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 from evalsinks.state import SettingsError
 
 TIME_LIMIT = 300.0

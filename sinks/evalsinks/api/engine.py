@@ -16,7 +16,7 @@ from evalsinks.delivery.runs.run import Run
 from evalsinks.delivery.sink import Sink
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report.runs import RunStatus
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 
 _TIDY_SECONDS = 1.0
 _TIDIES_PER_ADOPTION = 5

@@ -9,7 +9,7 @@ from contextvars import Context
 from typing import Any, TypeVar
 
 from evalsinks import logs
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 
 T = TypeVar("T")
 

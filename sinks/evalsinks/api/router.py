@@ -15,18 +15,18 @@ from evalsinks.api.dashboards import Dashboards, Sealable, maker_of
 from evalsinks.api.engine import Engine
 from evalsinks.api.run_blocks import RunBlock, status_after
 from evalsinks.api.settings import Settings
+from evalsinks.delivery.abilities import takes
 from evalsinks.delivery.events.stream import EventStream
 from evalsinks.delivery.outcomes import Delivery, SinkStats
 from evalsinks.delivery.runs.finishing import Finished
 from evalsinks.delivery.runs.run import Run
-from evalsinks.delivery.sink import takes
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.events.sealing import seal_lines
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import times
 from evalsinks.report.model import Report
 from evalsinks.report.runs import EndStatus, RunStatus, checked_end_status
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 from evalsinks.state import SettingsError, StrPath
 
 _SAMPLES_SEALED_INLINE = 64  # Below this, a trip to a thread costs more than the work.

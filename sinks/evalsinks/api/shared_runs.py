@@ -17,7 +17,7 @@ from evalsinks.delivery.runs.run import Run
 from evalsinks.delivery.sink import Sink, SinkError, Store, StoredObject
 from evalsinks.redaction import stamps
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 
 _REMEDY = "use `evalsinks runs finish`"
 

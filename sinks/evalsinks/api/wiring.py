@@ -94,7 +94,7 @@ async def opened_store(source: SinkOrUrl | None, sinks: Sequence[Sink], outbox: 
     if store is None:
         raise SettingsError("a run's batches can be read only from a folder or a bucket; name one")
     if outlet := own.get(_identity(store)):
-        if (await outlet.open()).failure:
+        if await outlet.open():
             raise SinkError("unavailable")
         yield cast(Store, outlet.sink)
     else:

@@ -2,48 +2,167 @@
 
 import asyncio
 import dis
-import os
 import signal
-import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from functools import cache
-from typing import NamedTuple
+from typing import TypeVar
+
+import anyio
 
 from evalsinks import logs
+from evalsinks.delivery.abilities import Checkable, kinds_of
 from evalsinks.delivery.outcomes import Failure
-from evalsinks.delivery.settings import DeliverySettings, requested_pause
-from evalsinks.delivery.sink import Hint, Sink, SinkError, takes
+from evalsinks.delivery.retry import Attempt
+from evalsinks.delivery.settings import DeliverySettings
+from evalsinks.delivery.sink import Hint, Sink, SinkError
 from evalsinks.redaction.payload import Payload
+from evalsinks.runtime.tasks import detach, last_frames
 
+T = TypeVar("T")
+
+CLOSE_SECONDS = 2.0
 _MAX_ABANDONED = 64
-_CLOSE_SECONDS = 2.0
-_TIMED_OUT = Failure("timeout", "The destination did not answer in time. Check that it is up and within reach.")
-_UNREACHABLE = Failure("unavailable", "The sink met a network or system error.")
-_INTERNAL = Failure("internal", "The sink raised something other than SinkError, which is a fault in its code.")
 
 
-class Attempt(NamedTuple):
-    failure: Failure | None = None
-    notes: tuple[str, ...] = ()
-    retry_after: float = 0.0
-
-    @property
-    def is_final(self) -> bool:
-        return self.failure is None or self.failure.kind in ("rejected", "damaged")
+class GuardHint(Hint):
+    TIMED_OUT = "The destination did not answer in time. Check that it is up and within reach."
+    UNREACHABLE = "The sink met a network or system error."
+    INTERNAL = "The sink raised something other than SinkError, which is a fault in its code."
 
 
-def _failed(error: BaseException) -> Attempt:
-    if not isinstance(error, SinkError) or not hasattr(error, "kind"):
-        timed_out, unreachable = isinstance(error, TimeoutError), isinstance(error, OSError)
-        if not unreachable and isinstance(error, Exception):
-            frames = traceback.walk_tb(error.__traceback__)
-            places = tuple(f"{os.path.basename(frame.f_code.co_filename)}:{line}" for frame, line in frames)
-            _report_fault(type(error).__name__, places[-3:])  # Once for each place, and without the text.
-        return Attempt(_TIMED_OUT if timed_out else _UNREACHABLE if unreachable else _INTERNAL)
+class GuardedSink:
+    """Opens the sink when first needed, and again if that failed. `kinds` are those that it is to be given.
+
+    Each call into the sink is a detached task, so that one which ignores cancellation can be left behind.
+    """
+
+    def __init__(self, sink: Sink, name: str, settings: DeliverySettings) -> None:
+        self.sink, self.name, self.kinds = sink, name, kinds_of(sink)
+        self._settings = settings
+        self._is_open = not isinstance(sink, AbstractAsyncContextManager)
+        self._opening: asyncio.Task[SinkError | None] | None = None
+        self._host: asyncio.Task[object] | None = None
+        self._closing: anyio.Event | None = None
+        self._abandoned: set[asyncio.Future[object]] = set()
+
+    async def write(self, payload: Payload) -> Attempt:
+        limit = self._settings.time_limit(len(payload.body))
+        return _as_attempt(await self._call(lambda: self.sink.write(payload), limit))
+
+    async def check(self) -> Attempt:
+        """Open the sink, and run its own check if it has one."""
+        check = self.sink.check if isinstance(self.sink, Checkable) else anyio.lowlevel.checkpoint
+        return _as_attempt(await self._call(check, self._settings.attempt_timeout))
+
+    async def call(self, function: Callable[[], Awaitable[T]], size: int = 0) -> T:
+        """Make another call into the sink, which moves about `size` bytes. Raises only `SinkError`."""
+        result = await self._call(function, self._settings.time_limit(size))
+        if isinstance(result, SinkError):
+            raise result
+        return result
+
+    async def _call(self, function: Callable[[], Awaitable[T]], seconds: float) -> T | SinkError:
+        if len(self._abandoned) >= _MAX_ABANDONED:
+            return SinkError("timeout", GuardHint.TIMED_OUT)
+        if not self._is_open and (error := await asyncio.shield(self.open())):
+            return SinkError(error.kind, error.hint, retry_after=error.retry_after)
+        return await self._within(seconds, detach(_contained(function)))
+
+    async def _within(
+        self, seconds: float, result: asyncio.Future[T], task: asyncio.Future[object] | None = None
+    ) -> T | SinkError:
+        """The result if it comes in time. Otherwise the task, which is to give it, is cancelled and left behind."""
+        try:
+            await asyncio.wait([result], timeout=seconds)
+        finally:
+            if not result.done():
+                left: asyncio.Future[object] = task or result  # type: ignore[assignment]
+                left.cancel()
+                self._abandoned.add(left)
+                left.add_done_callback(self._abandoned.discard)
+        return (
+            result.result() if result.done() and not result.cancelled() else SinkError("timeout", GuardHint.TIMED_OUT)
+        )
+
+    def open(self) -> asyncio.Task[SinkError | None]:
+        """Start opening the sink, unless that is under way."""
+        if self._opening is None or self._opening.done():
+            self._opening = detach(self._open())
+        return self._opening
+
+    async def _open(self) -> SinkError | None:
+        if self._is_open or not isinstance(self.sink, AbstractAsyncContextManager):
+            return None
+        opened: asyncio.Future[SinkError | None] = asyncio.get_running_loop().create_future()
+        host = detach(self._hold_open(self.sink, opened, closing := anyio.Event()))
+        if (error := await self._within(self._settings.attempt_timeout, opened, host)) is None:
+            self._is_open, self._host, self._closing = True, host, closing
+        return error
+
+    async def _hold_open(
+        self, sink: AbstractAsyncContextManager[object], opened: asyncio.Future[SinkError | None], closing: anyio.Event
+    ) -> object:
+        """One task enters and leaves, as a sink that holds a task group or a cancel scope needs."""
+        if isinstance(entered := await _contained(sink.__aenter__), SinkError):
+            opened.set_result(entered)
+            return None
+        opened.set_result(None)
+        await _contained(closing.wait)
+        self._is_open = False
+        return await _contained(lambda: sink.__aexit__(None, None, None))
+
+    async def close(self, seconds: float = CLOSE_SECONDS) -> None:
+        deadline = anyio.current_time() + seconds
+        if self._opening:  # Cutting an opening short could strand what it has half made.
+            await self._within(seconds, self._opening)
+        if self._host and self._closing:
+            self._closing.set()
+            left = max(deadline - anyio.current_time(), seconds / 2)
+            if isinstance(error := await self._within(left, self._host), SinkError):
+                logs.warn("a sink did not close cleanly", sink=self.name, error=error.kind)
+
+
+def failed_attempt(error: SinkError) -> Attempt:
     hint = str(error.hint.value) if isinstance(error.hint, Hint) else ""
     rejected = error.rejected if type(error.rejected) is int else 0
-    return Attempt(Failure(error.kind, hint, rejected), (), requested_pause(error.retry_after))
+    wait = error.retry_after if isinstance(error.retry_after, int | float) and error.retry_after > 0 else 0.0
+    return Attempt(Failure(error.kind, hint, rejected), (), wait)
+
+
+def _as_attempt(result: object) -> Attempt:
+    if isinstance(result, SinkError):
+        return failed_attempt(result)
+    hints = result if isinstance(result, list | tuple) else ()
+    return Attempt(None, tuple(str(hint.value) for hint in hints if isinstance(hint, Hint)))
+
+
+async def _contained(call: Callable[[], Awaitable[T]]) -> T | SinkError:
+    try:
+        return await call()
+    except BaseException as error:  # SystemExit would stop the loop. This task is ours, so its cancellation is too.
+        if isinstance(error, SystemExit | KeyboardInterrupt) and _is_from_a_signal(error):
+            raise
+        return _translated(error)
+
+
+def _translated(error: BaseException) -> SinkError:
+    """A new error, with no text or cause of the sink's."""
+    if isinstance(error, SinkError) and hasattr(error, "kind"):
+        hint = error.hint if isinstance(error.hint, Hint) else None
+        return SinkError(error.kind, hint, retry_after=error.retry_after, rejected=error.rejected)
+    if isinstance(error, TimeoutError):
+        return SinkError("timeout", GuardHint.TIMED_OUT)
+    if isinstance(error, OSError):
+        return SinkError("unavailable", GuardHint.UNREACHABLE)
+    if isinstance(error, Exception):
+        _warn_once(type(error).__name__, last_frames(error))
+    return SinkError("internal", GuardHint.INTERNAL)
+
+
+@cache
+def _warn_once(error: str, frames: tuple[str, ...]) -> None:
+    logs.warn("a sink has a fault; its `write` must be async and raise only SinkError", error=error, at=frames)
 
 
 def _is_from_a_signal(error: BaseException) -> bool:
@@ -58,96 +177,3 @@ def _is_from_a_signal(error: BaseException) -> bool:
     # Python's own handler of Ctrl-C has no frame, and raises where there is no `raise`.
     instruction = dis.opname[steps[-1].tb_frame.f_code.co_code[steps[-1].tb_lasti]]
     return isinstance(error, KeyboardInterrupt) and instruction != "RAISE_VARARGS"
-
-
-@cache
-def _report_fault(error: str, frames: tuple[str, ...]) -> None:
-    logs.warn("a sink has a fault; its `write` must be async and raise only SinkError", error=error, at=frames)
-
-
-async def _guarded(call: Callable[[], Awaitable[object]]) -> Attempt:
-    logs.delivering.set(True)  # For this task alone.
-    try:
-        hints = await call()
-    except BaseException as error:  # SystemExit would stop the loop. This task is ours, so its cancellation is too.
-        if isinstance(error, SystemExit | KeyboardInterrupt) and _is_from_a_signal(error):
-            raise
-        return _failed(error)
-    given = hints if isinstance(hints, list | tuple) else ()
-    return Attempt(None, tuple(str(hint.value) for hint in given if isinstance(hint, Hint)))
-
-
-class GuardedSink:
-    """Opens the sink when first needed, and again if that failed."""
-
-    def __init__(self, sink: Sink, name: str, policy: DeliverySettings) -> None:
-        self.sink = sink
-        self.name = name
-        self._policy = policy
-        self._is_open = not isinstance(sink, AbstractAsyncContextManager)
-        self._opening: asyncio.Task[Attempt] | None = None
-        self._host: asyncio.Task[Attempt] | None = None
-        self._closing = asyncio.Event()
-        self._abandoned: set[asyncio.Task[Attempt]] = set()
-
-    async def write(self, payload: Payload) -> Attempt:
-        if not takes(self.sink, payload.kind):
-            return Attempt()
-        return await self._attempt(lambda: self.sink.write(payload), self._policy.time_limit(len(payload.body)))
-
-    async def check(self) -> Attempt:
-        """Open the sink, and run its own check if it has one."""
-        check = getattr(self.sink, "check", None)
-        return await self._attempt(check or (lambda: asyncio.sleep(0)), self._policy.attempt_timeout)
-
-    async def _attempt(self, call: Callable[[], Awaitable[object]], seconds: float) -> Attempt:
-        if len(self._abandoned) >= _MAX_ABANDONED:
-            return Attempt(_TIMED_OUT)
-        if not self._is_open and (opening := await asyncio.shield(self.open())).failure:
-            return opening
-        # A task of its own, which can be left behind if the sink ignores cancellation.
-        task = asyncio.create_task(_guarded(call))
-        return await self._within(seconds, task, task)
-
-    async def _within(self, seconds: float, result: asyncio.Future[Attempt], task: asyncio.Task[Attempt]) -> Attempt:
-        try:
-            await asyncio.wait([result], timeout=seconds)
-        finally:
-            if not result.done():
-                task.cancel()
-                self._abandoned.add(task)
-                task.add_done_callback(self._abandoned.discard)
-        return result.result() if result.done() and not result.cancelled() else Attempt(_TIMED_OUT)
-
-    def open(self) -> asyncio.Task[Attempt]:
-        """Start opening the sink, unless that is under way."""
-        if self._opening is None or self._opening.done():
-            self._opening = asyncio.create_task(self._open())
-        return self._opening
-
-    async def _open(self) -> Attempt:
-        if self._is_open or not isinstance(self.sink, AbstractAsyncContextManager):
-            return Attempt()
-        opened: asyncio.Future[Attempt] = asyncio.get_running_loop().create_future()
-        host = asyncio.create_task(self._hold_open(self.sink, opened))
-        attempt = await self._within(self._policy.attempt_timeout, opened, host)
-        if attempt.failure is None:
-            self._is_open, self._host = True, host
-        return attempt
-
-    async def _hold_open(self, sink: AbstractAsyncContextManager[object], opened: asyncio.Future[Attempt]) -> Attempt:
-        # One task enters and leaves, as a sink that holds a task group or a cancel scope needs.
-        opened.set_result(attempt := await _guarded(sink.__aenter__))
-        if attempt.failure:
-            return attempt
-        await _guarded(self._closing.wait)
-        self._is_open = False
-        return await _guarded(lambda: sink.__aexit__(None, None, None))
-
-    async def close(self) -> None:
-        if self._opening:
-            # Cutting an opening short could strand what it has half made.
-            await self._within(_CLOSE_SECONDS, self._opening, self._opening)
-        self._closing.set()
-        if self._host and (failure := (await self._within(_CLOSE_SECONDS, self._host, self._host)).failure):
-            logs.warn("a sink did not close cleanly", sink=self.name, error=failure.kind)

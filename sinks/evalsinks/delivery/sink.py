@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import Enum
 from typing import Literal, NamedTuple, Protocol, get_args, runtime_checkable
 
-from evalsinks.redaction.payload import Kind, Payload
+from evalsinks.redaction.payload import Payload
 
 ErrorClass = Literal[
     "unavailable",  # Cannot be reached, or failed on its side.
@@ -57,16 +57,7 @@ class SinkError(Exception):
 class Sink(Protocol):
     """A destination. `name` is stable across restarts and free of credentials.
 
-    Optional, and used where present:
-
-    - `__aenter__` and `__aexit__`. A sink whose opening failed is opened again, and so is one after a fork.
-    - `url`: resolved and free of credentials, so that another process can finish this sink's backlog.
-    - `audience`: text that tells apart recipients behind one URL, such as projects. Only its digest is stored.
-    - `account`: a fingerprint of its key, where the key chooses the recipient.
-    - `declines`: the kinds of payload that it has no place for. It is not given them, nor named in their receipts.
-    - `async check()`: tries the destination, stores nothing, and returns or raises as `write` does.
-    - `use_redactor(redactor)`: called before opening, for a sink that adds text of its own to what it sends.
-    - `use_state_dir(path)`: called before opening, for a sink that has to remember something between processes.
+    It may also be an async context manager, and have any of the abilities in `evalsinks.delivery.abilities`.
     """
 
     @property
@@ -77,10 +68,6 @@ class Sink(Protocol):
 
         Several calls may be under way at once. Any hints returned become notes in the receipt.
         """
-
-
-def takes(sink: Sink, kind: Kind) -> bool:
-    return kind not in getattr(sink, "declines", ())
 
 
 on_progress: ContextVar[Callable[[], None] | None] = ContextVar("on_progress", default=None)
@@ -117,3 +104,4 @@ class Store(Sink, Protocol):
 class StoreNote(Hint):
     DISPLACED = "A file with no stamp of ours had this name. It is under superseded/, just as it was."
     SUPERSEDED = "The destination already had a newer report with this id, so this one is under superseded/."
+    PARTIAL = "The destination has a completed report with this id, so this partial one is under superseded/."

@@ -12,14 +12,16 @@ from aiofiles.base import wrap
 
 from evalsinks.delivery.sink import ErrorClass, Hint, SinkError, StoredObject, StoreNote
 from evalsinks.destinations import folder
-from evalsinks.destinations.sharing import Sharing
 from evalsinks.destinations.urls import split_url
 from evalsinks.redaction.payload import Payload, gzipped, require_payload
-from evalsinks.runtime.threads import Threads
+from evalsinks.report.kinds import KINDS
+from evalsinks.runtime.batching import Batcher
+from evalsinks.runtime.executor import DaemonExecutor
+from evalsinks.runtime.tasks import gather
 from evalsinks.state import SettingsError, StrPath, absolute
 
 T = TypeVar("T")
-_Stored = list[StoreNote] | OSError
+_Stored = list[StoreNote] | SinkError
 
 _SMALL_BYTES = 256 << 10
 _FILES_A_THREAD = 8  # They are synced in turn, so more would slow a disk that takes long to sync.
@@ -51,6 +53,9 @@ class FileSink:
     With `compression="gzip"`, files of events are compressed.
     """
 
+    accepts = frozenset(KINDS)
+    transport_options = frozenset({"compression"})
+
     def __init__(self, path: StrPath, *, name: str | None = None, compression: str | None = None) -> None:
         if compression not in (None, "none", "gzip"):
             raise SettingsError("a folder's compression must be gzip or none")
@@ -58,8 +63,8 @@ class FileSink:
         self.path = absolute(path)
         self.name = name or os.fspath(path)
         self.url = self.path.as_uri() + ("?compression=gzip" if self._gzip else "")
-        self._threads = Threads(8)  # Its own, so that a dead mount holds up nothing else.
-        self._sharing: WeakValueDictionary[object, Sharing[Payload, _Stored]] = WeakValueDictionary()
+        self._executor = DaemonExecutor(8)  # Its own, so that a dead mount holds up nothing else.
+        self._batchers: WeakValueDictionary[object, Batcher[Payload, list[StoreNote]]] = WeakValueDictionary()
 
     @classmethod
     def from_url(cls, url: str) -> Self:
@@ -70,23 +75,24 @@ class FileSink:
 
     async def write(self, payload: Payload) -> Sequence[Hint] | None:
         require_payload(payload)
-        if payload.kind == "events" and self._gzip:
-            payload = await self._threads.run(gzipped, payload)
+        if self._gzip and KINDS[payload.kind].is_compressible:
+            payload = await self._executor.run(gzipped, payload)
         if len(payload.body) > _SMALL_BYTES:
             (stored,) = await self._store([payload])
         else:  # Those for one folder share a thread hop, its lock and its sync.
             place = asyncio.get_running_loop(), payload.key.rpartition("/")[0]
-            sharing = self._sharing.get(place) or self._sharing.setdefault(place, Sharing(self._store))
-            stored = await sharing.join(payload)
-        if isinstance(stored, OSError):
-            raise _translated(stored)
+            batcher = self._batchers.setdefault(place, Batcher(self._store, abandonable=True))
+            stored = await batcher.submit(payload)
+        if isinstance(stored, SinkError):
+            raise stored
         return stored or None
 
     async def _store(self, payloads: Sequence[Payload]) -> Sequence[_Stored]:
         starts = range(0, len(payloads), _FILES_A_THREAD)
         if len(starts) == 1:
-            return await self._call(folder.store, payloads)
-        shares = await asyncio.gather(*(self._store(payloads[start : start + _FILES_A_THREAD]) for start in starts))
+            outcomes = await self._call(folder.store, payloads)
+            return [_translated(each) if isinstance(each, OSError) else each for each in outcomes]
+        shares = await gather(self._store(payloads[start : start + _FILES_A_THREAD]) for start in starts)
         return [stored for share in shares for stored in share]
 
     async def check(self) -> None:
@@ -102,7 +108,7 @@ class FileSink:
     async def _call(self, function: Callable[..., T], *args: object) -> T:
         # One hop for the whole operation: a hop for each system call halves the rate.
         try:
-            return await wrap(function)(self.path, *args, executor=self._threads)
+            return await wrap(function)(self.path, *args, executor=self._executor)
         except OSError as error:
             translated = _translated(error)
         raise translated

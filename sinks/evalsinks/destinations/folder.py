@@ -14,8 +14,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from evalsinks.delivery.sink import StoredObject, StoreNote
+from evalsinks.delivery.versioning import Version, resolve
 from evalsinks.redaction import stamps
-from evalsinks.redaction.payload import Payload, digest_of
+from evalsinks.redaction.payload import Payload
 from evalsinks.state import make_private_folder
 
 _TEMPORARY_PREFIX = ".evalsinks-"
@@ -41,18 +42,18 @@ def store(root: Path, payloads: Sequence[Payload]) -> list[list[StoreNote] | OSE
 
 
 def _settle(root: Path, folder: int, payload: Payload, file: "_Temporary") -> list[StoreNote]:
-    name, notes = payload.key.rpartition("/")[2], []
-    old, modified = _read(folder, name) or (payload.body, -1)
-    # Any other time was set by a copy, an editor or another program, and says nothing of order.
-    is_stamped = modified % stamps.STEP == 0
-    wins = not is_stamped or (payload.stamp, payload.body) > (modified, old)
-    loser, loser_time = (old, modified) if wins else (payload.body, payload.stamp)
-    if old != payload.body and (key := payload.superseded_key(digest_of(loser))):
-        _replace(root, key, loser, loser_time)
-        notes = [StoreNote.SUPERSEDED] if not wins else [] if is_stamped else [StoreNote.DISPLACED]
-    if wins:
+    name = payload.key.rpartition("/")[2]
+    if (found := _read(folder, name)) is None:
         file.rename(name)
-    return notes
+        return []
+    body, modified = found
+    # Any other time was set by a copy, an editor or another program, and says nothing of order.
+    resolution = resolve(payload, Version(body, modified if stamps.is_stamp(modified) else None))
+    if resolution.loser_key:
+        _replace(root, resolution.loser_key, *(found if resolution.replaces else (payload.body, payload.stamp)))
+    if resolution.replaces:
+        file.rename(name)
+    return resolution.notes
 
 
 def read(root: Path, key: str) -> bytes | None:

@@ -1,15 +1,12 @@
 """What the sinks that use a network share and that needs no HTTP library."""
 
-import os
 import socket
 import ssl
 import time
 from collections.abc import Iterator, Mapping
 from email.utils import mktime_tz, parsedate_tz
 from enum import Enum, auto
-from weakref import WeakSet
 
-from evalsinks.runtime.forks import keep_for_ever
 from evalsinks.state import StrPath
 
 MAX_ANSWER_BYTES = 1 << 20
@@ -80,18 +77,3 @@ def tls_context(
         return None
     context.set_alpn_protocols([protocol])
     return context
-
-
-def spare_in_children(owner: object) -> None:
-    """A forked child must never finalise these connections, even at exit: that would edit its parent's poll set."""
-    _owners.add(owner)
-
-
-def _abandon_inherited() -> None:
-    for owner in _owners:
-        keep_for_ever(owner)
-    _owners.clear()
-
-
-_owners: WeakSet[object] = WeakSet()
-os.register_at_fork(after_in_child=_abandon_inherited)

@@ -19,9 +19,9 @@ from evalsinks.destinations.network import (
     STANDARD_TROUBLES,
     Trouble,
     Troubles,
-    spare_in_children,
     trouble_of,
 )
+from evalsinks.runtime.forks import abandon_in_children
 
 _STALLED_MILLISECONDS = 60_000
 _SLICE_BYTES = 256 << 10
@@ -58,7 +58,7 @@ class Pool:
         self._headers = {"user-agent": "evalsinks", **headers}
         self._sockets = Sockets()
         self._session: aiohttp.ClientSession | None = None
-        spare_in_children(self)
+        abandon_in_children(self)
 
     async def send(self, method: str, path: str, body: bytes, headers: Mapping[str, str] = {}) -> Answer | Trouble:
         """The answer is cut at `MAX_ANSWER_BYTES`. A redirect is not followed: it would take credentials elsewhere."""

@@ -4,11 +4,11 @@ import hashlib
 import zlib
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Literal, NoReturn
+from typing import NoReturn
 
+from evalsinks.redaction import stamps
 from evalsinks.report import keys
-
-Kind = Literal["report", "samples", "run", "events", "dashboard"]
+from evalsinks.report.kinds import KINDS, Kind
 
 
 class Payload:
@@ -23,7 +23,7 @@ class Payload:
     digest: str
     """The body's SHA-256, in hexadecimal."""
     stamp: int
-    """When it was first accepted, in nanoseconds. A store replaces only what has a lower stamp."""
+    """When it was first accepted, in nanoseconds. A store keeps it with the body, to work out the `rank` later."""
     streamed: bool
     """Whether this is a live run's report, whose samples have already travelled in batches."""
     redactions: Mapping[str, int]
@@ -43,10 +43,23 @@ class Payload:
     def __repr__(self) -> str:
         return f"<Payload {self.kind} {self.key!r}, {len(self.body)} bytes>"
 
+    @property
+    def rank(self) -> stamps.Rank:
+        """A store replaces only what has a lower rank, which is `evalsinks.stamp_rank` of the stamp that it kept."""
+        return stamps.stamp_rank(self.stamp)
+
+    @property
+    def is_whole_report(self) -> bool:
+        return self.kind == "report" and "/" not in self.key
+
+    @property
+    def is_write_once(self) -> bool:
+        """Whether its key is named by a random writer or by a digest, so that only the same bytes can be there."""
+        return KINDS[self.kind].is_write_once or (self.kind == "report" and not self.is_whole_report)
+
     def superseded_key(self, digest: str) -> str | None:
         """Where a store keeps the content with this digest when it loses this key, or None if it need not."""
-        is_whole_report = self.kind == "report" and "/" not in self.key
-        return keys.superseded(self.key.removesuffix(".json"), digest) if is_whole_report else None
+        return keys.superseded(self.key.removesuffix(".json"), digest) if self.is_whole_report else None
 
 
 def require_payload(payload: object) -> None:
@@ -63,6 +76,12 @@ def gzipped(payload: Payload) -> Payload:
     """The same contents under `<key>.gz`. The header holds no time, so a retry writes the same bytes."""
     body = zlib.compress(payload.body, level=3, wbits=31)
     return _mint(payload.kind, f"{payload.key}.gz", body, payload.stamp)
+
+
+def restamped(payload: Payload, stamp: int) -> Payload:
+    return _mint(
+        payload.kind, payload.key, payload.body, stamp, streamed=payload.streamed, redactions=payload.redactions
+    )
 
 
 def _mint(

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction import stamps
 from evalsinks.redaction.events.sealing import seal_lines, seal_object
-from evalsinks.redaction.payload import Kind, Payload, _mint, digest_of
+from evalsinks.redaction.payload import Payload, _mint, digest_of
 from evalsinks.redaction.redactor import Redactor, SealedSamples
 from evalsinks.report import building, codec, keys, runs, times
 from evalsinks.report.errors import ReportError, TooLargeError
+from evalsinks.report.kinds import Kind
 from evalsinks.report.model import Sample
 from evalsinks.report.parsing import Parser
 from evalsinks.report.record import Name, Record, Revision, Time

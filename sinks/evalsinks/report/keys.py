@@ -32,6 +32,15 @@ def manifest(id: str) -> str:
     return f"{run_folder(id)}run.json"
 
 
+def superseded_manifest(id: str, digest: str) -> str:
+    return f"{run_folder(id)}superseded/{digest}.json"
+
+
+def run_id(key: str) -> str:
+    """Of a whole report, or of anything in a run's folder."""
+    return key.split("/")[1] if "/" in key else key.removesuffix(".json")
+
+
 def batch(id: str, writer: str, sequence: int) -> str:
     return f"{run_folder(id)}{writer}-{sequence:06d}.jsonl"
 

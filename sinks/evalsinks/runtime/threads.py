@@ -1,96 +1,49 @@
-"""Threads for blocking work.
-
-The standard pool refuses work once the interpreter starts to exit, which is when a last flush happens, and it
-holds up the exit for a thread that is stuck on a dead disk. These threads do neither.
-"""
+"""Blocking work, on anyio's worker threads."""
 
 import asyncio
 import os
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
-from queue import Empty, SimpleQueue
 from typing import ParamSpec, TypeVar
+
+import anyio
+import anyio.to_thread
+
+from evalsinks import logs
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_IDLE_SECONDS = 2.0
 
+class Threads:
+    """A share of at most `limit` of the process's worker threads. With one, calls run in order.
 
-class Threads(ThreadPoolExecutor):  # asyncio takes only this class as a loop's default executor.
-    """At most `limit` daemon threads, which end by themselves when idle. With one, work runs in order."""
+    Each user has a share of its own, so a dead mount or a slow detector holds up neither another user nor the
+    application, whose default limiter is never touched. A cancelled caller does not wait for its call to end.
+    """
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int = 1) -> None:
         self._limit = limit
-        self._start_afresh()
+        self._limiter: tuple[object, anyio.CapacityLimiter] | None = None
 
-    def _start_afresh(self) -> None:
-        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._counting = threading.Lock()
-        self._alive = self._unfinished = 0
-        self._pid = os.getpid()
+    async def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        has_started = False
 
-    def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
-        """Not by way of `submit`, whose second future would double the cost of the trip."""
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._queue(partial(_answer_loop, future, partial(function, *args, **kwargs)))
-        return future
+        def call() -> T:
+            nonlocal has_started
+            has_started = True
+            logs.delivering.set(True)  # For this call alone.
+            return function(*args, **kwargs)
 
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        future: Future[T] = Future()
-        self._queue(partial(_answer_thread, future, partial(fn, *args, **kwargs)))
-        return future
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Nothing to release."""
-
-    def _queue(self, job: Callable[[], None]) -> None:
-        if self._pid != os.getpid():  # No thread survives a fork.
-            self._start_afresh()
-        with self._counting:
-            self._jobs.put(job)
-            self._unfinished += 1
-            needed = self._alive < min(self._unfinished, self._limit)
-            self._alive += needed
-        if needed:
-            try:
-                threading.Thread(target=self._serve, args=[_IDLE_SECONDS], name="evalsinks", daemon=True).start()
-            except RuntimeError:  # From Python 3.12, no thread starts during exit.
-                self._serve(0)
-
-    def _serve(self, patience: float) -> None:
-        while True:
-            try:
-                self._jobs.get(timeout=patience)()
-            except Empty:
-                with self._counting:
-                    if self._jobs.empty():
-                        self._alive -= 1
-                        return
-            else:
-                with self._counting:
-                    self._unfinished -= 1
-
-
-def _answer_thread(future: Future[T], call: Callable[[], T]) -> None:
-    if future.set_running_or_notify_cancel():
         try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
+            return await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=self._current_limiter())
+        except RuntimeError:
+            if has_started:
+                raise
+        return function(*args, **kwargs)  # Python 3.12 starts no thread during exit, when a last flush happens.
 
-
-def _answer_loop(future: asyncio.Future[T], call: Callable[[], T]) -> None:
-    if future.cancelled():
-        return
-    try:
-        answer = partial(future.set_result, call())
-    except StopIteration:  # A future cannot hold it.
-        answer = partial(future.set_exception, RuntimeError("a blocking call raised StopIteration"))
-    except BaseException as error:
-        answer = partial(future.set_exception, error)
-    with suppress(RuntimeError):  # The loop has closed.
-        future.get_loop().call_soon_threadsafe(lambda: future.cancelled() or answer())
+    def _current_limiter(self) -> anyio.CapacityLimiter:
+        """Tokens that another loop, or the process before a fork, has borrowed would never come back."""
+        user = os.getpid(), asyncio.get_running_loop()
+        if self._limiter is None or self._limiter[0] != user:
+            self._limiter = user, anyio.CapacityLimiter(self._limit)
+        return self._limiter[1]

@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from evalsinks import Failure, Outcome, Payload
-from evalsinks.delivery.guard import Attempt, GuardedSink
+from evalsinks.delivery.guard import GuardedSink
 from evalsinks.delivery.outcomes import State
+from evalsinks.delivery.retry import Attempt
 from evalsinks_service.logs import log
 from evalsinks_service.queues.base import QueueError, all_of
 from evalsinks_service.queues.jetstream.layout import sink_key

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from evalsinks.delivery.guard import Attempt
+from evalsinks.delivery.retry import Attempt
 from evalsinks.delivery.settings import back_off
 
 _LONGEST_PROBE_PAUSE = 2.0  # Short, so that a few payloads which always fail cannot use up all the probes.

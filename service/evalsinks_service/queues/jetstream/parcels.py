@@ -13,8 +13,8 @@ import msgspec
 import zstandard
 
 from evalsinks import Payload
-from evalsinks.redaction.payload import Kind
 from evalsinks.redaction.received import Packed
+from evalsinks.report.kinds import Kind
 from evalsinks.runtime.threads import Threads
 from evalsinks_service.queues.base import QueueError, identity_of
 from evalsinks_service.queues.jetstream.api import Api

@@ -14,7 +14,7 @@ from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.redaction.events.sealing import seal_object
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.stamps import next_stamp
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 
 SCAN_SECONDS = 5.0
 _MEMORY_SECONDS = 1.0

@@ -1,7 +1,6 @@
 """`emit`: a buffer that takes no lock, and a thread that seals and stores it without help from any event loop."""
 
 import atexit
-import os
 import sys
 import threading
 import time
@@ -19,7 +18,7 @@ from evalsinks.delivery.groups import Group
 from evalsinks.redaction.events.drafts import Draft, Drafter
 from evalsinks.redaction.events.sealing import seal_or_withhold
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.runtime.forks import fork_gate
+from evalsinks.runtime.forks import fork_gate, in_forked_child
 
 T = TypeVar("T")
 
@@ -168,9 +167,7 @@ def _flush_when_a_worker_ends() -> None:
             multiprocessing.util.Finalize(None, _flush_all, exitpriority=-100)
 
 
+@in_forked_child
 def _forget_parents() -> None:
     for stream in _streams:
         stream._reset()
-
-
-os.register_at_fork(after_in_child=_forget_parents)

@@ -13,7 +13,7 @@ from evalsinks.delivery.outbox.lane import Lane
 from evalsinks.delivery.outbox.tallies import Tally
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.delivery.storage.salvage import NewerFormatError
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 
 _MAX_HELD = 16  # Each takes four descriptors, and recycled workers can leave thousands of files.
 

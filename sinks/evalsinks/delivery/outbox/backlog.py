@@ -9,7 +9,7 @@ from evalsinks.delivery.outbox.file import Entry, OutboxFile
 from evalsinks.delivery.outbox.tallies import Tally
 from evalsinks.delivery.outcomes import Delivery, Outcome
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from evalsinks.delivery.outbox.tallies import Tally, as_stats
 from evalsinks.delivery.outcomes import SinkStats
 from evalsinks.delivery.storage.database import Database
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 
 
 class Holdings:

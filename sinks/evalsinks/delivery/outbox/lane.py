@@ -8,10 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from evalsinks import logs
-from evalsinks.delivery.guard import Attempt, GuardedSink
+from evalsinks.delivery.guard import GuardedSink
 from evalsinks.delivery.outbox.backlog import Backlog
 from evalsinks.delivery.outbox.file import Entry
 from evalsinks.delivery.outcomes import Failure, Outcome, State
+from evalsinks.delivery.retry import Attempt
 from evalsinks.delivery.settings import DeliverySettings, back_off
 from evalsinks.delivery.sink import on_progress as progress_callback
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
@@ -220,7 +221,11 @@ class Lane:
         if blocked:
             return None
         payload = job.payload or await backlog.run(backlog.file.load, entry.id)
-        return await self.outlet.write(payload) if payload else Attempt(_DAMAGED)
+        return (
+            (await self.outlet.write(payload) if payload.kind in self.outlet.kinds else Attempt())
+            if payload
+            else Attempt(_DAMAGED)
+        )
 
     def _conclude(self, job: _Job, attempt: Attempt, started: float) -> None:
         state: State = "delivered" if attempt.failure is None else "dead" if attempt.is_final else "pending"

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from evalsinks import logs
+from evalsinks.delivery.abilities import takes
 from evalsinks.delivery.group_commit import GroupCommit
 from evalsinks.delivery.groups import Group
 from evalsinks.delivery.guard import GuardedSink
@@ -18,9 +19,9 @@ from evalsinks.delivery.outbox.lane import Lane
 from evalsinks.delivery.outbox.places import Place
 from evalsinks.delivery.outcomes import Delivery, Failure, Outcome, SinkStats
 from evalsinks.delivery.settings import DeliverySettings
-from evalsinks.delivery.sink import takes
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS, why_not_durable
-from evalsinks.redaction.payload import Kind, Payload
+from evalsinks.redaction.payload import Payload
+from evalsinks.report.kinds import Kind
 
 _MAX_MEMORY_BYTES = 256 << 20
 _DROPPED = Failure("dropped", "The sink was down while both the outbox and memory were full. Send the original again.")

@@ -21,7 +21,7 @@ from evalsinks.redaction.scrubbing import fingerprints
 from evalsinks.report import building, codec, keys, runs, times
 from evalsinks.report.errors import ReportError
 from evalsinks.report.runs import RunHead, RunManifest
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 
 T = TypeVar("T")
 

@@ -24,7 +24,7 @@ from evalsinks.redaction.key import KEY_VARIABLE
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report.errors import ReportError
 from evalsinks.report.runs import RunHead, RunStatus
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 
 _OWNER_PATIENCE = 3.0
 _BYTES_CHECKED_A_SECOND = 50 << 20

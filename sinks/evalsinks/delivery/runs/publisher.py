@@ -14,7 +14,7 @@ from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report.runs import RunManifest
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 
 BATCH_BYTES = 4 << 20
 JOINER_MARK = "j"  # Starts a joined worker's name in its batches' keys, so that one short listing finds them.

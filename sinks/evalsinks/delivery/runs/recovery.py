@@ -16,7 +16,7 @@ from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import RedactionError
 from evalsinks.report.errors import ReportError
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 
 
 class Recovery:

@@ -16,7 +16,7 @@ from evalsinks.delivery.runs.publisher import BATCH_BYTES, Publisher
 from evalsinks.report import times
 from evalsinks.report.model import Sample
 from evalsinks.report.runs import EndStatus, RunStatus, checked_end_status
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 
 _BATCH_SECONDS = 0.75
 

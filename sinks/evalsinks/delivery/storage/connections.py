@@ -1,11 +1,10 @@
 """Connections to SQLite, which a forked child must neither use nor close, and a database's files."""
 
-import os
 import sqlite3
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evalsinks.runtime.forks import fork_gate, keep_for_ever
+from evalsinks.runtime.forks import fork_gate, in_forked_child, never_finalise
 from evalsinks.state import sync_folder
 
 PAGE_SIZE = 16384
@@ -111,12 +110,10 @@ def create_empty(path: Path) -> None:
     sync_folder(path.parent)
 
 
+@in_forked_child
 def _abandon_in_child() -> None:
     """Even closing an inherited connection could fold a stale log into the parent's file, so none is ever freed."""
     if _open:
-        keep_for_ever(list(_open))
+        never_finalise(list(_open))
         _inherited.update(_open.values())
         _open.clear()
-
-
-os.register_at_fork(after_in_child=_abandon_in_child)

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from evalsinks.runtime.forks import fork_gate
+from evalsinks.runtime.forks import fork_gate, in_forked_child
 
 _held: set["Lock"] = set()
 
@@ -71,9 +71,7 @@ def holder(path: Path) -> int | None:
     return None
 
 
+@in_forked_child
 def _disown_in_child() -> None:
     while _held:
         os.close(_held.pop()._descriptor)  # Closed, not unlocked: unlocking would free the parent's lock too.
-
-
-os.register_at_fork(after_in_child=_disown_in_child)

@@ -9,7 +9,7 @@ from evalsinks.destinations.otel.progress import SignalProgress
 from evalsinks.destinations.otel.settings import Endpoint
 from evalsinks.destinations.otel.wire import Envelope, Records, Request
 from evalsinks.destinations.sharing import Sharing
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 
 P = ParamSpec("P")
 T = TypeVar("T")

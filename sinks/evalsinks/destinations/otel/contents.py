@@ -11,8 +11,9 @@ from evalsinks.destinations.otel.hints import OTelHint, failure
 from evalsinks.destinations.otel.results import Run, SampleEncoder, run_span
 from evalsinks.destinations.otel.settings import Signal
 from evalsinks.destinations.otel.wire import MAX_INT, Records
-from evalsinks.redaction.payload import Kind, Payload
+from evalsinks.redaction.payload import Payload
 from evalsinks.report import runs, times
+from evalsinks.report.kinds import Kind
 from evalsinks.report.model import Sample, Summary
 
 

@@ -12,7 +12,7 @@ from evalsinks.destinations.otel.metrics import Series, Tally, Totals
 from evalsinks.destinations.otel.progress import Progress, SignalProgress
 from evalsinks.destinations.otel.wire import Envelope, Records
 from evalsinks.destinations.sharing import Sharing
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 
 
 class Stream:

@@ -7,7 +7,6 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from evalsinks.delivery.sink import Hint, SinkError
-from evalsinks.destinations.network import spare_in_children
 from evalsinks.destinations.otel import names
 from evalsinks.destinations.otel.channel import Channel, Transport, compute
 from evalsinks.destinations.otel.contents import contents_of
@@ -20,7 +19,8 @@ from evalsinks.destinations.otel.wire import Envelope, resource_of
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import is_secret_name
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.runtime.forks import abandon_in_children
 
 _SMALL_BYTES = 32 << 10  # Under a millisecond of work.
 
@@ -51,7 +51,7 @@ class Exporter:
         counted = Counted(state_dir, f"{settings.name} {settings.audience} {settings.account}")
         self._counting = metrics and Counting(metrics, memory.stream, counted, threads)
         self._writing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        spare_in_children(self)
+        abandon_in_children(self)
 
     async def close(self) -> None:
         await asyncio.gather(*(channel.close() for channel in self._channels.values()))

@@ -9,8 +9,8 @@ from evalsinks.delivery.sink import Hint
 from evalsinks.destinations.otel.settings import Settings, Signal, TlsFiles
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.redaction.redactor import Redactor
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 from evalsinks.runtime.forks import fork_gate
-from evalsinks.runtime.threads import Threads
 from evalsinks.state import StrPath
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from evalsinks.delivery.sink import Store, opened
 from evalsinks.destinations.reading.entries import Entry, Listing, Result
 from evalsinks.destinations.reading.results import Results
 from evalsinks.destinations.urls import sink_from_url
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 from evalsinks.state import SettingsError, StrPath
 
 T = TypeVar("T")

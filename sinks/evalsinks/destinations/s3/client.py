@@ -17,8 +17,8 @@ from evalsinks.destinations.s3.replies import Reply
 from evalsinks.destinations.s3.settings import Settings
 from evalsinks.destinations.s3.transport import Transport, uses_tls
 from evalsinks.redaction.payload import digest_of
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 from evalsinks.runtime.forks import fork_gate
-from evalsinks.runtime.threads import Threads
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from evalsinks.delivery.sink import Hint, StoredObject
 from evalsinks.destinations.s3.settings import OPTIONS, Settings, ambient_endpoint, is_key
 from evalsinks.destinations.urls import split_url
 from evalsinks.redaction.payload import Payload, gzipped, require_payload
+from evalsinks.runtime.executor import DaemonExecutor as Threads
 from evalsinks.runtime.forks import fork_gate
-from evalsinks.runtime.threads import Threads
 from evalsinks.state import StrPath, absolute
 
 if TYPE_CHECKING:

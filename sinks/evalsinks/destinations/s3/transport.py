@@ -6,11 +6,12 @@ from aiobotocore.httpsession import AIOHTTPSession
 from botocore.awsrequest import AWSPreparedRequest
 
 from evalsinks.delivery.sink import ErrorClass, SinkError
-from evalsinks.destinations.network import Trouble, spare_in_children, trouble_of
+from evalsinks.destinations.network import Trouble, trouble_of
 from evalsinks.destinations.pool import HTTP_TROUBLES, Sockets, sliced
 from evalsinks.destinations.s3.hints import S3Hint
 from evalsinks.destinations.s3.lookups import Place
 from evalsinks.destinations.s3.replies import Reply
+from evalsinks.runtime.forks import abandon_in_children
 
 MAX_CONNECTIONS = 64
 _CONNECT_SECONDS, _READ_SECONDS = 10, 60
@@ -40,7 +41,7 @@ class Transport:
             max_pool_connections=MAX_CONNECTIONS,
             connector_args={"keepalive_timeout": _KEEP_ALIVE_SECONDS, "socket_factory": self._sockets.new},
         )
-        spare_in_children(self)
+        abandon_in_children(self)
 
     async def open(self) -> Self:
         await self._session.__aenter__()

@@ -1,12 +1,13 @@
 """RE2, made to fail closed and to survive a fork. Its matching takes linear time, which `re` does not promise."""
 
-import os
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
 import re2
+
+from evalsinks.runtime.forks import in_forked_child
 
 _MEMORY = 64 << 20
 
@@ -93,6 +94,7 @@ _automata: weakref.WeakSet[_Automaton] = weakref.WeakSet()
 _inherited: list[Any] = []
 
 
+@in_forked_child
 def _abandon_inherited() -> None:
     # Another thread of the parent may have held an automaton's lock or been changing its cache, so the child
     # neither uses nor frees them.
@@ -100,6 +102,3 @@ def _abandon_inherited() -> None:
         _inherited.append(automaton._compiled)
         automaton._compiled = None
     re2.purge()  # Or compiling again would return the same ones.
-
-
-os.register_at_fork(after_in_child=_abandon_inherited)

@@ -1,0 +1,33 @@
+"""The kinds of payload, and how each is stored and sent. `keys` makes their keys."""
+
+from typing import Literal, NamedTuple
+
+Kind = Literal["report", "samples", "run", "events", "dashboard"]
+
+
+class KindSpec(NamedTuple):
+    content_type: str
+    """In a bucket."""
+    route: str | None
+    """Its path in the service's API, where `{id}` is its run's. None if the service does not take it."""
+    request_type: str = "application/json"
+    """Its content type on that route."""
+    is_write_once: bool = False
+    is_compressible: bool = False
+    """Whether a store's `compression` option applies."""
+
+
+_JSON_LINES = "application/x-ndjson"
+
+KINDS: dict[Kind, KindSpec] = {
+    "report": KindSpec("application/json", "/v1/reports"),
+    "samples": KindSpec(
+        _JSON_LINES, "/v1/runs/{id}/samples", "application/vnd.evalsinks.samples+jsonl", is_write_once=True
+    ),
+    "run": KindSpec("application/json", "/v1/runs/{id}/status"),
+    "events": KindSpec(_JSON_LINES, "/v1/events", "application/jsonl", is_write_once=True, is_compressible=True),
+    "dashboard": KindSpec("text/html; charset=utf-8", None),
+}
+
+DEFAULT_KINDS: frozenset[Kind] = frozenset({"report", "samples", "run", "events", "dashboard"})
+"""What a sink gets unless it lists what it `accepts`. It never grows, so no sink meets an unknown kind."""

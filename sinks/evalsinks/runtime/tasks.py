@@ -1,0 +1,125 @@
+"""Owning tasks. Each is in a task group, or is `detach`ed by something that reads its result."""
+
+import asyncio
+import os
+import traceback
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextvars import copy_context
+from typing import Any, TypeVar, TypeVarTuple
+
+import anyio
+from anyio.abc import TaskGroup
+
+from evalsinks import logs
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+_detached: set[asyncio.Task[Any]] = set()  # A loop refers to its tasks only weakly.
+
+
+def detach(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Start a task that no scope cancels or waits for: a task group's host, or a call that may be left behind."""
+    context = copy_context()
+    context.run(logs.delivering.set, True)
+    task = asyncio.get_running_loop().create_task(coroutine, context=context)
+    _detached.add(task)
+    task.add_done_callback(_detached.discard)
+    return task
+
+
+async def gather(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """Run the calls in a task group. The first failure cancels the rest, and is raised as it is, not in a group."""
+    results: dict[int, T] = {}
+    failures: list[Exception] = []
+
+    async def run(position: int, call: Awaitable[T]) -> None:
+        try:
+            results[position] = await call
+        except Exception as error:
+            failures.append(error)
+            group.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as group:
+        for position, call in enumerate(calls):
+            group.start_soon(run, position, call)
+    if failures:
+        raise failures[0]
+    return [results[position] for position in range(len(results))]
+
+
+class Supervisor:
+    """Starts tasks in a task group, such that a fault in one is seen but cancels no other."""
+
+    def __init__(self, group: TaskGroup) -> None:
+        self._group = group
+        self._context = copy_context()  # Not each caller's, which may hold a request's span or its log's fields.
+
+    def start_soon(self, function: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
+        """An exception is logged."""
+        self._context.run(self._group.start_soon, self._run, function, args, None)
+
+    def submit(self, function: Callable[[*Args], Awaitable[T]], *args: *Args) -> asyncio.Future[T]:
+        """The future gets the result or the exception. Cancelling it stops the wait, not the work."""
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._context.run(self._group.start_soon, self._run, function, args, future)
+        return future
+
+    async def _run(
+        self, function: Callable[..., Awaitable[Any]], args: Iterable[Any], future: asyncio.Future[Any] | None
+    ) -> None:
+        try:
+            result = await function(*args)
+            if future and not future.done():
+                future.set_result(result)
+        except Exception as error:
+            if future and not future.done():
+                future.set_exception(error)
+            else:
+                report_fault("a background task failed", error)
+        finally:
+            if future and not future.done():
+                future.set_exception(ClosedError())
+
+
+class ClosedError(RuntimeError):
+    def __init__(self) -> None:
+        super().__init__("the router closed before this was done")
+
+
+def report_fault(message: str, error: BaseException) -> None:
+    logs.warn(message, error=type(error).__name__, at=last_frames(error))
+
+
+def last_frames(error: BaseException) -> tuple[str, ...]:
+    """Where it was raised, without its text, which could hold content."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return tuple(f"{os.path.basename(frame.f_code.co_filename)}:{line}" for frame, line in frames)[-3:]
+
+
+class Notifier:
+    """Wakes every task that is waiting for some state to change. Check the state, then `wait` with no await between."""
+
+    def __init__(self) -> None:
+        self._event: anyio.Event | None = None
+
+    def notify(self) -> None:
+        if self._event:
+            self._event.set()
+            self._event = None
+
+    async def wait(self, timeout: float | None = None) -> None:
+        event = self._event = self._event or anyio.Event()
+        if timeout is None:
+            await event.wait()
+            return
+        with anyio.move_on_after(timeout):
+            await event.wait()
+
+    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        """Returns whether the condition came true in time."""
+        if not condition():
+            with anyio.move_on_after(timeout):
+                while not condition():
+                    await self.wait()
+        return bool(condition())
