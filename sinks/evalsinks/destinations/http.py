@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from evalsinks.delivery.sink import ErrorClass, Hint, SinkError
-from evalsinks.destinations.network import Trouble, retry_after, tls_context
+from evalsinks.destinations.network import NetworkErrorKind, retry_after, tls_context
 from evalsinks.destinations.urls import split_url
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.redaction.scrubbing import remember_secret
@@ -19,7 +19,7 @@ from evalsinks.runtime.threads import Threads
 from evalsinks.state import SettingsError, StrPath, absolute
 
 if TYPE_CHECKING:
-    from evalsinks.destinations.pool import Answer, Pool
+    from evalsinks.destinations.http_client import HttpClient, Response
 
 TOKEN_VARIABLE = "EVALSINKS_TOKEN"
 STAMP_HEADER = "Evalsinks-Stamp"
@@ -60,10 +60,10 @@ _REFUSALS: dict[int, tuple[ErrorClass, HttpHint]] = {
     413: ("rejected", HttpHint.TOO_LARGE),
     **dict.fromkeys([429, 503], ("throttled", HttpHint.BUSY)),
 }
-_TROUBLES: dict[Trouble, tuple[ErrorClass, HttpHint]] = {
-    **dict.fromkeys(Trouble, ("unavailable", HttpHint.UNREACHABLE)),
-    **dict.fromkeys([Trouble.UNTRUSTED, Trouble.NO_TLS], ("misconfigured", HttpHint.TLS)),
-    Trouble.OTHER_PROTOCOL: ("misconfigured", HttpHint.NOT_THE_SERVICE),
+_NETWORK_FAILURES: dict[NetworkErrorKind, tuple[ErrorClass, HttpHint]] = {
+    **dict.fromkeys(NetworkErrorKind, ("unavailable", HttpHint.UNREACHABLE)),
+    **dict.fromkeys([NetworkErrorKind.UNTRUSTED, NetworkErrorKind.NO_TLS], ("misconfigured", HttpHint.TLS)),
+    NetworkErrorKind.OTHER_PROTOCOL: ("misconfigured", HttpHint.NOT_THE_SERVICE),
 }
 
 
@@ -114,30 +114,32 @@ class HttpSink:
         self.name = name or options.get("name") or self._base
         self.url = self._base + (f"?{urlencode({'certificate': self._certificate})}" if given else "")
         self._threads = Threads(2)
-        self._pool: Pool | None = None
+        self._client: HttpClient | None = None
 
     @classmethod
     def from_url(cls, url: str) -> Self:
         return cls(url)
 
     async def __aenter__(self) -> Self:
-        self._pool = await self._threads.run(self._new_pool)
+        self._client = await self._threads.run(self._new_client)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        if self._pool:
-            pool, self._pool = self._pool, None
-            await pool.close()
+        if self._client:
+            client, self._client = self._client, None
+            await client.close()
 
     @fork_gate
-    def _new_pool(self) -> "Pool":
+    def _new_client(self) -> "HttpClient":
         """Imports, and reads the certificates and the proxy settings."""
-        from evalsinks.destinations.pool import Pool
+        from evalsinks.destinations.http_client import HttpClient
 
         tls = None
         if self._base.startswith("https:") and not (tls := tls_context(self._certificate)):
             raise SinkError("misconfigured", HttpHint.CERTIFICATE_FILE)
-        return Pool(self._base, tls, {"authorization": f"Bearer {self._token}"}, timeout=None)  # The lane has one.
+        return HttpClient(
+            self._base, tls, {"authorization": f"Bearer {self._token}"}, timeout=None
+        )  # The lane has one.
 
     async def write(self, payload: Payload) -> None:
         require_payload(payload)
@@ -159,20 +161,20 @@ class HttpSink:
             raise SinkError("permission", HttpHint.WRONG_ROLE)
 
     async def _call(self, method: str, path: str, expected: int, headers: Mapping[str, str], body: bytes) -> _Said:
-        if self._pool is None:
+        if self._client is None:
             raise RuntimeError("open the sink first, with `async with`")
         if not self._token:
             raise SinkError("credentials", HttpHint.NO_TOKEN)
-        answer = await self._pool.send(method, path, body, headers)
-        if isinstance(answer, Trouble):
-            raise SinkError(*_TROUBLES[answer])
+        answer = await self._client.send(method, path, body, headers)
+        if isinstance(answer, NetworkErrorKind):
+            raise SinkError(*_NETWORK_FAILURES[answer])
         if answer.status == expected:
             with suppress(msgspec.DecodeError, ValueError, RecursionError):
                 return msgspec.json.decode(answer.body, type=_Said)
         raise _refusal(answer)
 
 
-def _refusal(answer: "Answer") -> SinkError:
+def _refusal(answer: "Response") -> SinkError:
     """Only the service itself can reject a payload. Whatever a proxy says is tried again."""
     is_the_services = answer.headers.get("content-type", "").startswith("application/problem+json")
     if answer.status in _REFUSALS and (is_the_services or answer.status == 429):

@@ -9,10 +9,10 @@ from enum import Enum, auto
 
 from evalsinks.state import StrPath
 
-MAX_ANSWER_BYTES = 1 << 20
+MAX_RESPONSE_BYTES = 1 << 20
 
 
-class Trouble(Enum):
+class NetworkErrorKind(Enum):
     """Why no answer came. Each sink has its own words for these."""
 
     PROXY = auto()
@@ -25,18 +25,20 @@ class Trouble(Enum):
     DISCONNECTED = auto()
 
 
-Troubles = Mapping[type[BaseException], Trouble]
+ErrorKinds = Mapping[type[BaseException], NetworkErrorKind]
 
-STANDARD_TROUBLES: Troubles = {
-    ssl.SSLCertVerificationError: Trouble.UNTRUSTED,
-    ssl.SSLError: Trouble.NO_TLS,
-    TimeoutError: Trouble.TIMED_OUT,
-    socket.gaierror: Trouble.NO_HOST,
-    UnicodeError: Trouble.NO_HOST,
+STANDARD_ERROR_KINDS: ErrorKinds = {
+    ssl.SSLCertVerificationError: NetworkErrorKind.UNTRUSTED,
+    ssl.SSLError: NetworkErrorKind.NO_TLS,
+    TimeoutError: NetworkErrorKind.TIMED_OUT,
+    socket.gaierror: NetworkErrorKind.NO_HOST,
+    UnicodeError: NetworkErrorKind.NO_HOST,
 }
 
 
-def trouble_of(error: BaseException, known: Troubles, otherwise: Trouble = Trouble.DISCONNECTED) -> Trouble:
+def error_kind_of(
+    error: BaseException, known: ErrorKinds, otherwise: NetworkErrorKind = NetworkErrorKind.DISCONNECTED
+) -> NetworkErrorKind:
     """The first of `known` that fits the error or one of its causes."""
     chain = list(_chain(error))
     return next((known[kind] for kind in known if any(isinstance(link, kind) for link in chain)), otherwise)

@@ -5,19 +5,19 @@ import ssl
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from evalsinks.destinations.network import Trouble, tls_context
+from evalsinks.destinations.network import NetworkErrorKind, tls_context
 from evalsinks.destinations.otel.hints import OTelHint, failure
 from evalsinks.destinations.otel.settings import Endpoint
 
 TROUBLES = {
-    Trouble.PROXY: OTelHint.PROXY_REFUSED,
-    Trouble.UNTRUSTED: OTelHint.BAD_CERTIFICATE,
-    Trouble.NO_TLS: OTelHint.TLS_FAILED,
-    Trouble.TIMED_OUT: OTelHint.TIMED_OUT,
-    Trouble.NO_HOST: OTelHint.UNKNOWN_HOST,
-    Trouble.UNREACHABLE: OTelHint.UNREACHABLE,
-    Trouble.OTHER_PROTOCOL: OTelHint.NOT_HTTP,
-    Trouble.DISCONNECTED: OTelHint.DISCONNECTED,
+    NetworkErrorKind.PROXY: OTelHint.PROXY_REFUSED,
+    NetworkErrorKind.UNTRUSTED: OTelHint.BAD_CERTIFICATE,
+    NetworkErrorKind.NO_TLS: OTelHint.TLS_FAILED,
+    NetworkErrorKind.TIMED_OUT: OTelHint.TIMED_OUT,
+    NetworkErrorKind.NO_HOST: OTelHint.UNKNOWN_HOST,
+    NetworkErrorKind.UNREACHABLE: OTelHint.UNREACHABLE,
+    NetworkErrorKind.OTHER_PROTOCOL: OTelHint.NOT_HTTP,
+    NetworkErrorKind.DISCONNECTED: OTelHint.DISCONNECTED,
 }
 _STATUSES = {
     **dict.fromkeys(range(300, 400), OTelHint.REDIRECTED),

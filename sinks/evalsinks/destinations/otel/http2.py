@@ -16,7 +16,7 @@ from h2.config import H2Configuration
 from h2.connection import ConnectionInputs, H2Connection, H2ConnectionStateMachine
 from h2.exceptions import H2Error
 
-from evalsinks.destinations.network import MAX_ANSWER_BYTES
+from evalsinks.destinations.network import MAX_RESPONSE_BYTES
 
 _SETTINGS_FRAME = 4
 
@@ -120,7 +120,7 @@ class Connection(asyncio.Protocol):
         elif isinstance(event, events.ResponseReceived | events.TrailersReceived):
             self._reply.headers.update(event.headers)
         elif isinstance(event, events.DataReceived):
-            self._reply.body += event.data[: MAX_ANSWER_BYTES - len(self._reply.body)]
+            self._reply.body += event.data[: MAX_RESPONSE_BYTES - len(self._reply.body)]
             self._h2.acknowledge_received_data(event.flow_controlled_length, self._stream)
         elif isinstance(event, events.StreamEnded):
             self._stream = 0

@@ -13,7 +13,7 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
 from evalsinks.delivery.sink import SinkError
-from evalsinks.destinations.network import MAX_ANSWER_BYTES, STANDARD_TROUBLES, Trouble, trouble_of
+from evalsinks.destinations.network import MAX_RESPONSE_BYTES, STANDARD_ERROR_KINDS, NetworkErrorKind, error_kind_of
 from evalsinks.destinations.otel.answers import TROUBLES, dropped_records, hint_for_status, tls_for
 from evalsinks.destinations.otel.hints import OTelHint, failure
 from evalsinks.destinations.otel.http2 import Connection, NotHttp2Error, Reply
@@ -43,7 +43,11 @@ _WITHOUT_GRPC_STATUS = {
 _TOO_LARGE = re.compile(rb"larger than max|too large|exceeds maximum size", re.IGNORECASE)
 _BAD_ENCODING = re.compile(rb"compress|encoding", re.IGNORECASE)
 
-_TROUBLES = {**STANDARD_TROUBLES, ConnectionRefusedError: Trouble.UNREACHABLE, ConnectionError: Trouble.DISCONNECTED}
+_TROUBLES = {
+    **STANDARD_ERROR_KINDS,
+    ConnectionRefusedError: NetworkErrorKind.UNREACHABLE,
+    ConnectionError: NetworkErrorKind.DISCONNECTED,
+}
 
 
 class GrpcTransport:
@@ -82,8 +86,8 @@ class GrpcTransport:
         except NotHttp2Error:
             return failure(OTelHint.NOT_GRPC)
         except (OSError, UnicodeError) as error:
-            otherwise = Trouble.DISCONNECTED if connection else Trouble.UNREACHABLE
-            return failure(TROUBLES[trouble_of(error, _TROUBLES, otherwise)])
+            otherwise = NetworkErrorKind.DISCONNECTED if connection else NetworkErrorKind.UNREACHABLE
+            return failure(TROUBLES[error_kind_of(error, _TROUBLES, otherwise)])
 
     async def close(self) -> None:
         connections, self._idle = [*self._idle, *self._busy], []
@@ -138,7 +142,7 @@ def _acknowledgement(body: bytes) -> int | None:
     message = body[_PREFIX.size :]
     if body.startswith(_PREFIX.pack(True, len(message))):  # Go's servers answer in the request's encoding.
         with suppress(zlib.error):
-            return dropped_records(zlib.decompressobj(wbits=31).decompress(message, MAX_ANSWER_BYTES))
+            return dropped_records(zlib.decompressobj(wbits=31).decompress(message, MAX_RESPONSE_BYTES))
     return dropped_records(message) if body.startswith(_PREFIX.pack(False, len(message))) else None
 
 

@@ -3,12 +3,12 @@
 import msgspec
 
 from evalsinks.delivery.sink import SinkError
-from evalsinks.destinations.network import Trouble, retry_after
+from evalsinks.destinations.http_client import HttpClient
+from evalsinks.destinations.network import NetworkErrorKind, retry_after
 from evalsinks.destinations.otel.answers import TROUBLES, dropped_records, hint_for_status, tls_for
 from evalsinks.destinations.otel.hints import OTelHint, failure
 from evalsinks.destinations.otel.settings import Endpoint
 from evalsinks.destinations.otel.wire import compress
-from evalsinks.destinations.pool import Pool
 
 
 class _JsonPartialSuccess(msgspec.Struct, rename="camel"):
@@ -30,7 +30,7 @@ class HttpTransport:
             headers["content-encoding"] = "gzip"
         self._gzip = endpoint.gzip
         url = str(endpoint.address).removeprefix("otlp+")
-        self._pool = Pool(url, tls_for(endpoint, "http/1.1"), headers, endpoint.timeout)
+        self._pool = HttpClient(url, tls_for(endpoint, "http/1.1"), headers, endpoint.timeout)
 
     def encode(self, request: bytes) -> bytes:
         return compress(request) if self._gzip else request
@@ -50,7 +50,7 @@ class HttpTransport:
     async def _post(self, body: bytes) -> tuple[int | SinkError, bool]:
         """The answer, and whether it was in OTLP's own format."""
         answer = await self._pool.send("POST", "", body)
-        if isinstance(answer, Trouble):
+        if isinstance(answer, NetworkErrorKind):
             return failure(TROUBLES[answer]), False
         content_type = answer.headers.get("content-type", "").lower()
         is_otlp = "protobuf" in content_type

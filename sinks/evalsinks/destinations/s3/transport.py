@@ -6,8 +6,8 @@ from aiobotocore.httpsession import AIOHTTPSession
 from botocore.awsrequest import AWSPreparedRequest
 
 from evalsinks.delivery.sink import ErrorClass, SinkError
-from evalsinks.destinations.network import Trouble, trouble_of
-from evalsinks.destinations.pool import HTTP_TROUBLES, Sockets, sliced
+from evalsinks.destinations.http_client import HTTP_ERROR_KINDS, Sockets, sliced
+from evalsinks.destinations.network import NetworkErrorKind, error_kind_of
 from evalsinks.destinations.s3.hints import S3Hint
 from evalsinks.destinations.s3.lookups import Place
 from evalsinks.destinations.s3.replies import Reply
@@ -18,15 +18,15 @@ _CONNECT_SECONDS, _READ_SECONDS = 10, 60
 _KEEP_ALIVE_SECONDS = 12  # AWS closes an idle connection after about 20.
 _LARGE_BYTES = 64 * 1024
 
-_MEANINGS: dict[Trouble, tuple[ErrorClass, S3Hint]] = {
-    Trouble.PROXY: ("unavailable", S3Hint.PROXY),
-    Trouble.UNTRUSTED: ("misconfigured", S3Hint.UNTRUSTED),
-    Trouble.NO_TLS: ("misconfigured", S3Hint.NO_TLS),
-    Trouble.TIMED_OUT: ("timeout", S3Hint.TIMED_OUT),
-    Trouble.NO_HOST: ("unavailable", S3Hint.NO_HOST),
-    Trouble.UNREACHABLE: ("unavailable", S3Hint.UNREACHABLE),
-    Trouble.OTHER_PROTOCOL: ("misconfigured", S3Hint.NOT_S3),
-    Trouble.DISCONNECTED: ("unavailable", S3Hint.DISCONNECTED),
+_MEANINGS: dict[NetworkErrorKind, tuple[ErrorClass, S3Hint]] = {
+    NetworkErrorKind.PROXY: ("unavailable", S3Hint.PROXY),
+    NetworkErrorKind.UNTRUSTED: ("misconfigured", S3Hint.UNTRUSTED),
+    NetworkErrorKind.NO_TLS: ("misconfigured", S3Hint.NO_TLS),
+    NetworkErrorKind.TIMED_OUT: ("timeout", S3Hint.TIMED_OUT),
+    NetworkErrorKind.NO_HOST: ("unavailable", S3Hint.NO_HOST),
+    NetworkErrorKind.UNREACHABLE: ("unavailable", S3Hint.UNREACHABLE),
+    NetworkErrorKind.OTHER_PROTOCOL: ("misconfigured", S3Hint.NOT_S3),
+    NetworkErrorKind.DISCONNECTED: ("unavailable", S3Hint.DISCONNECTED),
 }
 
 
@@ -60,10 +60,10 @@ class Transport:
             response = await self._session.send(AWSPreparedRequest(method, url, headers, sliced(body), False))
             return Reply(method, response.status_code, response.headers, await response.content)
         except Exception as foreign:
-            trouble = trouble_of(foreign, HTTP_TROUBLES)
+            trouble = error_kind_of(foreign, HTTP_ERROR_KINDS)
         # A server that refuses a large body unread may hang up before its answer is read. Asking first prevents
         # that, at a round trip for each write, so it starts only when it may have happened.
-        self._asks_first |= is_large and trouble is Trouble.DISCONNECTED
+        self._asks_first |= is_large and trouble is NetworkErrorKind.DISCONNECTED
         raise SinkError(*_MEANINGS[trouble])
 
 

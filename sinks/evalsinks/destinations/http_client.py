@@ -15,38 +15,38 @@ from aiohttp.abc import AbstractStreamWriter
 
 from evalsinks.delivery.sink import made_progress
 from evalsinks.destinations.network import (
-    MAX_ANSWER_BYTES,
-    STANDARD_TROUBLES,
-    Trouble,
-    Troubles,
-    trouble_of,
+    MAX_RESPONSE_BYTES,
+    STANDARD_ERROR_KINDS,
+    ErrorKinds,
+    NetworkErrorKind,
+    error_kind_of,
 )
 from evalsinks.runtime.forks import abandon_in_children
 
 _STALLED_MILLISECONDS = 60_000
 _SLICE_BYTES = 256 << 10
 
-HTTP_TROUBLES: Troubles = {
-    aiohttp.ClientProxyConnectionError: Trouble.PROXY,
-    aiohttp.ClientHttpProxyError: Trouble.PROXY,
-    **STANDARD_TROUBLES,
-    aiohttp.ClientConnectorDNSError: Trouble.NO_HOST,
-    aiohttp.InvalidURL: Trouble.NO_HOST,
-    aiohttp.ClientConnectorError: Trouble.UNREACHABLE,
-    aiohttp.ClientPayloadError: Trouble.DISCONNECTED,  # Its cause is one of the next two.
-    aiohttp.ClientResponseError: Trouble.OTHER_PROTOCOL,
-    aiohttp.http.HttpProcessingError: Trouble.OTHER_PROTOCOL,
+HTTP_ERROR_KINDS: ErrorKinds = {
+    aiohttp.ClientProxyConnectionError: NetworkErrorKind.PROXY,
+    aiohttp.ClientHttpProxyError: NetworkErrorKind.PROXY,
+    **STANDARD_ERROR_KINDS,
+    aiohttp.ClientConnectorDNSError: NetworkErrorKind.NO_HOST,
+    aiohttp.InvalidURL: NetworkErrorKind.NO_HOST,
+    aiohttp.ClientConnectorError: NetworkErrorKind.UNREACHABLE,
+    aiohttp.ClientPayloadError: NetworkErrorKind.DISCONNECTED,  # Its cause is one of the next two.
+    aiohttp.ClientResponseError: NetworkErrorKind.OTHER_PROTOCOL,
+    aiohttp.http.HttpProcessingError: NetworkErrorKind.OTHER_PROTOCOL,
 }
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     status: int
     headers: Mapping[str, str]
     """Looked up by lower-case names."""
     body: bytes
 
 
-class Pool:
+class HttpClient:
     """Connections to the server of one URL. Making it reads the proxy settings, which may block."""
 
     def __init__(self, url: str, tls: ssl.SSLContext | None, headers: Mapping[str, str], timeout: float | None) -> None:
@@ -60,8 +60,10 @@ class Pool:
         self._session: aiohttp.ClientSession | None = None
         abandon_in_children(self)
 
-    async def send(self, method: str, path: str, body: bytes, headers: Mapping[str, str] = {}) -> Answer | Trouble:
-        """The answer is cut at `MAX_ANSWER_BYTES`. A redirect is not followed: it would take credentials elsewhere."""
+    async def send(
+        self, method: str, path: str, body: bytes, headers: Mapping[str, str] = {}
+    ) -> Response | NetworkErrorKind:
+        """The body is cut at `MAX_RESPONSE_BYTES`. A redirect is not followed: it would take credentials elsewhere."""
         self._session = self._session or self._new_session()
         sent = {**self._headers, **headers}  # Not the session's own, which aiohttp shows to a proxy, outside TLS.
         try:
@@ -69,11 +71,11 @@ class Pool:
                 method, self._url + path, headers=sent, data=sliced(body), allow_redirects=False
             ) as response:
                 content = b""
-                while len(content) < MAX_ANSWER_BYTES and (chunk := await response.content.readany()):
+                while len(content) < MAX_RESPONSE_BYTES and (chunk := await response.content.readany()):
                     content += chunk
         except (aiohttp.ClientError, OSError, ValueError, aiohttp.http.HttpProcessingError) as error:
-            return trouble_of(error, HTTP_TROUBLES)
-        return Answer(response.status, response.headers, content)
+            return error_kind_of(error, HTTP_ERROR_KINDS)
+        return Response(response.status, response.headers, content)
 
     async def close(self) -> None:
         if self._session:
