@@ -9,9 +9,9 @@ from evalsinks.delivery.outcomes import Failure as Failure
 from evalsinks.delivery.outcomes import Outcome as Outcome
 from evalsinks.delivery.outcomes import Receipt as Receipt
 from evalsinks.delivery.outcomes import SinkStats as SinkStats
-from evalsinks.delivery.runs.finishing import IncompleteRunError as IncompleteRunError
-from evalsinks.delivery.runs.keeper import RunInUseError as RunInUseError
+from evalsinks.delivery.runs.manager import RunInUseError as RunInUseError
 from evalsinks.delivery.runs.run import Run as Run
+from evalsinks.delivery.runs.shared import IncompleteRunError as IncompleteRunError
 from evalsinks.delivery.sink import Hint as Hint
 from evalsinks.delivery.sink import Sink as Sink
 from evalsinks.delivery.sink import SinkError as SinkError

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from evalsinks import BlockingRouter, ReportError
-from evalsinks.delivery.groups import Group
+from evalsinks.delivery.groups import SinkGroup
 from evalsinks.testing import MemorySink, example_report
 from tests.support.reports import sample
 
@@ -39,8 +39,8 @@ def test_an_exception_ends_the_run_and_goes_on_unchanged(error, status):
 
 
 def test_the_first_event_does_not_wait_for_the_router_to_open(monkeypatch):
-    may_open, recall = threading.Event(), Group.recall_stamp
-    monkeypatch.setattr(Group, "recall_stamp", lambda group: (may_open.wait(60), recall(group)))
+    may_open, recall = threading.Event(), SinkGroup.recall_stamp
+    monkeypatch.setattr(SinkGroup, "recall_stamp", lambda group: (may_open.wait(60), recall(group)))
     router = BlockingRouter([sink := MemorySink()])
     router.emit({"event": "early"})
     assert not router._portal.opening.done()
@@ -52,7 +52,7 @@ def test_the_first_event_does_not_wait_for_the_router_to_open(monkeypatch):
 def test_a_router_that_failed_to_open_tries_again(monkeypatch):
     router = BlockingRouter([MemorySink()])
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(Group, "recall_stamp", lambda group: 1 / 0)
+        patch.setattr(SinkGroup, "recall_stamp", lambda group: 1 / 0)
         router.write_report(example_report())
     with router:
         assert router.write_report(example_report()).wait().ok

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from evalsinks import BlockingRouter, OutboxFullError, Redactor, ReportError, Router
 from evalsinks.delivery import maintenance
-from evalsinks.delivery.events import keeper, spool, stream
+from evalsinks.delivery.events import flusher, spool, stream
 from evalsinks.testing import MemorySink
 from tests.support.events import events_at, numbers
 from tests.support.otlp import attributes
@@ -80,7 +80,7 @@ async def test_a_flood_on_the_loop_is_slowed_and_forms_objects_by_size(sink, mon
 
 async def test_an_object_is_formed_by_age(sink, monkeypatch):
     monkeypatch.setattr(spool, "OBJECT_SECONDS", 0.05)
-    monkeypatch.setattr(keeper, "SCAN_SECONDS", 1000)
+    monkeypatch.setattr(flusher, "SCAN_SECONDS", 1000)
     async with Router([sink]) as router:
         for n in range(2):
             router.emit({"event": "e", "n": n})

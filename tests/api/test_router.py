@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from evalsinks import Hint, ReportError, Router, SettingsError, SinkError, encode
-from evalsinks.delivery.outbox import lane
+from evalsinks.delivery.outbox import worker
 from evalsinks.delivery.sink import made_progress
 from evalsinks.redaction.payload import _mint
 from evalsinks.redaction.stamps import next_stamp
@@ -116,8 +116,8 @@ async def test_a_rejected_payload_is_dead_for_that_sink_and_blocks_nothing():
 
 
 async def test_payloads_that_always_fail_do_not_starve_the_rest(monkeypatch):
-    monkeypatch.setattr(lane, "_MAX_WAITING", 2)
-    monkeypatch.setattr(lane, "back_off", lambda failures: 0.001)
+    monkeypatch.setattr(worker, "_MAX_WAITING", 2)
+    monkeypatch.setattr(worker, "back_off", lambda failures: 0.001)
     sink = ScriptedSink(fault=lambda payload: ValueError() if payload.key.startswith("poison") else None)
     async with Router([sink], drain_timeout=0.05) as router:
         for id in [*(f"poison-{n}" for n in range(8)), "good"]:
@@ -186,8 +186,8 @@ async def test_concurrency_is_bounded_and_a_failing_sink_is_probed_one_at_a_time
 
 
 async def test_a_hung_sink_holds_up_no_other_however_long_its_backlog(monkeypatch):
-    monkeypatch.setattr(lane, "_MAX_READY", 8)
-    monkeypatch.setattr(lane, "_READ_AHEAD", 8)
+    monkeypatch.setattr(worker, "_MAX_READY", 8)
+    monkeypatch.setattr(worker, "_READ_AHEAD", 8)
     stuck, healthy = hung(), MemorySink()
     async with Router([stuck, healthy]) as router:
         await asyncio.gather(*(router.write_report(example_report(f"r{index}")) for index in range(500)))
@@ -228,7 +228,7 @@ async def test_an_exception_leaves_the_block_unwrapped():
 
 @pytest.mark.parametrize("while_closing", [False, True])
 async def test_cancelling_the_caller_cancels_it_and_keeps_the_payload(while_closing, monkeypatch):
-    monkeypatch.setattr("evalsinks.api.engine._CANCELLED_DRAIN_SECONDS", 0.05)
+    monkeypatch.setattr("evalsinks.api.pipeline._CANCELLED_DRAIN_SECONDS", 0.05)
     sink = hung()
 
     async def caller():
@@ -376,7 +376,7 @@ async def test_a_sink_that_declines_a_kind_neither_gets_it_nor_is_said_to_have()
 
 
 async def test_a_hurried_close_does_not_wait_for_a_sink_that_is_down(monkeypatch):
-    monkeypatch.setattr("evalsinks.api.engine._CANCELLED_DRAIN_SECONDS", 600)
+    monkeypatch.setattr("evalsinks.api.pipeline._CANCELLED_DRAIN_SECONDS", 600)
     async with Router([down(), sink := MemorySink()], drain_timeout=600) as router:
         await router.write_report(example_report())
         await asyncio.wait_for(router.aclose(hurried=True), 60)
@@ -384,7 +384,7 @@ async def test_a_hurried_close_does_not_wait_for_a_sink_that_is_down(monkeypatch
 
 
 async def test_a_stream_of_small_payloads_goes_in_groups_until_someone_waits(monkeypatch):
-    monkeypatch.setattr("evalsinks.delivery.outbox.lane._GATHER_SECONDS", 600)
+    monkeypatch.setattr("evalsinks.delivery.outbox.worker._GATHER_SECONDS", 600)
     async with Router([sink := ScriptedSink()], concurrency=4, drain_timeout=0) as router:
         await router.write_report(example_report("alone"))
         await until(lambda: len(sink.payloads) == 1)

@@ -296,7 +296,7 @@ async def test_an_id_that_would_be_masked_or_is_no_file_name_is_refused(id):
 
 
 async def test_a_run_has_one_owner(monkeypatch):
-    monkeypatch.setattr("evalsinks.delivery.runs.keeper._OWNER_PATIENCE", 0.05)
+    monkeypatch.setattr("evalsinks.delivery.runs.manager._OWNER_PATIENCE", 0.05)
     async with Router([MemorySink()]) as first, Router([MemorySink()]) as second, first.run(id="r", **NAMES):
         for router in (first, second):
             with pytest.raises(RunInUseError):
@@ -406,7 +406,7 @@ async def test_a_workers_fast_clock_neither_freezes_the_report_nor_becomes_ours(
 
 
 async def test_a_hurried_close_does_not_wait_for_a_store_that_hangs(monkeypatch):
-    monkeypatch.setattr("evalsinks.api.engine._CANCELLED_DRAIN_SECONDS", 0.05)
+    monkeypatch.setattr("evalsinks.api.pipeline._CANCELLED_DRAIN_SECONDS", 0.05)
     sink, reading = MemorySink(), asyncio.Event()
     sink.read = lambda key: reading.set() or asyncio.Event().wait()
     async with Router([sink]) as router:
@@ -427,7 +427,7 @@ async def test_opening_an_unfinished_id_under_other_sinks_says_so(caplog):
 
 
 async def test_a_run_sent_from_memory_is_not_sent_again_by_its_own_router(monkeypatch, tmp_path):
-    monkeypatch.setattr("evalsinks.api.engine._TIDY_SECONDS", 0.005)
+    monkeypatch.setattr("evalsinks.api.pipeline._TIDY_SECONDS", 0.005)
     healthy, broken = MemorySink(), down()
     async with Router([healthy, broken], max_outbox_bytes=0, state_dir=tmp_path) as router:
         async with router.run(id="r", **NAMES) as run:

@@ -82,8 +82,8 @@ TestAccounting.settings = settings(max_examples=30, stateful_step_count=15)
 
 @pytest.mark.parametrize("trouble", [down, hung])
 def test_more_abandoned_files_than_can_be_held_do_not_tie_one_sink_to_another(monkeypatch, caplog, trouble):
-    monkeypatch.setattr("evalsinks.delivery.outbox.adoption._MAX_HELD", 4)
-    monkeypatch.setattr("evalsinks.api.engine._TIDY_SECONDS", 0.01)
+    monkeypatch.setattr("evalsinks.delivery.outbox.orphans._MAX_HELD", 4)
+    monkeypatch.setattr("evalsinks.api.pipeline._TIDY_SECONDS", 0.01)
     caplog.set_level(logging.ERROR, "evalsinks")
     routers = [BlockingRouter([down("one"), down("two")], drain_timeout=0) for _ in range(12)]
     for index, router in enumerate(routers):

@@ -226,7 +226,7 @@ def test_a_damaged_sample_is_left_out_of_a_recovered_run(tmp_path, caplog):
 
 
 async def test_the_outbox_is_private_holds_redacted_bytes_and_gives_space_back(tmp_path, monkeypatch):
-    monkeypatch.setattr("evalsinks.api.engine._TIDY_SECONDS", 0.01)
+    monkeypatch.setattr("evalsinks.api.pipeline._TIDY_SECONDS", 0.01)
     state_dir, sink = tmp_path / "state", hung()
 
     def size():

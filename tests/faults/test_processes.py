@@ -99,7 +99,7 @@ def write_and_wait(tell):
 
 
 async def test_a_running_router_adopts_a_process_that_dies_later(monkeypatch):
-    monkeypatch.setattr("evalsinks.api.engine._TIDY_SECONDS", 0.01)
+    monkeypatch.setattr("evalsinks.api.pipeline._TIDY_SECONDS", 0.01)
     with child(write_and_wait) as (process, heard):
         assert next(messages(heard)) == "written"
         async with Router([sink := MemorySink("scripted")]):

@@ -13,7 +13,7 @@ from evalsinks import SettingsError
 from evalsinks.api import wiring
 from evalsinks.api.stored import OutOfReach, StoredSinks
 from evalsinks.delivery import maintenance
-from evalsinks.delivery.addresses import Address, replaced_keys
+from evalsinks.delivery.addresses import SinkAddress, replaced_keys
 from evalsinks.delivery.maintenance import Changed, Survey, Waiting
 from evalsinks.destinations.urls import sink_from_url
 from evalsinks_service.cli import delivering, output
@@ -118,7 +118,7 @@ def _agrees(question: str) -> bool:
 
 
 def _chosen(found: Survey, sinks: Sequence[str]) -> list[Waiting]:
-    chosen = [each for each in found.sinks if maintenance.is_chosen(Address(each.sink, each.url), sinks)]
+    chosen = [each for each in found.sinks if maintenance.is_chosen(SinkAddress(each.sink, each.url), sinks)]
     if sinks and not chosen:
         raise SettingsError(_NO_SUCH_SINK)
     return chosen

@@ -11,8 +11,8 @@ import msgspec
 from msgspec.structs import replace
 
 from evalsinks import IncompleteRunError, Outcome, Payload, Receipt, ReportError
-from evalsinks.delivery.runs.assembly import Assembly
-from evalsinks.delivery.runs.finishing import Gathered
+from evalsinks.delivery.runs.finalize import Assembly
+from evalsinks.delivery.runs.shared import BatchCollector
 from evalsinks.redaction import received
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.payload import digest_of
@@ -151,7 +151,7 @@ class Intake:
         """Write the report of all the samples so far. They are kept, so it can be done again."""
         keys.checked_id(run)
         async with self._finishing:
-            gathered = await self._thread.run(Gathered, run)
+            gathered = await self._thread.run(BatchCollector, run)
             try:
                 return await self._finish(run, gathered, expected)
             except (UnknownRunError, IncompleteRunError):
@@ -161,7 +161,7 @@ class Intake:
             finally:
                 self._thread.submit(gathered.close)
 
-    async def _finish(self, run: str, gathered: Gathered, expected: int | None) -> FinishedRun:
+    async def _finish(self, run: str, gathered: BatchCollector, expected: int | None) -> FinishedRun:
         batches, redactor = 0, self._sealer.redactor
         async for bodies in _grouped(self._queue.runs.batches(run)):
             names = [f"number {number}" for number in range(batches + 1, batches + 1 + len(bodies))]

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from evalsinks import Delivery, Failure, OutboxFullError, Payload, Receipt, SinkStats
 from evalsinks.api.relay import Relay
-from evalsinks.delivery.outbox.places import Place
+from evalsinks.delivery.outbox.receipts import RecordId
 from evalsinks.runtime.threads import Threads
 from evalsinks.state import write_once
 from evalsinks_service.queues.base import QueueError, identity_of, polled, shelf_name, unlisted
@@ -42,13 +42,13 @@ class LocalQueue:
         self._stranded: dict[str, SinkStats] = {}
         self._stranded_due = 0.0
 
-    def _id_of(self, place: Place) -> str:
+    def _id_of(self, place: RecordId) -> str:
         # The outbox forgets what is delivered, so a mistyped id, or another outbox's, must fail a check.
         name = f"{place.writer}-{place.row:x}"
         return f"{name}-{zlib.crc32(f'{self._outbox_id}{name}'.encode()):08x}"
 
-    def _place_of(self, id: str) -> Place | None:
-        place = Place(match[1], int(match[2], 16)) if (match := _ID.fullmatch(id)) else None
+    def _place_of(self, id: str) -> RecordId | None:
+        place = RecordId(match[1], int(match[2], 16)) if (match := _ID.fullmatch(id)) else None
         return place if place and self._id_of(place) == id else None
 
     async def submit(self, payload: Payload, after: Sequence[str] = (), *, is_unique: bool = False) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from evalsinks.api.router import Router
 from evalsinks.delivery import maintenance
-from evalsinks.delivery.outbox.places import RECEIPTS_FILE, Place, peek_outcomes
+from evalsinks.delivery.outbox.receipts import RECEIPTS_FILE, RecordId, peek_outcomes
 from evalsinks.delivery.outcomes import Delivery, Receipt, SinkStats
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.state import SettingsError, write_once
@@ -17,7 +17,7 @@ class Relay(Router):
     """Accepts only what it can make durable, and raises `OutboxFullError` otherwise."""
 
     async def outbox_id(self) -> str:
-        """Stands for this state folder and set of sinks, to which a `Place` belongs. It is lost when they are."""
+        """Stands for this state folder and set of sinks, to which a `RecordId` belongs. It is lost when they are."""
         group = self._open().outbox.group
 
         def read() -> str:
@@ -34,14 +34,14 @@ class Relay(Router):
         for lane in self._open().outbox.lanes:
             lane.on_delivered = observe
 
-    async def accept(self, payload: Payload, after: Sequence[Place] = ()) -> tuple[Place, Delivery]:
+    async def accept(self, payload: Payload, after: Sequence[RecordId] = ()) -> tuple[RecordId, Delivery]:
         require_payload(payload)
         outbox = self._open().outbox
         delivery = outbox.new_delivery()
         ticket = await outbox.accept(payload, delivery, after=outbox.tickets_at(after), durable_only=True)
         return ticket.backlog.file.place_of(ticket.id), delivery
 
-    async def receipt_at(self, place: Place) -> Receipt | None:
+    async def receipt_at(self, place: RecordId) -> Receipt | None:
         """How things stand by the outbox's file, or None if that cannot vouch for the payload."""
         outbox = self._open().outbox
         outcomes = await self._threads.run(peek_outcomes, outbox.group.folder, place, len(outbox.lanes))

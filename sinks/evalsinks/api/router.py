@@ -12,14 +12,14 @@ from msgspec.structs import replace
 
 from evalsinks.api import wiring
 from evalsinks.api.dashboards import Dashboards, Sealable, maker_of
-from evalsinks.api.engine import Engine
+from evalsinks.api.pipeline import Pipeline
 from evalsinks.api.run_blocks import RunBlock, status_after
 from evalsinks.api.settings import Settings
 from evalsinks.delivery.abilities import takes
 from evalsinks.delivery.events.stream import EventStream
 from evalsinks.delivery.outcomes import Delivery, SinkStats
-from evalsinks.delivery.runs.finishing import Finished
 from evalsinks.delivery.runs.run import Run
+from evalsinks.delivery.runs.shared import Finished
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.events.sealing import seal_lines
 from evalsinks.redaction.redactor import Redactor
@@ -82,7 +82,7 @@ class Router:
         self._durable_only = durable_only
         self._make_dashboard = maker_of(settings.dashboard if dashboard is None else dashboard)
         self._threads = Threads(1)
-        self._engine: Engine | None = None
+        self._engine: Pipeline | None = None
         self._events = EventStream(self.redactor, partial(wiring.group_of, self.sinks, self.redactor, self.state_dir))
 
     async def __aenter__(self) -> Self:
@@ -91,7 +91,7 @@ class Router:
         group = await self._threads.run(wiring.group_of, self.sinks, self.redactor, self.state_dir)
         await self._threads.run(group.recall_stamp)
         outbox = wiring.make_outbox(self.sinks, group, self.redactor, self._policy, self.state_dir)
-        self._engine = Engine(
+        self._engine = Pipeline(
             self.sinks, outbox, self.redactor, self._events, self._make_dashboard, durable_only=self._durable_only
         )
         return self
@@ -113,7 +113,7 @@ class Router:
         if self._engine:
             await self._engine.close(hurried=hurried)
 
-    def _open(self) -> Engine:
+    def _open(self) -> Pipeline:
         if self._engine is None or not self._engine.is_open:
             raise RuntimeError("the router is not open; use it inside `async with`")
         return self._engine

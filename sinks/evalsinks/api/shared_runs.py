@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from evalsinks import logs
 from evalsinks.api import wiring
 from evalsinks.delivery.outbox.outbox import Outbox
-from evalsinks.delivery.runs import finishing
-from evalsinks.delivery.runs.finishing import Finished, IncompleteRunError
-from evalsinks.delivery.runs.keeper import RunKeeper
-from evalsinks.delivery.runs.publisher import Publisher
+from evalsinks.delivery.runs import shared
+from evalsinks.delivery.runs.manager import RunManager
+from evalsinks.delivery.runs.publisher import RunPublisher
 from evalsinks.delivery.runs.run import Run
+from evalsinks.delivery.runs.shared import Finished, IncompleteRunError
 from evalsinks.delivery.sink import Sink, SinkError, Store, StoredObject
 from evalsinks.redaction import stamps
 from evalsinks.redaction.redactor import Redactor
@@ -26,14 +26,14 @@ class _Owned(NamedTuple):
     """An owner's completed run, as one store has it. `claimed` is the workers found in any store so far."""
 
     run: Run
-    stored: finishing.StoredRun
+    stored: shared.StoredRun
     sinks: list[str]
     claimed: set[str]
 
 
 class SharedRuns:
     def __init__(
-        self, sinks: Sequence[Sink], outbox: Outbox, runs: RunKeeper, redactor: Redactor, *, durable_only: bool
+        self, sinks: Sequence[Sink], outbox: Outbox, runs: RunManager, redactor: Redactor, *, durable_only: bool
     ) -> None:
         self._sinks, self._outbox, self._runs, self._redactor = sinks, outbox, runs, redactor
         self._durable_only = durable_only
@@ -62,15 +62,15 @@ class SharedRuns:
                 receipt = await delivery.wait(policy.attempt_timeout, sinks=names)
                 if any(receipt.outcomes[name].state == "pending" for name in names):
                     raise IncompleteRunError("this router's own batches of the run have not reached the store yet")
-            publisher = Publisher(self._outbox, self._redactor, Threads(1), durable_only=self._durable_only)
-            return await finishing.StoredRun(store, id, self._redactor, policy).finish(publisher, expected)
+            publisher = RunPublisher(self._outbox, self._redactor, Threads(1), durable_only=self._durable_only)
+            return await shared.StoredRun(store, id, self._redactor, policy).finish(publisher, expected)
 
     def take_in_joiners(self, run: Run, ending: asyncio.Task[None]) -> None:
         """Once the owner has completed, make its report again if workers joined it. No sink delays the run for this."""
         claimed: set[str] = set()
         stamp = stamps.next_stamp()  # As of now, so that a later run with this id, or `finish_run`, outranks it.
         for store in self._stores:  # Workers on other machines share only some of them.
-            stored = finishing.StoredRun(store, run.id, self._redactor, self._outbox.policy)
+            stored = shared.StoredRun(store, run.id, self._redactor, self._outbox.policy)
             owned = _Owned(run, stored, self._names_of(store), claimed)
             task = asyncio.create_task(self._take_in(owned, ending, stamp))
             self._taking_in[task] = owned
@@ -120,7 +120,7 @@ class SharedRuns:
             await asyncio.wait(tasks)
 
 
-async def _send_with(run: Run, stored: finishing.StoredRun, found: Mapping[str, StoredObject], stamp: int) -> bool:
+async def _send_with(run: Run, stored: shared.StoredRun, found: Mapping[str, StoredObject], stamp: int) -> bool:
     """Returns whether the report was made again."""
     state = run._log.state
     if await stored.is_outranked(run._publisher.results):

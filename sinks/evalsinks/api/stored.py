@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
-from evalsinks.delivery.addresses import Address, audience_of
-from evalsinks.delivery.groups import Group
+from evalsinks.delivery.addresses import SinkAddress, audience_of
+from evalsinks.delivery.groups import SinkGroup
 from evalsinks.delivery.sink import Sink, SinkError
 from evalsinks.destinations.urls import sink_from_url
 from evalsinks.redaction.payload import Payload
@@ -28,7 +28,7 @@ class StoredSinks(list[Sink]):
     `present` has this process's own sinks' URLs. If they name a service, its token is shown to no other.
     """
 
-    def __init__(self, group: Group, instead: Mapping[str, str] = {}, present: Sequence[str] = ()) -> None:
+    def __init__(self, group: SinkGroup, instead: Mapping[str, str] = {}, present: Sequence[str] = ()) -> None:
         services = set(filter(None, map(_service_of, present)))
         super().__init__(
             sink_from_url(instead[each.name]) if each.name in instead else _remade(each, services)
@@ -43,7 +43,7 @@ def _service_of(url: str) -> str | None:
     return url.partition("?")[0].rstrip("/").lower() if url.lower().startswith(("http://", "https://")) else None
 
 
-def _remade(address: Address, services: Collection[str]) -> Sink:
+def _remade(address: SinkAddress, services: Collection[str]) -> Sink:
     if services and _service_of(address.url or "") not in (None, *services):
         return OutOfReach(address.name)
     if address.url:

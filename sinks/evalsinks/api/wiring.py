@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import cast
 
 from evalsinks.api.stored import OutOfReach, StoredSinks
-from evalsinks.delivery.addresses import Address, audience_of
-from evalsinks.delivery.groups import Group
+from evalsinks.delivery.addresses import SinkAddress, audience_of
+from evalsinks.delivery.groups import SinkGroup
 from evalsinks.delivery.guard import GuardedSink
 from evalsinks.delivery.outbox.outbox import Outbox
 from evalsinks.delivery.settings import DeliverySettings
@@ -44,11 +44,11 @@ def _identity(sink: Sink) -> str:
     return f"{_url(sink) or sink.name} {audience_of(sink)}".rstrip()
 
 
-def addresses(sinks: Sequence[Sink], redactor: Redactor) -> list[Address]:
+def addresses(sinks: Sequence[Sink], redactor: Redactor) -> list[SinkAddress]:
     """Names and URLs should hold no credential. One that does anyway is masked in the name, and the URL not kept."""
     scrub = redactor.scrubber.scrub_credentials
     return [
-        Address(scrub(sink.name), url if (url := _url(sink)) and scrub(url) == url else None, audience_of(sink))
+        SinkAddress(scrub(sink.name), url if (url := _url(sink)) and scrub(url) == url else None, audience_of(sink))
         for sink in sinks
     ]
 
@@ -66,15 +66,15 @@ def make_outlets(
     ]
 
 
-def group_of(sinks: Sequence[Sink], redactor: Redactor, state_dir: Path) -> Group:
+def group_of(sinks: Sequence[Sink], redactor: Redactor, state_dir: Path) -> SinkGroup:
     """Blocks, since the redactor may have to read its key."""
     ordered = sorted(sinks, key=_identity)
     described = list(zip(map(_identity, ordered), addresses(ordered, redactor), strict=True))
-    return sinks.group if isinstance(sinks, StoredSinks) else Group.of(state_dir, described)
+    return sinks.group if isinstance(sinks, StoredSinks) else SinkGroup.of(state_dir, described)
 
 
 def make_outbox(
-    sinks: Sequence[Sink], group: Group, redactor: Redactor, policy: DeliverySettings, state_dir: Path
+    sinks: Sequence[Sink], group: SinkGroup, redactor: Redactor, policy: DeliverySettings, state_dir: Path
 ) -> Outbox:
     outlets = make_outlets(sinks, redactor, policy, state_dir)
     ordered = outlets if isinstance(sinks, StoredSinks) else sorted(outlets, key=lambda outlet: _identity(outlet.sink))

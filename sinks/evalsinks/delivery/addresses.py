@@ -14,7 +14,7 @@ from evalsinks.state import SettingsError
 REPLACED_VARIABLE = "EVALSINKS_REPLACED_KEYS"
 
 
-class Address(msgspec.Struct, frozen=True):
+class SinkAddress(msgspec.Struct, frozen=True):
     """A sink as it may be shown and stored. It has a `url` if another process can make the sink from that."""
 
     name: str
@@ -45,7 +45,7 @@ def _predecessors() -> dict[str, str]:
     return {new: old for old, _, new in (pair.partition(":") for pair in pairs)}
 
 
-def replaced_keys(stored: Sequence[Address], present: Sequence[Address]) -> str | None:
+def replaced_keys(stored: Sequence[SinkAddress], present: Sequence[SinkAddress]) -> str | None:
     """The setting that gives the present sinks the stored ones' backlog, if they differ only in their keys."""
     if [each.without_account for each in stored] != [each.without_account for each in present]:
         return None

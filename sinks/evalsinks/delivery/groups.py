@@ -14,14 +14,14 @@ from pathlib import Path
 
 import msgspec
 
-from evalsinks.delivery.addresses import Address, replaced_keys, warn_of_other_keys
+from evalsinks.delivery.addresses import SinkAddress, replaced_keys, warn_of_other_keys
 from evalsinks.delivery.storage.locks import holder, lock_path
 from evalsinks.redaction import stamps
 from evalsinks.state import write_once
 
 
-class Group:
-    def __init__(self, folder: Path, addresses: Sequence[Address]) -> None:
+class SinkGroup:
+    def __init__(self, folder: Path, addresses: Sequence[SinkAddress]) -> None:
         self.folder = folder
         self.runs = folder / "runs"
         self.events = folder / "events"
@@ -29,7 +29,7 @@ class Group:
         self._clock = folder.parent / "stamp"
 
     @classmethod
-    def of(cls, state_dir: Path, sinks: Sequence[tuple[str, Address]]) -> "Group":
+    def of(cls, state_dir: Path, sinks: Sequence[tuple[str, SinkAddress]]) -> "SinkGroup":
         """`sinks` pairs each one's identity with its address, in the order of the identities. It may block."""
         identities = "\0".join(identity for identity, _ in sinks).encode(errors="surrogatepass")
         folder = state_dir / "outbox" / hashlib.sha256(identities).hexdigest()[:20]
@@ -68,7 +68,7 @@ class Group:
     def journal(self, run_id: str, writer: str = "") -> Path:
         return self.runs / f"{hashlib.sha256(run_id.encode()).hexdigest()[:32]}{writer and '-'}{writer}.db"
 
-    def others_with_run(self, run_id: str) -> list["Group"]:
+    def others_with_run(self, run_id: str) -> list["SinkGroup"]:
         """The groups with other sinks in which a run with this id is unfinished."""
         holding = {path.parents[1] for path in self.folder.parent.glob(f"*/runs/{self.journal(run_id).name}")}
         holding.discard(self.folder)
@@ -95,18 +95,18 @@ def ended_mark(journal: Path) -> Path:
     return journal.with_suffix(".ended")
 
 
-def all_groups(state_dir: Path) -> Iterator[tuple[Path, Group | None]]:
+def all_groups(state_dir: Path) -> Iterator[tuple[Path, SinkGroup | None]]:
     """Each group's folder, with None if its `sinks.json` cannot be read."""
     for folder in sorted(state_dir.glob("outbox/*/")):
         addresses = None
         with suppress(OSError):
             addresses = _addresses_in((folder / "sinks.json").read_bytes())
-        yield folder, Group(folder, addresses) if addresses else None
+        yield folder, SinkGroup(folder, addresses) if addresses else None
 
 
-def _addresses_in(described: bytes) -> list[Address] | None:
+def _addresses_in(described: bytes) -> list[SinkAddress] | None:
     with suppress(msgspec.DecodeError, UnicodeDecodeError):
-        return msgspec.json.decode(described, type=list[Address])
+        return msgspec.json.decode(described, type=list[SinkAddress])
     return None
 
 

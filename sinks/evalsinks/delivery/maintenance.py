@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from evalsinks.delivery.addresses import Address
+from evalsinks.delivery.addresses import SinkAddress
 from evalsinks.delivery.events import spool
-from evalsinks.delivery.groups import Group, all_groups, ended_mark
-from evalsinks.delivery.outbox.file import OutboxFile
-from evalsinks.delivery.outbox.places import RECEIPTS_FILE
-from evalsinks.delivery.outbox.tallies import Tally, as_stats, peek_tallies
+from evalsinks.delivery.groups import SinkGroup, all_groups, ended_mark
+from evalsinks.delivery.outbox.file import SegmentFile
+from evalsinks.delivery.outbox.receipts import RECEIPTS_FILE
+from evalsinks.delivery.outbox.stats import QueueStats, as_stats, peek_stats
 from evalsinks.delivery.outcomes import Failure, SinkStats
 from evalsinks.delivery.runs import journal
 from evalsinks.delivery.runs.journal import Journal
@@ -84,13 +84,15 @@ def survey(state_dir: Path) -> Survey:
     return found
 
 
-def _peek_at_files(group: Group, paths: Iterable[Path]) -> tuple[list[tuple[int | None, list[Tally]]], list[Path]]:
+def _peek_at_files(
+    group: SinkGroup, paths: Iterable[Path]
+) -> tuple[list[tuple[int | None, list[QueueStats]]], list[Path]]:
     """Each file's owner and tallies, and the files that cannot be read."""
-    files: list[tuple[int | None, list[Tally]]] = []
+    files: list[tuple[int | None, list[QueueStats]]] = []
     unreadable = []
     for path in paths:
         owner = holder(lock_path(path))
-        peek = spool.peek_tallies if path.parent == group.events else peek_tallies
+        peek = spool.peek_stats if path.parent == group.events else peek_stats
         try:
             files.append((owner, peek(path, len(group.addresses))))
         except (*STORAGE_ERRORS, ValueError, LookupError, TypeError):
@@ -98,9 +100,9 @@ def _peek_at_files(group: Group, paths: Iterable[Path]) -> tuple[list[tuple[int 
     return files, unreadable
 
 
-def stranded(state_dir: Path, own: Group) -> dict[str, SinkStats]:
+def stranded(state_dir: Path, own: SinkGroup) -> dict[str, SinkStats]:
     """What a service accepted in this state folder for other sets of sinks, and no process is sending."""
-    by_sink: defaultdict[str, list[Tally]] = defaultdict(list)
+    by_sink: defaultdict[str, list[QueueStats]] = defaultdict(list)
     for folder, group in all_groups(state_dir):
         if group and folder != own.folder and (folder / RECEIPTS_FILE).exists():
             files, _ = _peek_at_files(group, group.outbox_files())
@@ -109,7 +111,7 @@ def stranded(state_dir: Path, own: Group) -> dict[str, SinkStats]:
     return {name: stats for name, some in by_sink.items() if (stats := as_stats(some)).accepted}
 
 
-def _survey_outbox(group: Group, found: Survey) -> list[Path]:
+def _survey_outbox(group: SinkGroup, found: Survey) -> list[Path]:
     files, unreadable = _peek_at_files(group, [*group.outbox_files(), *group.spools()])
     for index, address in enumerate(group.addresses):
         stats = as_stats([tallies[index] for _, tallies in files])
@@ -120,7 +122,7 @@ def _survey_outbox(group: Group, found: Survey) -> list[Path]:
     return unreadable
 
 
-def _survey_runs(group: Group, found: Survey) -> list[Path]:
+def _survey_runs(group: SinkGroup, found: Survey) -> list[Path]:
     unreadable = []
     for path in group.journals():
         owner = holder(lock_path(path))
@@ -137,7 +139,7 @@ def _survey_runs(group: Group, found: Survey) -> list[Path]:
     return unreadable
 
 
-def groups_with_work(state_dir: Path) -> list[Group]:
+def groups_with_work(state_dir: Path) -> list[SinkGroup]:
     return [group for _, group in all_groups(state_dir) if group and group.work()]
 
 
@@ -160,17 +162,17 @@ def drop(state_dir: Path, sinks: Collection[str], *, pending_too: bool) -> Chang
     return Changed(total, owners)
 
 
-def is_chosen(address: Address, sinks: Collection[str]) -> bool:
+def is_chosen(address: SinkAddress, sinks: Collection[str]) -> bool:
     return not sinks or address.name in sinks or address.url in sinks
 
 
-def _change(state_dir: Path, sinks: Collection[str], change: Callable[[OutboxFile, list[int]], int]) -> Changed:
+def _change(state_dir: Path, sinks: Collection[str], change: Callable[[SegmentFile, list[int]], int]) -> Changed:
     total, owners = 0, set()
     for group in groups_with_work(state_dir):
         chosen = [index for index, address in enumerate(group.addresses) if is_chosen(address, sinks)]
         for path in group.outbox_files() if chosen else ():
             with suppress(NewerFormatError):  # The survey names it.
-                if file := OutboxFile.claim(path, len(group.addresses), create=False):
+                if file := SegmentFile.claim(path, len(group.addresses), create=False):
                     with closing(file):
                         total += change(file, chosen)
                 elif owner := holder(lock_path(path)):

@@ -19,7 +19,7 @@ from evalsinks.api.blocking import BlockingRouter
 from evalsinks.api.blocking_results import BlockingRun
 from evalsinks.api.router import RouterOptions
 from evalsinks.delivery.outcomes import SinkStats
-from evalsinks.delivery.runs.keeper import RunInUseError
+from evalsinks.delivery.runs.manager import RunInUseError
 from evalsinks.integrations.early_check import checking_collectors
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report.errors import ReportError

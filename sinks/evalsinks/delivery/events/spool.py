@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalsinks import logs
-from evalsinks.delivery.outbox.tallies import Tally
+from evalsinks.delivery.outbox.stats import QueueStats
 from evalsinks.delivery.storage.disk import place_for_damaged, require_room
 from evalsinks.delivery.storage.locks import Lock, lock_path, read_note
 from evalsinks.delivery.storage.salvage import NewerFormatError
@@ -41,10 +41,10 @@ def is_spool(path: Path) -> bool:
     return _NAME.fullmatch(path.stem) is not None
 
 
-def peek_tallies(path: Path, sinks: int) -> list[Tally]:
+def peek_stats(path: Path, sinks: int) -> list[QueueStats]:
     """A spool that may be in use, counted as the one pending payload that it will be."""
     size, since, _ = _peek(path)
-    return [Tally(pending=int(size > 0), size=size, oldest_pending=since) for _ in range(sinks)]
+    return [QueueStats(pending=int(size > 0), size=size, oldest_pending=since) for _ in range(sinks)]
 
 
 def _peek(path: Path) -> tuple[int, int | None, bool]:

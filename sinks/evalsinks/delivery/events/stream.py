@@ -14,7 +14,7 @@ from weakref import WeakSet
 
 from evalsinks import logs
 from evalsinks.delivery.events.writer import SpoolWriter
-from evalsinks.delivery.groups import Group
+from evalsinks.delivery.groups import SinkGroup
 from evalsinks.redaction.events.drafts import Draft, Drafter
 from evalsinks.redaction.events.sealing import seal_or_withhold
 from evalsinks.redaction.redactor import Redactor
@@ -34,7 +34,7 @@ _Request = tuple[Future[Any], Callable[[], Any]]
 class EventStream:
     """One router's events. A forked child starts with none, and with a thread and a spool of its own."""
 
-    def __init__(self, redactor: Redactor, find_group: Callable[[], Group]) -> None:
+    def __init__(self, redactor: Redactor, find_group: Callable[[], SinkGroup]) -> None:
         self.is_closed = False
         self.is_relayed = False
         """Whether another process on this machine will send what this one leaves, so no small object need be made."""

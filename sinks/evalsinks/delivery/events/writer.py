@@ -9,7 +9,7 @@ from itertools import count
 
 from evalsinks import logs
 from evalsinks.delivery.events.spool import Spool, is_spool
-from evalsinks.delivery.groups import Group
+from evalsinks.delivery.groups import SinkGroup
 from evalsinks.delivery.outbox.outbox import OutboxFullError
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS, why_not_durable
 from evalsinks.runtime.forks import fork_gate
@@ -19,7 +19,7 @@ _TRIES_TO_INHERIT = 16
 
 
 class SpoolWriter:
-    def __init__(self, find_group: Callable[[], Group]) -> None:
+    def __init__(self, find_group: Callable[[], SinkGroup]) -> None:
         self.name = secrets.token_hex(6)
         self.sequence = count(1)
         self.in_memory: deque[bytes] = deque()
@@ -31,7 +31,7 @@ class SpoolWriter:
         """Called when a spool is ready to become an object, or there are lines in memory."""
         self.looking = threading.Lock()
         """Held while looking at a spool's age. A look by the router must not make the spool seem taken."""
-        self._group: Group | None = None
+        self._group: SinkGroup | None = None
         self._find_group = find_group
         self._has_opened = False
         self._spool: Spool | None = None
@@ -64,7 +64,7 @@ class SpoolWriter:
             return error
         return None
 
-    def prepare(self, group: Group) -> None:
+    def prepare(self, group: SinkGroup) -> None:
         """An opening router calls this on a thread of its own, so that the first event need not wait for it."""
         self._group = group
         if not group.events.is_dir():
@@ -82,7 +82,7 @@ class SpoolWriter:
             spool = Spool.claim(group.events / f"{self.name}-{next(self.sequence)}.spool", create=True)
         return spool
 
-    def _inherit(self, group: Group) -> Spool | None:
+    def _inherit(self, group: SinkGroup) -> Spool | None:
         tries = 0
         for path in filter(is_spool, group.spools()):
             with suppress(*STORAGE_ERRORS):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from evalsinks.delivery.outbox.places import Place, note_dropping
-from evalsinks.delivery.outbox.tallies import FIGURES, Tally, tallies_of
+from evalsinks.delivery.outbox.receipts import RecordId, note_dropping
+from evalsinks.delivery.outbox.stats import FIGURES, QueueStats, stats_of
 from evalsinks.delivery.outcomes import Outcome
 from evalsinks.delivery.storage.connections import Schema, is_damage
 from evalsinks.delivery.storage.database import Database
@@ -39,7 +39,7 @@ def schema(sinks: int) -> Schema:
     )
 
 
-class Entry(NamedTuple):
+class OutboxRecord(NamedTuple):
     """A payload in the outbox, without its body. It is not sent to a sink before those that it `needs`."""
 
     id: int
@@ -49,14 +49,14 @@ class Entry(NamedTuple):
     attempts: int = 0
 
 
-class OutboxFile:
+class SegmentFile:
     def __init__(self, database: Database, sinks: int) -> None:
         self.database = database
         self._sinks = sinks
         self.last_id: int = database.query("SELECT coalesce(max(id), 0) FROM payloads")[0][0]
 
     @classmethod
-    def claim(cls, path: Path, sinks: int, *, create: bool) -> "OutboxFile | None":
+    def claim(cls, path: Path, sinks: int, *, create: bool) -> "SegmentFile | None":
         database = Database.claim(schema(sinks), path, create=create)
         try:
             return cls(database, sinks) if database else None
@@ -65,13 +65,13 @@ class OutboxFile:
                 database.close()
             raise
 
-    def place_of(self, id: int) -> Place:
-        return Place(self.database.path.stem if self.database.path else "", id)
+    def place_of(self, id: int) -> RecordId:
+        return RecordId(self.database.path.stem if self.database.path else "", id)
 
-    def append(self, items: Sequence[tuple[Payload, str | None]]) -> list[Entry]:
+    def append(self, items: Sequence[tuple[Payload, str | None]]) -> list[OutboxRecord]:
         """Store payloads for every sink, durably, under consecutive ids."""
         first = self.last_id + 1
-        entries = [Entry(id, len(p.body), p.stamp, needs) for id, (p, needs) in enumerate(items, first)]
+        entries = [OutboxRecord(id, len(p.body), p.stamp, needs) for id, (p, needs) in enumerate(items, first)]
         rows = [
             (entry.id, p.kind, p.key, p.stamp, p.streamed, needs, entry.size, _checksum(p), p.body)
             for entry, (p, needs) in zip(entries, items, strict=True)
@@ -87,7 +87,7 @@ class OutboxFile:
         self.last_id += len(entries)
         return entries
 
-    def pending(self, sink: int, after: int, up_to: int, limit: int) -> list[Entry]:
+    def pending(self, sink: int, after: int, up_to: int, limit: int) -> list[OutboxRecord]:
         rows = self.database.query(
             "SELECT payload, size + 0, stamp + 0, CAST(needs AS BLOB), attempts + 0 "
             "FROM deliveries JOIN payloads ON payloads.id = payload "
@@ -95,7 +95,7 @@ class OutboxFile:
             *((after + 1) * self._sinks, up_to * self._sinks + sink, sink, limit),
         )
         return [
-            Entry(id, size or 0, stamp or 0, needs and needs.decode(errors="replace"), attempts or 0)
+            OutboxRecord(id, size or 0, stamp or 0, needs and needs.decode(errors="replace"), attempts or 0)
             for id, size, stamp, needs, attempts in rows
         ]
 
@@ -160,8 +160,8 @@ class OutboxFile:
         self.database.shrink()
         return len(ids)
 
-    def tallies(self) -> list[Tally]:
-        return tallies_of(self.database.query(FIGURES), self._sinks)
+    def tallies(self) -> list[QueueStats]:
+        return stats_of(self.database.query(FIGURES), self._sinks)
 
     def close(self, *, all_delivered: bool = False) -> None:
         """Let go of the file, and remove it if it is empty. On a full disk, only the caller may know that it is."""

@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Sequence
 from msgspec.structs import replace
 
 from evalsinks import logs
-from evalsinks.delivery.groups import Group
-from evalsinks.delivery.outbox.adoption import Adoption
-from evalsinks.delivery.outbox.backlog import Backlog
-from evalsinks.delivery.outbox.file import OutboxFile, schema
-from evalsinks.delivery.outbox.lane import Lane
-from evalsinks.delivery.outbox.tallies import Tally, as_stats
+from evalsinks.delivery.groups import SinkGroup
+from evalsinks.delivery.outbox.file import SegmentFile, schema
+from evalsinks.delivery.outbox.orphans import OrphanRecovery
+from evalsinks.delivery.outbox.segment import Segment
+from evalsinks.delivery.outbox.stats import QueueStats, as_stats
+from evalsinks.delivery.outbox.worker import SinkWorker
 from evalsinks.delivery.outcomes import SinkStats
 from evalsinks.delivery.storage.database import Database
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
@@ -21,33 +21,33 @@ from evalsinks.runtime.executor import DaemonExecutor as Threads
 class Holdings:
     """Its own file on `disk`, and the one in `memory` for when that fails, are made when first needed."""
 
-    def __init__(self, group: Group, lanes: Sequence[Lane]) -> None:
-        self.disk: Backlog | None = None
-        self.memory: Backlog | None = None
-        self.adoption = Adoption(group, lanes)
+    def __init__(self, group: SinkGroup, lanes: Sequence[SinkWorker]) -> None:
+        self.disk: Segment | None = None
+        self.memory: Segment | None = None
+        self.adoption = OrphanRecovery(group, lanes)
         self._group, self._lanes = group, lanes
-        self._removed: list[Backlog] = []
+        self._removed: list[Segment] = []
         self._thread = Threads(1)
 
-    def all(self) -> list[Backlog]:
+    def all(self) -> list[Segment]:
         return [*filter(None, [self.disk, self.memory]), *self._removed, *self.adoption.held]
 
-    async def own(self, *, durable: bool) -> Backlog:
+    async def own(self, *, durable: bool) -> Segment:
         if (backlog := self.disk if durable else self.memory) is not None:
             return backlog
         file = await self._thread.run(self._create_file, durable=durable)
-        backlog = Backlog(file, [Tally() for _ in self._lanes], self._thread)
+        backlog = Segment(file, [QueueStats() for _ in self._lanes], self._thread)
         self.disk, self.memory = (backlog, self.memory) if durable else (self.disk, backlog)
         for lane in self._lanes:
             lane.follow(backlog)
         return backlog
 
-    def _create_file(self, *, durable: bool) -> OutboxFile:
+    def _create_file(self, *, durable: bool) -> SegmentFile:
         sinks = len(self._lanes)
-        file = None if durable else OutboxFile(Database(schema(sinks)), sinks)
+        file = None if durable else SegmentFile(Database(schema(sinks)), sinks)
         while file is None:  # Another router, clearing stray locks, may hold this one for a moment.
             self._group.create()
-            file = OutboxFile.claim(self._group.folder / f"{secrets.token_hex(6)}.db", sinks, create=True)
+            file = SegmentFile.claim(self._group.folder / f"{secrets.token_hex(6)}.db", sinks, create=True)
         return file
 
     def note_removal(self) -> None:
@@ -93,7 +93,7 @@ class Holdings:
         await self.adoption.scan()
         return revived
 
-    def stats(self, lane: Lane) -> SinkStats:
+    def stats(self, lane: SinkWorker) -> SinkStats:
         for backlog in self.all():
             tally = backlog.tallies[lane.index]
             tally.oldest_pending = lane.oldest_held(backlog) or tally.oldest_pending
@@ -118,6 +118,6 @@ class Holdings:
         if lost := self._counts([held.tallies for held in fleeting], lambda tally: tally.pending + tally.dead):
             logs.warn("payloads were neither durable nor delivered; send the originals again", undelivered=lost)
 
-    def _counts(self, files: Sequence[Sequence[Tally]], count: Callable[[Tally], int]) -> dict[str, int]:
+    def _counts(self, files: Sequence[Sequence[QueueStats]], count: Callable[[QueueStats], int]) -> dict[str, int]:
         totals = {lane.name: sum(count(tallies[lane.index]) for tallies in files) for lane in self._lanes}
         return {name: total for name, total in totals.items() if total}

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from evalsinks import logs
 from evalsinks.delivery.abilities import takes
 from evalsinks.delivery.group_commit import GroupCommit
-from evalsinks.delivery.groups import Group
+from evalsinks.delivery.groups import SinkGroup
 from evalsinks.delivery.guard import GuardedSink
-from evalsinks.delivery.outbox.backlog import Backlog
-from evalsinks.delivery.outbox.file import Entry, OutboxFile
+from evalsinks.delivery.outbox.file import OutboxRecord, SegmentFile
 from evalsinks.delivery.outbox.holdings import Holdings
-from evalsinks.delivery.outbox.lane import Lane
-from evalsinks.delivery.outbox.places import Place
+from evalsinks.delivery.outbox.receipts import RecordId
+from evalsinks.delivery.outbox.segment import Segment
+from evalsinks.delivery.outbox.worker import SinkWorker
 from evalsinks.delivery.outcomes import Delivery, Failure, Outcome, SinkStats
 from evalsinks.delivery.settings import DeliverySettings
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS, why_not_durable
@@ -31,10 +31,10 @@ class OutboxFullError(OSError):
     """The payload had to be durable, and the outbox is full or cannot be written. Nothing was accepted."""
 
 
-class Ticket(NamedTuple):
+class EnqueueResult(NamedTuple):
     """Where an accepted payload is."""
 
-    backlog: Backlog
+    backlog: Segment
     id: int
     durable: bool
 
@@ -42,17 +42,17 @@ class Ticket(NamedTuple):
 class _Request(NamedTuple):
     payload: Payload
     delivery: Delivery
-    after: Sequence[Ticket]
+    after: Sequence[EnqueueResult]
     durable_only: bool
 
 
 class Outbox:
     def __init__(
-        self, group: Group, outlets: Sequence[GuardedSink], policy: DeliverySettings, shown: Sequence[str]
+        self, group: SinkGroup, outlets: Sequence[GuardedSink], policy: DeliverySettings, shown: Sequence[str]
     ) -> None:
         """`outlets` are in the group's order, and `shown` has their names in the user's."""
         self.group, self.policy = group, policy
-        self.lanes = [Lane(index, outlet, policy, self._note_progress) for index, outlet in enumerate(outlets)]
+        self.lanes = [SinkWorker(index, outlet, policy, self._note_progress) for index, outlet in enumerate(outlets)]
         self.holdings = Holdings(group, self.lanes)
         self.is_durable = True
         """Whether the latest payloads could be written to disk."""
@@ -75,8 +75,8 @@ class Outbox:
             lane.stop_gathering()
 
     async def accept(
-        self, payload: Payload, delivery: Delivery, *, after: Sequence[Ticket] = (), durable_only: bool = False
-    ) -> Ticket:
+        self, payload: Payload, delivery: Delivery, *, after: Sequence[EnqueueResult] = (), durable_only: bool = False
+    ) -> EnqueueResult:
         """Return once the payload is durable. No sink gets it before those that it comes `after`.
 
         If it cannot be made durable, raise `OutboxFullError` where `durable_only`. Otherwise deliver it from memory,
@@ -100,7 +100,7 @@ class Outbox:
         for lane in awaited:
             lane.stalled = True
 
-    async def _commit(self, requests: list[_Request]) -> Sequence[Ticket | Exception]:
+    async def _commit(self, requests: list[_Request]) -> Sequence[EnqueueResult | Exception]:
         self._was_busy = True
         try:
             tickets = await self._store(requests, durable=True)
@@ -116,7 +116,7 @@ class Outbox:
         full = OutboxFullError("the outbox is full or cannot be written")
         return [full if request.durable_only else next(in_memory) for request in requests]
 
-    async def _store(self, requests: list[_Request], *, durable: bool) -> list[Ticket]:
+    async def _store(self, requests: list[_Request], *, durable: bool) -> list[EnqueueResult]:
         backlog = await self.holdings.own(durable=durable)
         size = sum(len(request.payload.body) for request in requests)
         if durable and self.holdings.size_on_disk() + size > self.policy.max_outbox_bytes:
@@ -134,14 +134,16 @@ class Outbox:
                     lane.offer(backlog, entry, request.payload)
         for lane in self.lanes:
             lane.advance()
-        return [Ticket(backlog, entry.id, durable) for entry in entries]
+        return [EnqueueResult(backlog, entry.id, durable) for entry in entries]
 
-    def tickets_at(self, places: Sequence[Place]) -> list[Ticket]:
+    def tickets_at(self, places: Sequence[RecordId]) -> list[EnqueueResult]:
         """Those of the places that are in this process's own file, the only ones that a payload can come after."""
         own = self.holdings.disk
-        return [Ticket(own, place.row, True) for place in places if own and place == own.file.place_of(place.row)]
+        return [
+            EnqueueResult(own, place.row, True) for place in places if own and place == own.file.place_of(place.row)
+        ]
 
-    def _append(self, file: OutboxFile, items: list[tuple[Payload, str | None]]) -> list[Entry]:
+    def _append(self, file: SegmentFile, items: list[tuple[Payload, str | None]]) -> list[OutboxRecord]:
         entries = file.append(items)
         self.group.remember_stamp(max(entry.stamp for entry in entries))
         return entries
@@ -185,7 +187,7 @@ class Outbox:
             elif time.monotonic() >= deadline:
                 return
 
-    def _is_worth_waiting_for(self, lane: Lane, backlog: Backlog) -> bool:
+    def _is_worth_waiting_for(self, lane: SinkWorker, backlog: Segment) -> bool:
         can_be_left = self.is_hurried and lane.is_down and backlog is not self.holdings.memory
         return bool(backlog.tallies[lane.index].pending) and not can_be_left
 
@@ -197,5 +199,5 @@ class Outbox:
             await backlog.close()
 
 
-def _ids_in(backlog: Backlog, tickets: Sequence[Ticket]) -> str | None:
+def _ids_in(backlog: Segment, tickets: Sequence[EnqueueResult]) -> str | None:
     return str(ids) if (ids := [ticket.id for ticket in tickets if ticket.backlog is backlog]) else None

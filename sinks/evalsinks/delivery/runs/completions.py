@@ -7,17 +7,17 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from evalsinks.delivery.groups import Group
+from evalsinks.delivery.groups import SinkGroup
 from evalsinks.redaction import stamps
 
 _REMEMBERED_NANOS = 90 * 86400 * 10**9
 
 
-def _mark(group: Group, run_id: str) -> Path:
+def _mark(group: SinkGroup, run_id: str) -> Path:
     return group.folder.parents[1] / "completed" / group.journal(run_id).stem  # Groups can share a destination.
 
 
-def note(group: Group, run_id: str, stamp: int) -> None:
+def note(group: SinkGroup, run_id: str, stamp: int) -> None:
     mark = _mark(group, run_id)
     with suppress(OSError):
         mark.parent.mkdir(mode=0o700, exist_ok=True)
@@ -28,12 +28,12 @@ def note(group: Group, run_id: str, stamp: int) -> None:
                 other.unlink()
 
 
-def forget(group: Group, run_id: str) -> None:
+def forget(group: SinkGroup, run_id: str) -> None:
     with suppress(OSError):
         _mark(group, run_id).unlink()
 
 
-def stamp_below(group: Group, run_id: str) -> int | None:
+def stamp_below(group: SinkGroup, run_id: str) -> int | None:
     with suppress(OSError):
         return _mark(group, run_id).stat().st_mtime_ns - stamps.STEP
     return None

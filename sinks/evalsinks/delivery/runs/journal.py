@@ -49,7 +49,7 @@ class RunState(msgspec.Struct, frozen=True, kw_only=True):
     """The stamp at which the run first opened."""
 
 
-class Row(NamedTuple):
+class JournalRow(NamedTuple):
     """Scenario ids are UTF-8, whose order is that of code points, as the format wants."""
 
     id: int
@@ -61,7 +61,7 @@ class Row(NamedTuple):
     line: bytes
 
     @classmethod
-    def of(cls, id: int, sample: Sample, added: int, replaces: bool, line: bytes) -> "Row":
+    def of(cls, id: int, sample: Sample, added: int, replaces: bool, line: bytes) -> "JournalRow":
         return cls(id, sample.scenario_id.encode(), sample.trial_index, added, replaces, zlib.crc32(line), line)
 
 
@@ -90,7 +90,7 @@ class Journal:
     def scratch(cls) -> "Journal":
         return cls(Database(_SCHEMA, spill=True))
 
-    def save(self, state: RunState, rows: Sequence[Row] = ()) -> None:
+    def save(self, state: RunState, rows: Sequence[JournalRow] = ()) -> None:
         """Store both durably."""
         if rows:
             self.database.require_room(sum(len(row.line) for row in rows))
@@ -109,19 +109,19 @@ class Journal:
         rows = self.database.query("SELECT added + 0 FROM samples WHERE id = ?", self.last_id)
         return max(int(rows[0][0]) if rows else 0, self.state.stamp if self.state else 0)
 
-    def rows_after(self, id: int) -> Iterator[Row]:
+    def rows_after(self, id: int) -> Iterator[JournalRow]:
         """In the order in which they were added."""
         while page := self.database.query(f"SELECT {_COLUMNS} FROM samples WHERE id > ? ORDER BY id LIMIT {_PAGE}", id):
-            yield from filter(_is_intact, map(Row._make, page))
+            yield from filter(_is_intact, map(JournalRow._make, page))
             id = page[-1][0]
 
-    def rows_in_order(self) -> Iterator[Row]:
+    def rows_in_order(self) -> Iterator[JournalRow]:
         """In the report's order. Different results for one scenario and trial are next to each other."""
         ids = array("q", (id for (id,) in self.database.query("SELECT id FROM samples ORDER BY scenario, trial, id")))
         sql = f"SELECT {_COLUMNS} FROM samples WHERE id IN (SELECT value FROM json_each(?))"
         for start in range(0, len(ids), _PAGE):
             page = ids[start : start + _PAGE].tolist()
-            rows = {row[0]: Row._make(row) for row in self.database.query(sql, str(page))}
+            rows = {row[0]: JournalRow._make(row) for row in self.database.query(sql, str(page))}
             yield from filter(_is_intact, map(rows.__getitem__, page))
 
     def discard_damaged(self) -> None:
@@ -156,5 +156,5 @@ def _decode_state(rows: Sequence[Any]) -> RunState | None:
     return next((msgspec.json.decode(body, type=RunState) for body in intact), None)
 
 
-def _is_intact(row: Row) -> bool:
+def _is_intact(row: JournalRow) -> bool:
     return isinstance(row.line, bytes) and zlib.crc32(row.line) == row.checksum

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from evalsinks import logs
 from evalsinks.delivery.outbox.outbox import OutboxFullError
-from evalsinks.delivery.runs.assembly import end_time
-from evalsinks.delivery.runs.journal import Journal, Row, RunState
+from evalsinks.delivery.runs.finalize import end_time
+from evalsinks.delivery.runs.journal import Journal, JournalRow, RunState
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS, why_not_durable
 from evalsinks.redaction.redactor import Redactor, SealedSamples
 from evalsinks.redaction.scrubbing import RedactionError, fingerprints
@@ -29,7 +29,7 @@ class Written(NamedTuple):
     """What came of a group of calls to `add`: each call's error if it had one, and the new rows."""
 
     errors: Sequence[Exception | None]
-    rows: Sequence[Row]
+    rows: Sequence[JournalRow]
     redactions: Mapping[str, int]
     durable: bool
 
@@ -51,7 +51,7 @@ class RunLog:
         self._remember(self._disk.rows_after(0) if self._disk else ())
         self._recalled = {trial: set(scenarios) for trial, scenarios in self._checksums.items()}
 
-    def _remember(self, rows: Iterable[Row]) -> None:
+    def _remember(self, rows: Iterable[JournalRow]) -> None:
         for row in rows:
             known = self._checksums[row.trial]
             known[row.scenario] = _SEVERAL if row.scenario in known else row.checksum
@@ -94,11 +94,11 @@ class RunLog:
                 self.state = replace(self.state, masked_with=own)
         return sealed
 
-    def _new_rows(self, sealed: Sequence[SealedSamples], *, replacing: bool) -> list[Row]:
-        added, rows = next_stamp(), dict[tuple[bytes, int, int], Row]()
+    def _new_rows(self, sealed: Sequence[SealedSamples], *, replacing: bool) -> list[JournalRow]:
+        added, rows = next_stamp(), dict[tuple[bytes, int, int], JournalRow]()
         for each in sealed:
             for sample, line in zip(each.samples, each.lines, strict=True):
-                row = Row.of(self.last_id + 1, sample, added, replacing, line)
+                row = JournalRow.of(self.last_id + 1, sample, added, replacing, line)
                 if row.scenario in self._recalled.get(row.trial, ()):
                     row = row._replace(replaces=True)
                 result = (row.scenario, row.trial, row.checksum)
@@ -106,7 +106,7 @@ class RunLog:
                     rows[result], self.last_id, self._last_added = row, row.id, added
         return list(rows.values())
 
-    def _store(self, rows: list[Row]) -> bool:
+    def _store(self, rows: list[JournalRow]) -> bool:
         """Returns whether they are durable."""
         failure: Exception | None = None
         if self._disk:
@@ -147,10 +147,10 @@ class RunLog:
         [sealed] = self._redactor.seal_samples([Sample(scenario_id=scenario_id, trial_index=trial_index)]).samples
         return sealed.scenario_id.encode() in self._checksums.get(sealed.trial_index, ())
 
-    def unbatched_rows(self) -> Iterator[Row]:
+    def unbatched_rows(self) -> Iterator[JournalRow]:
         return self._disk.rows_after(self.state.batched) if self._disk else iter(())
 
-    def rows_in_order(self) -> Iterator[Row]:
+    def rows_in_order(self) -> Iterator[JournalRow]:
         ordered = [journal.rows_in_order() for journal in self._journals()]
         return ordered[0] if len(ordered) == 1 else heapq.merge(*ordered, key=attrgetter("scenario", "trial"))
 

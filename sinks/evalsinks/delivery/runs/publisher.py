@@ -4,10 +4,10 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 
 from evalsinks import logs
-from evalsinks.delivery.outbox.outbox import Outbox, Ticket
+from evalsinks.delivery.outbox.outbox import EnqueueResult, Outbox
 from evalsinks.delivery.runs import completions
-from evalsinks.delivery.runs.assembly import Assembly
-from evalsinks.delivery.runs.journal import Row, RunState
+from evalsinks.delivery.runs.finalize import Assembly
+from evalsinks.delivery.runs.journal import JournalRow, RunState
 from evalsinks.delivery.runs.log import RunLog
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.payload import Payload
@@ -20,7 +20,7 @@ BATCH_BYTES = 4 << 20
 JOINER_MARK = "j"  # Starts a joined worker's name in its batches' keys, so that one short listing finds them.
 
 
-class Publisher:
+class RunPublisher:
     """`thread` is the one on which the run's journal is used. With `durable_only`, a full outbox raises."""
 
     def __init__(self, outbox: Outbox, redactor: Redactor, thread: Threads, *, durable_only: bool = False) -> None:
@@ -39,7 +39,7 @@ class Publisher:
         """Whether everything handed over so far would survive this process."""
         return self._all_durable or self.delivery.receipt.ok
 
-    async def _accept(self, payload: Payload, after: Sequence[Ticket] = ()) -> Ticket:
+    async def _accept(self, payload: Payload, after: Sequence[EnqueueResult] = ()) -> EnqueueResult:
         ticket = await self._outbox.accept(payload, self.delivery, after=after, durable_only=self._durable_only)
         self._all_durable &= ticket.durable
         return ticket
@@ -47,7 +47,7 @@ class Publisher:
     async def wait_once(self) -> None:
         await self._outbox.wait_once(self.delivery)
 
-    async def send_batches(self, log: RunLog, rows: Iterable[Row], last_id: int) -> None:
+    async def send_batches(self, log: RunLog, rows: Iterable[JournalRow], last_id: int) -> None:
         """Send the rows up to `last_id`, and note in the journal that recovery need not."""
         batches = self._batches(log.state, rows)
         while payload := await self._thread.run(next, batches, None):
@@ -60,8 +60,8 @@ class Publisher:
         if log.last_id > log.state.batched:
             await self.send_batches(log, log.unbatched_rows(), log.last_id)
 
-    def _batches(self, state: RunState, rows: Iterable[Row]) -> Iterator[Payload]:
-        batch: list[Row] = []
+    def _batches(self, state: RunState, rows: Iterable[JournalRow]) -> Iterator[Payload]:
+        batch: list[JournalRow] = []
         size = 0
         for row in rows:
             batch.append(row)
@@ -72,7 +72,7 @@ class Publisher:
         if batch:
             yield self._batch(state, batch)
 
-    def _batch(self, state: RunState, rows: Sequence[Row]) -> Payload:
+    def _batch(self, state: RunState, rows: Sequence[JournalRow]) -> Payload:
         self._sequence += 1
         added, lines = [row.added for row in rows], [row.line for row in rows]
         writer = self._writer if state.is_owner else JOINER_MARK + self._writer
@@ -82,7 +82,7 @@ class Publisher:
     async def announce(self, state: RunState) -> None:
         await self._accept(sealing.seal_manifest(Assembly(self._redactor, state, ()).manifest(), state.stamp))
 
-    async def send_result(self, state: RunState, rows: Iterable[Row]) -> Assembly:
+    async def send_result(self, state: RunState, rows: Iterable[JournalRow]) -> Assembly:
         """Send the report or its parts, and after them `run.json`, all under the state's stamp."""
         assembly, tickets = Assembly(self._redactor, state, rows), []
         reports = assembly.reports()

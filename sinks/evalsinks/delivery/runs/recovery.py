@@ -11,7 +11,7 @@ from evalsinks.delivery.outbox.outbox import Outbox, OutboxFullError
 from evalsinks.delivery.runs import completions
 from evalsinks.delivery.runs.journal import Journal
 from evalsinks.delivery.runs.log import RunLog
-from evalsinks.delivery.runs.publisher import Publisher
+from evalsinks.delivery.runs.publisher import RunPublisher
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import RedactionError
@@ -19,12 +19,12 @@ from evalsinks.report.errors import ReportError
 from evalsinks.runtime.executor import DaemonExecutor as Threads
 
 
-class Recovery:
+class RunRecovery:
     def __init__(self, outbox: Outbox, redactor: Redactor, *, durable_only: bool) -> None:
         self._outbox, self._group, self._redactor = outbox, outbox.group, redactor
         self._durable_only = durable_only
         self._recovering: dict[Path, asyncio.Event] = {}
-        self._in_memory: dict[Path, tuple[Publisher, int]] = {}
+        self._in_memory: dict[Path, tuple[RunPublisher, int]] = {}
         self._given_up: set[Path] = set()
         self._warned: set[Path] = set()
         self._thread = Threads(1)
@@ -35,7 +35,7 @@ class Recovery:
             await self._recovering[path].wait()
         self._in_memory.pop(path, None)
 
-    def watch(self, path: Path, publisher: Publisher, stamp: int) -> None:
+    def watch(self, path: Path, publisher: RunPublisher, stamp: int) -> None:
         """A run was published from memory. Its journal stays until that has arrived, and is not sent again."""
         self._in_memory[path] = (publisher, stamp)
 
@@ -77,7 +77,7 @@ class Recovery:
         log = await self._thread.run(self._claim_abandoned, path)
         if log is None:
             return
-        publisher = Publisher(self._outbox, self._redactor, self._thread, durable_only=self._durable_only)
+        publisher = RunPublisher(self._outbox, self._redactor, self._thread, durable_only=self._durable_only)
         published = False
         try:
             await publisher.catch_up(log)

@@ -10,9 +10,9 @@ from functools import partial
 from evalsinks.delivery.group_commit import GroupCommit
 from evalsinks.delivery.outbox.outbox import OutboxFullError
 from evalsinks.delivery.outcomes import Delivery
-from evalsinks.delivery.runs.journal import Row
+from evalsinks.delivery.runs.journal import JournalRow
 from evalsinks.delivery.runs.log import RunLog
-from evalsinks.delivery.runs.publisher import BATCH_BYTES, Publisher
+from evalsinks.delivery.runs.publisher import BATCH_BYTES, RunPublisher
 from evalsinks.report import times
 from evalsinks.report.model import Sample
 from evalsinks.report.runs import EndStatus, RunStatus, checked_end_status
@@ -27,13 +27,13 @@ class Run:
     `status` is the run's own, and no sink can change it. `delivery` follows all that the run has sent.
     """
 
-    def __init__(self, log: RunLog, publisher: Publisher, thread: Threads) -> None:
+    def __init__(self, log: RunLog, publisher: RunPublisher, thread: Threads) -> None:
         self.id = log.state.head.id
         self.status: RunStatus = "running"
         self._log, self._publisher, self._thread = log, publisher, thread
         self._adds = GroupCommit(self._commit)
         self._replacements = GroupCommit(partial(self._commit, replacing=True))
-        self._unbatched: list[Row] = []
+        self._unbatched: list[JournalRow] = []
         self._unbatched_bytes = 0
         self._batching = asyncio.Lock()
         self._timer: asyncio.Task[None] | None = None

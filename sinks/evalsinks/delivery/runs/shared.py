@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from evalsinks.delivery.outcomes import Delivery
-from evalsinks.delivery.runs.assembly import end_time
-from evalsinks.delivery.runs.journal import Journal, Row, RunState
-from evalsinks.delivery.runs.publisher import JOINER_MARK, Publisher
+from evalsinks.delivery.runs.finalize import end_time
+from evalsinks.delivery.runs.journal import Journal, JournalRow, RunState
+from evalsinks.delivery.runs.publisher import JOINER_MARK, RunPublisher
 from evalsinks.delivery.settings import DeliverySettings
 from evalsinks.delivery.sink import SinkError, Store, StoredObject
 from evalsinks.redaction import runs as sealing
@@ -95,7 +95,7 @@ class StoredRun:
         body = await self._in_time(self._store.read(keys.manifest(self._id)))
         return body is not None and runs.decode_manifest(body) not in results
 
-    async def finish_with(self, joiners: Collection[str], owner: RunState, publisher: Publisher) -> None:
+    async def finish_with(self, joiners: Collection[str], owner: RunState, publisher: RunPublisher) -> None:
         """Send the owner's result again, under the stamp in its state, with these workers' samples."""
         own: set[tuple[str, int]] = set()
 
@@ -114,16 +114,16 @@ class StoredRun:
                 raise ReportError("the workers disagree with the owner on the run's suite or target")
             await publisher.send_result(replace(owner, evaluators=joint.evaluators), gathered.journal.rows_in_order())
 
-    async def finish(self, publisher: Publisher, expected: int | None) -> Finished:
+    async def finish(self, publisher: RunPublisher, expected: int | None) -> Finished:
         async with self._gathered(_all) as gathered:
             state = await self._thread.run(gathered.final_state, self._redactor, expected)
             assembly = await publisher.send_result(state, gathered.journal.rows_in_order())
         return Finished(assembly.manifest(), assembly.conflicts, publisher.delivery)
 
     @asynccontextmanager
-    async def _gathered(self, is_wanted: _Filter) -> AsyncIterator["Gathered"]:
+    async def _gathered(self, is_wanted: _Filter) -> AsyncIterator["BatchCollector"]:
         names = [each.key for each in await self._in_time(self._batches())]
-        gathered = await self._thread.run(Gathered, self._id, is_wanted)
+        gathered = await self._thread.run(BatchCollector, self._id, is_wanted)
         try:
             for start in range(0, len(names), _READS_AT_ONCE):
                 some = names[start : start + _READS_AT_ONCE]
@@ -134,7 +134,7 @@ class StoredRun:
             await self._thread.run(gathered.close)
 
 
-class Gathered:
+class BatchCollector:
     """The batches' samples in a scratch journal, which sorts them without holding them in memory. Every call blocks."""
 
     def __init__(self, id: str, is_wanted: _Filter = _all) -> None:
@@ -164,7 +164,7 @@ class Gathered:
         earliest = min(state.head, head, key=_start)
         self._state = replace(state, head=earliest, evaluators=building.revisions_of(samples, state.evaluators))
         described = enumerate(zip(batch.entries(), codec.encode_samples(samples), strict=True), self._last_id + 1)
-        self.journal.save(self._state, [Row.of(id, *entry, line) for id, (entry, line) in described])
+        self.journal.save(self._state, [JournalRow.of(id, *entry, line) for id, (entry, line) in described])
         self._last_id, self._last_added = self._last_id + len(samples), max(self._last_added, _last_added(batch))
 
     def final_state(self, redactor: Redactor, expected: int | None) -> RunState:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from evalsinks.delivery.outbox.tallies import stored_failure
+from evalsinks.delivery.outbox.stats import stored_failure
 from evalsinks.delivery.outcomes import Outcome
 from evalsinks.delivery.storage.connections import peek_at
 from evalsinks.delivery.storage.disk import was_damaged
@@ -13,7 +13,7 @@ from evalsinks.delivery.storage.disk import was_damaged
 RECEIPTS_FILE = "receipts.id"  # Beside the files, if a service answers for their payloads.
 
 
-class Place(NamedTuple):
+class RecordId(NamedTuple):
     """A payload's file and row. Unlike a `Delivery`, it outlives the process."""
 
     writer: str
@@ -31,7 +31,7 @@ def note_dropping(path: Path) -> None:
             _dropped_mark(path).touch(mode=0o600)
 
 
-def peek_outcomes(folder: Path, place: Place, sinks: int) -> list[Outcome] | None:
+def peek_outcomes(folder: Path, place: RecordId, sinks: int) -> list[Outcome] | None:
     """Each sink's, by the file, which keeps a row only for a sink that lacks the payload. Raises `OSError`.
 
     None if a row is gone that may have been dropped, damaged or removed with its folder instead.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from operator import attrgetter
 
-from evalsinks.delivery.runs.journal import Row, RunState
+from evalsinks.delivery.runs.journal import JournalRow, RunState
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
@@ -24,7 +24,7 @@ _key = attrgetter("scenario", "trial")
 class Assembly:
     """Take `reports()` to its end, then `manifest()`. Both block."""
 
-    def __init__(self, redactor: Redactor, state: RunState, rows: Iterable[Row]) -> None:
+    def __init__(self, redactor: Redactor, state: RunState, rows: Iterable[JournalRow]) -> None:
         self.conflicts: list[tuple[str, int]] = []
         """The first thousand scenarios and trials that had differing results."""
         self._redactor, self._state, self._rows = redactor, state, rows

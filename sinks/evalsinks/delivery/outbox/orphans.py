@@ -6,11 +6,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from evalsinks import logs
-from evalsinks.delivery.groups import Group
-from evalsinks.delivery.outbox.backlog import Backlog
-from evalsinks.delivery.outbox.file import OutboxFile
-from evalsinks.delivery.outbox.lane import Lane
-from evalsinks.delivery.outbox.tallies import Tally
+from evalsinks.delivery.groups import SinkGroup
+from evalsinks.delivery.outbox.file import SegmentFile
+from evalsinks.delivery.outbox.segment import Segment
+from evalsinks.delivery.outbox.stats import QueueStats
+from evalsinks.delivery.outbox.worker import SinkWorker
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.delivery.storage.salvage import NewerFormatError
 from evalsinks.runtime.executor import DaemonExecutor as Threads
@@ -20,13 +20,13 @@ _MAX_HELD = 16  # Each takes four descriptors, and recycled workers can leave th
 _Version = tuple[int, int] | None
 
 
-class Adoption:
+class OrphanRecovery:
     """A file with only dead letters is let go, so that `evalsinks outbox retry` can have it, but still counts."""
 
-    def __init__(self, group: Group, lanes: Sequence[Lane]) -> None:
+    def __init__(self, group: SinkGroup, lanes: Sequence[SinkWorker]) -> None:
         self._group, self._lanes = group, lanes
-        self._held: dict[Path, Backlog] = {}
-        self._released: dict[Path, tuple[_Version, list[Tally]]] = {}
+        self._held: dict[Path, Segment] = {}
+        self._released: dict[Path, tuple[_Version, list[QueueStats]]] = {}
         self._refused: set[Path] = set()
         self._more_remain = False
         self._sizes: dict[Path, int] = {}
@@ -34,10 +34,10 @@ class Adoption:
         self.turn = asyncio.Lock()
 
     @property
-    def held(self) -> list[Backlog]:
+    def held(self) -> list[Segment]:
         return list(self._held.values())
 
-    def released_tallies(self) -> list[list[Tally]]:
+    def released_tallies(self) -> list[list[QueueStats]]:
         return [tallies for _, tallies in self._released.values()]
 
     def size_of_the_rest(self, in_use: Collection[Path | None]) -> int:
@@ -49,7 +49,7 @@ class Adoption:
 
         def revive_in(path: Path) -> int:
             with suppress(*STORAGE_ERRORS):
-                if file := OutboxFile.claim(path, len(self._lanes), create=False):
+                if file := SegmentFile.claim(path, len(self._lanes), create=False):
                     with closing(file):
                         return sum(count for _, count in file.revive(sinks))
             return 0
@@ -85,15 +85,15 @@ class Adoption:
             return
         if claimed is None:
             return
-        backlog = self._held[path] = Backlog(*claimed, self._thread)
+        backlog = self._held[path] = Segment(*claimed, self._thread)
         for lane, tally in zip(self._lanes, backlog.tallies, strict=True):
             lane.accepted += tally.pending + tally.dead
             lane.follow(backlog)
         if not backlog.pending:
             await self._release(path)
 
-    def _claim(self, path: Path) -> tuple[OutboxFile, list[Tally]] | None:
-        file = OutboxFile.claim(path, len(self._lanes), create=False)
+    def _claim(self, path: Path) -> tuple[SegmentFile, list[QueueStats]] | None:
+        file = SegmentFile.claim(path, len(self._lanes), create=False)
         try:
             return (file, file.tallies()) if file else None
         except BaseException:
@@ -116,7 +116,7 @@ class Adoption:
             self._sizes.pop(path, None)
         self._released[path] = (await self._thread.run(_version, path), backlog.tallies)
 
-    def _can_progress(self, tallies: Sequence[Tally]) -> bool:
+    def _can_progress(self, tallies: Sequence[QueueStats]) -> bool:
         return any(tally.pending and not lane.is_behind for lane, tally in zip(self._lanes, tallies, strict=False))
 
     async def rotate(self) -> None:
@@ -134,7 +134,7 @@ class Adoption:
             if before == (set(self._held), len(self._released)):
                 return
 
-    def _is_in_the_way(self, backlog: Backlog) -> bool:
+    def _is_in_the_way(self, backlog: Segment) -> bool:
         """Files that wait only for a sink that is down or hung must not keep the other sinks from the rest."""
         crowded = self._more_remain and len(self._held) > _MAX_HELD // 2
         return crowded and not self._can_progress(backlog.tallies)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
-from evalsinks.delivery.outbox.file import Entry, OutboxFile
-from evalsinks.delivery.outbox.tallies import Tally
+from evalsinks.delivery.outbox.file import OutboxRecord, SegmentFile
+from evalsinks.delivery.outbox.stats import QueueStats
 from evalsinks.delivery.outcomes import Delivery, Outcome
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.runtime.executor import DaemonExecutor as Threads
@@ -17,10 +17,10 @@ T = TypeVar("T")
 _RECORD_DELAY = 0.05
 
 
-class Backlog:
+class Segment:
     """Outcomes are written a little later, in groups. Losing them to a crash only repeats a harmless write."""
 
-    def __init__(self, file: OutboxFile, tallies: list[Tally], thread: Threads) -> None:
+    def __init__(self, file: SegmentFile, tallies: list[QueueStats], thread: Threads) -> None:
         self.file = file
         self.tallies = tallies
         self.last_id = file.last_id
@@ -42,7 +42,7 @@ class Backlog:
         """Near enough for the cap: the sinks that are behind are mostly behind on the same payloads."""
         return max(tally.size for tally in self.tallies)
 
-    def added(self, entry: Entry, delivery: Delivery) -> None:
+    def added(self, entry: OutboxRecord, delivery: Delivery) -> None:
         self.last_id = entry.id
         self.watchers[entry.id] = delivery
         for tally in self.tallies:
@@ -50,7 +50,7 @@ class Backlog:
             tally.size += entry.size
             tally.oldest_pending = tally.oldest_pending or entry.stamp
 
-    def record(self, entry: Entry, sink: int, name: str, outcome: Outcome, *, keep: bool = True) -> None:
+    def record(self, entry: OutboxRecord, sink: int, name: str, outcome: Outcome, *, keep: bool = True) -> None:
         tally, done = self.tallies[sink], outcome.state == "delivered" or not keep
         if outcome.state != "pending":
             tally.pending -= 1

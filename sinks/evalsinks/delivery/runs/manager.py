@@ -14,8 +14,8 @@ from evalsinks.delivery.outbox.outbox import Outbox, OutboxFullError
 from evalsinks.delivery.outcomes import Delivery
 from evalsinks.delivery.runs.journal import Journal, RunState
 from evalsinks.delivery.runs.log import RunLog, warn_not_durable
-from evalsinks.delivery.runs.publisher import Publisher
-from evalsinks.delivery.runs.recovery import Recovery, recovery_mark
+from evalsinks.delivery.runs.publisher import RunPublisher
+from evalsinks.delivery.runs.recovery import RunRecovery, recovery_mark
 from evalsinks.delivery.runs.run import Run
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.delivery.storage.locks import lock_path, read_note
@@ -35,12 +35,12 @@ class RunInUseError(RuntimeError):
     """The run already has an owner."""
 
 
-class RunKeeper:
+class RunManager:
     def __init__(self, outbox: Outbox, redactor: Redactor, *, durable_only: bool) -> None:
         self._outbox, self._group, self._redactor = outbox, outbox.group, redactor
         self._durable_only = durable_only
         self._open: dict[Path, Run | None] = {}
-        self._recovery = Recovery(outbox, redactor, durable_only=durable_only)
+        self._recovery = RunRecovery(outbox, redactor, durable_only=durable_only)
         self._sending: list[tuple[str, Delivery]] = []
 
     async def recover(self) -> None:
@@ -78,7 +78,7 @@ class RunKeeper:
 
     async def _start(self, path: Path, state: RunState) -> Run:
         thread, log = Threads(1), None
-        publisher = Publisher(self._outbox, self._redactor, thread, durable_only=self._durable_only)
+        publisher = RunPublisher(self._outbox, self._redactor, thread, durable_only=self._durable_only)
         try:
             await self._recovery.hand_over(path)
             log = await thread.run(self._open_log, path, state)

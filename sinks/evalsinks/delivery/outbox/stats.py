@@ -17,7 +17,7 @@ FIGURES = """
 
 
 @dataclass(slots=True)
-class Tally:
+class QueueStats:
     """What a file holds for one sink."""
 
     pending: int = 0
@@ -32,11 +32,11 @@ class Tally:
         self.oldest_pending, self.oldest_dead, self.error = self.oldest_dead, None, None
 
 
-def peek_tallies(path: Path, sinks: int) -> list[Tally]:
-    return tallies_of(peek_at(path, FIGURES), sinks)
+def peek_stats(path: Path, sinks: int) -> list[QueueStats]:
+    return stats_of(peek_at(path, FIGURES), sinks)
 
 
-def as_stats(tallies: Sequence[Tally]) -> SinkStats:
+def as_stats(tallies: Sequence[QueueStats]) -> SinkStats:
     """One sink's figures over several files."""
     pending, dead = sum(tally.pending for tally in tallies), sum(tally.dead for tally in tallies)
     oldest = min((stamp for t in tallies for stamp in (t.oldest_pending, t.oldest_dead) if stamp), default=None)
@@ -50,8 +50,8 @@ def as_stats(tallies: Sequence[Tally]) -> SinkStats:
     )
 
 
-def tallies_of(rows: Sequence[Any], sinks: int) -> list[Tally]:
-    tallies = [Tally() for _ in range(sinks)]
+def stats_of(rows: Sequence[Any], sinks: int) -> list[QueueStats]:
+    tallies = [QueueStats() for _ in range(sinks)]
     for sink, dead, count, size, stamp, error in rows:
         tally = tallies[sink]
         tally.size += int(size or 0)

@@ -8,10 +8,10 @@ from evalsinks import logs
 from evalsinks.api.dashboards import DashboardQueue, Maker
 from evalsinks.api.run_blocks import shielded
 from evalsinks.api.shared_runs import SharedRuns
-from evalsinks.delivery.events.keeper import EventKeeper
+from evalsinks.delivery.events.flusher import SpoolFlusher
 from evalsinks.delivery.events.stream import EventStream
 from evalsinks.delivery.outbox.outbox import Outbox
-from evalsinks.delivery.runs.keeper import RunKeeper
+from evalsinks.delivery.runs.manager import RunManager
 from evalsinks.delivery.runs.run import Run
 from evalsinks.delivery.sink import Sink
 from evalsinks.redaction.redactor import Redactor
@@ -23,7 +23,7 @@ _TIDIES_PER_ADOPTION = 5
 _CANCELLED_DRAIN_SECONDS = 2.0
 
 
-class Engine:
+class Pipeline:
     """Making one starts it."""
 
     def __init__(
@@ -37,9 +37,9 @@ class Engine:
         durable_only: bool,
     ) -> None:
         self.outbox = outbox
-        self.runs = RunKeeper(outbox, redactor, durable_only=durable_only)
+        self.runs = RunManager(outbox, redactor, durable_only=durable_only)
         self.shared_runs = SharedRuns(sinks, outbox, self.runs, redactor, durable_only=durable_only)
-        self.event_keeper = EventKeeper(events, outbox, durable_only=durable_only)
+        self.event_keeper = SpoolFlusher(events, outbox, durable_only=durable_only)
         self._dashboards = make_dashboard and DashboardQueue(make_dashboard, redactor, outbox)
         self._accepting = 0
         self._closing: asyncio.Task[None] | None = None

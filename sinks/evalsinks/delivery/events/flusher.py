@@ -20,7 +20,7 @@ SCAN_SECONDS = 5.0
 _MEMORY_SECONDS = 1.0
 
 
-class EventKeeper:
+class SpoolFlusher:
     def __init__(self, stream: EventStream, outbox: Outbox, *, durable_only: bool) -> None:
         self._stream, self._writer, self._outbox = stream, stream.writer, outbox
         self._durable_only = durable_only

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from evalsinks import logs
 from evalsinks.delivery.guard import GuardedSink
-from evalsinks.delivery.outbox.backlog import Backlog
-from evalsinks.delivery.outbox.file import Entry
+from evalsinks.delivery.outbox.file import OutboxRecord
+from evalsinks.delivery.outbox.segment import Segment
 from evalsinks.delivery.outcomes import Failure, Outcome, State
 from evalsinks.delivery.retry import Attempt
 from evalsinks.delivery.settings import DeliverySettings, back_off
@@ -35,14 +35,14 @@ _UNREADABLE = Failure("unavailable", "The outbox could not be read. Check the st
 
 @dataclass(slots=True, eq=False)
 class _Job:
-    backlog: Backlog
-    entry: Entry
+    backlog: Segment
+    entry: OutboxRecord
     payload: Payload | None = None
     attempts: int = 0
     times_blocked: int = 0
 
 
-class Lane:
+class SinkWorker:
     """While the sink fails, the lane probes it with one payload at a time; each success then allows one more."""
 
     def __init__(
@@ -58,8 +58,8 @@ class Lane:
         """Given the sink's name and the stamp of each payload delivered."""
         self._policy, self._on_progress = policy, on_progress
         self._loop = asyncio.get_running_loop()
-        self._cursors: dict[Backlog, int] = {}
-        self._rewinds: dict[Backlog, int] = {}
+        self._cursors: dict[Segment, int] = {}
+        self._rewinds: dict[Segment, int] = {}
         self._ready: deque[_Job] = deque()
         self._waiting: list[tuple[float, int, _Job]] = []
         self._in_flight: dict[_Job, asyncio.Task[None]] = {}
@@ -87,19 +87,19 @@ class Lane:
         """Down, or possibly hung: that takes a whole time limit to show as a failure."""
         return self.is_down or (bool(self._in_flight) and self._loop.time() - self._moved_at > _QUIET_SECONDS)
 
-    def oldest_held(self, backlog: Backlog) -> int | None:
+    def oldest_held(self, backlog: Segment) -> int | None:
         return min((job.entry.stamp for job in self._jobs() if job.backlog is backlog), default=None)
 
     def _jobs(self) -> list[_Job]:
         return [*self._ready, *self._in_flight, *(job for _, _, job in self._waiting)]
 
-    def follow(self, backlog: Backlog) -> None:
+    def follow(self, backlog: Segment) -> None:
         """Read this backlog from its start, also if it has been read before."""
         if self._cursors.setdefault(backlog, 0):
             self._rewinds[backlog] = 0
         self.advance()
 
-    def forget(self, backlog: Backlog) -> None:
+    def forget(self, backlog: Segment) -> None:
         """Only for an adopted backlog. What is under way from it stays pending on disk."""
         for job in [job for job in self._in_flight if job.backlog is backlog]:
             self._in_flight.pop(job).cancel()
@@ -110,7 +110,7 @@ class Lane:
         self._rewinds.pop(backlog, None)
         self.advance()
 
-    def offer(self, backlog: Backlog, entry: Entry, payload: Payload) -> None:
+    def offer(self, backlog: Segment, entry: OutboxRecord, payload: Payload) -> None:
         """Take a new payload straight from memory, if the lane has kept up. Call `advance` afterwards."""
         if self._cursors[backlog] == entry.id - 1 and len(self._ready) < _MAX_READY:
             self._cursors[backlog] = entry.id
@@ -163,7 +163,7 @@ class Lane:
         self._ready_bytes -= job.entry.size if job.payload else 0
         return job
 
-    def _unread(self) -> Backlog | None:
+    def _unread(self) -> Segment | None:
         for backlog, cursor in self._cursors.items():
             if cursor >= backlog.last_id and backlog in self._rewinds and not self._ready:
                 cursor = self._cursors[backlog] = self._rewinds.pop(backlog)  # noqa: PLW2901
@@ -171,7 +171,7 @@ class Lane:
                 return backlog
         return None
 
-    async def _read(self, backlog: Backlog) -> None:
+    async def _read(self, backlog: Segment) -> None:
         up_to, held = backlog.last_id, {job.entry.id for job in self._jobs() if job.backlog is backlog}
         try:
             if backlog in self._cursors:
@@ -184,7 +184,7 @@ class Lane:
         self._reading = None
         self.advance()
 
-    def _take(self, backlog: Backlog, entries: list[Entry], held: set[int], cursor: int) -> None:
+    def _take(self, backlog: Segment, entries: list[OutboxRecord], held: set[int], cursor: int) -> None:
         if backlog in self._cursors:
             self._cursors[backlog] = cursor
             for entry in entries:
