@@ -20,8 +20,8 @@ from evalsinks.analytics import find_dashboard
 from evalsinks.destinations.urls import ENTRY_POINT_GROUP, sink_from_url
 from evalsinks.integrations.importers import ImportOptions, read_reports
 from evalsinks_service.cli.app import parse
-from evalsinks_service.cli.slips import VARIABLES
-from evalsinks_service.settings import Settings
+from evalsinks_service.cli.config_warnings import VARIABLES
+from evalsinks_service.settings import ServiceConfig
 from tests.cli.conftest import cli  # noqa: F401
 from tests.support.planted_files import inspect_log
 from tests.support.reports import sample
@@ -109,7 +109,7 @@ def test_a_toml_example_loads(text, tmp_path):
     elif "reports" in document:
         assert len(find_dashboard(str(path)).entries) == len(document["reports"])
     else:
-        settings = Settings.load(path)
+        settings = ServiceConfig.load(path)
         router = Router(settings=settings)  # It is never opened.
         assert router.redactor.scrub("text") == "text"
 

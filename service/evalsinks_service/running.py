@@ -32,9 +32,9 @@ from evalsinks_service.metrics import Metrics
 from evalsinks_service.queues.base import UNLISTED, Queue, QueueError
 from evalsinks_service.queues.local import LocalQueue
 from evalsinks_service.registry.database import Registry
-from evalsinks_service.registry.desk import Desk
-from evalsinks_service.settings import Settings
-from evalsinks_service.tokens import Tokens
+from evalsinks_service.registry.service import RegistryService
+from evalsinks_service.settings import ServiceConfig
+from evalsinks_service.tokens import TokenStore
 
 _REFRESH_SECONDS = 5
 _REFRESHES_PER_TIDY = 120
@@ -44,7 +44,7 @@ _REFRESHES_PER_TIDY = 120
 class Plan:
     """The settings, with what the command line and the environment say already applied."""
 
-    settings: Settings
+    settings: ServiceConfig
     sinks: Sequence[str]
     state_dir: Path
     redactor: Redactor
@@ -126,11 +126,11 @@ async def _main(
     plan: Plan, opener: _Opener, routes: Sequence[Route], listener: socket.socket | None, tls: ssl.SSLContext | None
 ) -> None:
     settings, loop = plan.settings.service, asyncio.get_running_loop()
-    tokens = Tokens(settings.tokens, plan.state_dir) if listener else None
+    tokens = TokenStore(settings.tokens, plan.state_dir) if listener else None
     metrics = Metrics(plan.redactor)
     has_registry = not settings.queue.url if settings.registry.serve is None else settings.registry.serve
     db = Registry(plan.state_dir, plan.settings, plan.redactor)
-    desk = Desk(db, plan.sinks) if has_registry and routes is ROUTES else None
+    registry = RegistryService(db, plan.sinks) if has_registry and routes is ROUTES else None
     async with opener(plan, metrics) as queue:
         stopping: asyncio.Future[None] = loop.create_future()
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -141,8 +141,8 @@ async def _main(
         gc.set_threshold(20_000)  # A request's objects are freed by count, so frequent collections find nothing.
         if listener and tokens:
             intake = Intake(queue, Sealer(plan.redactor, plan.settings, plan.state_dir), metrics)
-            service = Service(tokens, queue, intake, metrics, Budget(settings.limits), routes, stopping, desk)
-            async with desk.serving(queue, intake) if desk else nullcontext():
+            service = Service(tokens, queue, intake, metrics, Budget(settings.limits), routes, stopping, registry)
+            async with registry.serving(queue, intake) if registry else nullcontext():
                 log.info("listening", url=_url(listener, tls))
                 await server.Server(service, tls, settings.shutdown_timeout / 2).serve([listener])
         await stopping

@@ -29,7 +29,7 @@ class TokenSettings(_Table, frozen=True, kw_only=True):
     sha256: Annotated[str, Meta(pattern=r"\A[0-9a-fA-F]{64}\Z")] | None = None
 
 
-class Limits(_Table, frozen=True, kw_only=True):
+class LimitSettings(_Table, frozen=True, kw_only=True):
     max_body_bytes: Annotated[int, Meta(ge=1, le=codec.MAX_BYTES)] = codec.MAX_BYTES
     max_bytes_in_flight: _Size = 256 << 20
     max_requests: _Size = 256
@@ -73,10 +73,10 @@ class ServiceSettings(_Table, frozen=True, kw_only=True):
     shutdown_timeout: _Seconds = 20.0
     keep_runs_days: Annotated[float, Meta(gt=0, le=3650)] = 7.0
     tokens: list[TokenSettings] = []
-    limits: Limits = Limits()
+    limits: LimitSettings = LimitSettings()
     queue: QueueSettings = QueueSettings()
     registry: RegistrySettings = RegistrySettings()
 
 
-class Settings(library.Settings, frozen=True):
+class ServiceConfig(library.Settings, frozen=True):
     service: ServiceSettings = ServiceSettings()

@@ -31,7 +31,7 @@ class Identity(msgspec.Struct, frozen=True):
 _ADMIN = Identity("admin", ("admin",))
 
 
-class Tokens:
+class TokenStore:
     """Those of the settings and `EVALSINKS_TOKEN`. With neither, one is made and kept in the state folder."""
 
     def __init__(self, listed: Sequence[TokenSettings], state_dir: Path) -> None:

@@ -7,11 +7,11 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from evalsinks import Redactor, encode
-from evalsinks_service.registry import dashboards, running, runs
+from evalsinks_service.registry import dashboards, runner, runs
 from evalsinks_service.registry.database import PAGE_SIZE, Registry
 from evalsinks_service.registry.model import Data
-from evalsinks_service.registry.tasks import Answer
-from evalsinks_service.settings import Settings
+from evalsinks_service.registry.protocol import JobResult
+from evalsinks_service.settings import ServiceConfig
 from tests.benchmarks import Figure
 from tests.registry.helpers import ANA, Site, approve, register
 from tests.support.reports import report_of, sample
@@ -27,15 +27,15 @@ def fill(site, count):
     for number in range(count):
         assert site.post("/v1/reports", encode(report_of(sample(), id=f"run-{number}"))).status == 202
     eventually(lambda: not any(sink["pending"] for sink in site.sinks().values()), 600)
-    with closing(Registry(site.state, Settings(), Redactor(state_dir=site.state))) as db:
+    with closing(Registry(site.state, ServiceConfig(), Redactor(state_dir=site.state))) as db:
         eventually(lambda: len(runs.seen(db)) == count)
         register(db, site.folder)
         approve(db)
         plan = dashboards.plan(db, "agreement")
         with db.change():
             for number in range(count):
-                job = running.start(db, ANA, plan, [["unread"]]).job
-                running.finish(db, job, Answer(data=[Data("target", "", [f"run-{number}"])]), {})
+                job = runner.start(db, ANA, plan, [["unread"]]).job
+                runner.finish(db, job, JobResult(data=[Data("target", "", [f"run-{number}"])]), {})
 
 
 def seconds(visitor, path):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from evalsinks import extras
-from evalsinks_service.cli.slips import VARIABLES
+from evalsinks_service.cli.config_warnings import VARIABLES
 from tests.cli.test_send import EXAMPLE, write
 
 ROOT = Path(__file__).parents[2]

@@ -2,9 +2,9 @@ import re
 import secrets
 from urllib.parse import urlencode
 
-from evalsinks_service.registry import approval, jobs, registering, reports, running
+from evalsinks_service.registry import approval, jobs, registration, reports, runner
 from evalsinks_service.registry.model import Actor
-from evalsinks_service.registry.tasks import Answer
+from evalsinks_service.registry.protocol import JobResult
 from tests.support.service import ServiceProcess, eventually
 
 ANA, BO, CY = (Actor(name, "command line") for name in ("ana", "bo", "cy"))
@@ -71,14 +71,14 @@ def register(db, folder, source=SOURCE, *, answers=ANSWERS, edit=None, **options
     approval.save_workflow(db, ANA, "standard", {"MRM": ["bo"], "Fair Lending": ["cy"]})
     edit = edit or reports.Edit(workflow="standard", expected={"Agreement": "0.75"})
     path = write_report(folder, source, answers)
-    return registering.register(db, ANA, path, resources=[folder / "scoring.py"], edit=edit, **options)
+    return registration.register(db, ANA, path, resources=[folder / "scoring.py"], edit=edit, **options)
 
 
 def record_simulation(db, name="agreement", value=0.75):
     """A simulation in which only the child process is left out, for tests of what follows one."""
-    queued = running.simulate(db, ANA, name)
+    queued = runner.simulate(db, ANA, name)
     numbers = {"reports": [{"tables": {}, "metrics": {"Agreement": {"value": value, "low": None, "high": None}}}]}
-    running.finish(db, queued.job, Answer(numbers=numbers), queued.expected)
+    runner.finish(db, queued.job, JobResult(numbers=numbers), queued.expected)
     return jobs.find(db, queued.job.id)
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from evalsinks_service.registry import approval, dashboards, expectations, jobs, lineage, reports, running
+from evalsinks_service.registry import approval, dashboards, expectations, jobs, lineage, reports, runner
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.registry.model import (
     Actor,
@@ -17,9 +17,9 @@ from evalsinks_service.registry.model import (
     Pin,
     RegistryError,
 )
+from evalsinks_service.registry.protocol import JobResult
 from evalsinks_service.registry.reports import Edit
-from evalsinks_service.registry.tasks import Answer
-from evalsinks_service.settings import Settings
+from evalsinks_service.settings import ServiceConfig
 from tests.registry.helpers import ANA, BO, CY, approve, record_simulation, register
 
 EVE = Actor("eve", "http")
@@ -98,7 +98,7 @@ def test_a_reviewer_on_the_command_line_sees_earlier_objections_and_the_evidence
 
 
 def test_a_dashboard_that_the_service_runs_by_itself_cannot_be_moved_to_a_draft(db, tmp_path):
-    db.settings = Settings(dashboard="weekly")
+    db.settings = ServiceConfig(dashboard="weekly")
     register(db, tmp_path)
     approve(db)
     saved = dashboards.save(db, ANA, Dashboard("weekly", "", "", [Pin("agreement")]))
@@ -176,8 +176,8 @@ def test_replace_cannot_rewrite_the_record(db, asked):
 
 def test_old_results_are_pruned_but_lineage_and_evidence_stay(db, tmp_path, monkeypatch):
     def run():
-        job = running.start(db, ANA, dashboards.plan(db, "agreement"), [["unread"]]).job
-        running.finish(db, job, Answer(data=[Data("agent", "", ["nightly"])], numbers={}, document={}), {})
+        job = runner.start(db, ANA, dashboards.plan(db, "agreement"), [["unread"]]).job
+        runner.finish(db, job, JobResult(data=[Data("agent", "", ["nightly"])], numbers={}, document={}), {})
         return job.id
 
     register(db, tmp_path)
@@ -189,10 +189,12 @@ def test_old_results_are_pruned_but_lineage_and_evidence_stay(db, tmp_path, monk
         record_simulation(db)
         reports.clone(db, ANA, "agreement")
         usable, old = record_simulation(db).id, run()
-        waiting = running.start(db, ANA, dashboards.plan(db, "agreement"), [["unread"]]).job.id
-        past.setattr(db, "settings", msgspec.convert({"service": {"registry": {"keep_job_days": 36_500}}}, Settings))
-        lasting = running.simulate(db, ANA, "agreement@1").job
-        running.finish(db, lasting, Answer("It failed."), {})
+        waiting = runner.start(db, ANA, dashboards.plan(db, "agreement"), [["unread"]]).job.id
+        past.setattr(
+            db, "settings", msgspec.convert({"service": {"registry": {"keep_job_days": 36_500}}}, ServiceConfig)
+        )
+        lasting = runner.simulate(db, ANA, "agreement@1").job
+        runner.finish(db, lasting, JobResult("It failed."), {})
     new = run()
     due = [id for (id,) in db.rows("SELECT id FROM jobs WHERE expires NOTNULL OR owner NOTNULL ORDER BY id DESC")]
     assert due == [new, lasting.id, waiting, usable, attached]

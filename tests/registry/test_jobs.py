@@ -12,8 +12,8 @@ import pytest
 from evalsinks import encode
 from evalsinks.state import state_folder
 from evalsinks_service.registry import jobs
-from evalsinks_service.registry.copying import copy_runs
 from evalsinks_service.registry.model import RegistryError
+from evalsinks_service.registry.run_copies import copy_runs
 from tests.registry.helpers import ANSWERS, SCORING, SOURCE, write_report
 from tests.service.helpers import all_bytes
 from tests.support.reports import report_of, sample

@@ -7,7 +7,7 @@ import pytest
 
 from evalsinks.analytics import AnalyticsError
 from evalsinks.analytics.catalog import LIBRARY
-from evalsinks_service.registry import dashboards, lineage, registering, reports, running
+from evalsinks_service.registry import dashboards, lineage, registration, reports, runner
 from evalsinks_service.registry.changes import differences
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.registry.model import ConflictError, Dashboard, Pin, RegistryError
@@ -93,7 +93,7 @@ def test_a_credential_in_code_is_refused_by_its_line_before_anything_runs(db, tm
     (tmp_path / "scoring.py").write_text(f"\nKEY = '{key}'")
     (tmp_path / "agreement.py").write_text(SOURCE)
     with pytest.raises(RegistryError, match=r"scoring\.py: line 2 "):
-        registering.register(db, ANA, tmp_path / "agreement.py", resources=[tmp_path / "scoring.py"], edit=Edit())
+        registration.register(db, ANA, tmp_path / "agreement.py", resources=[tmp_path / "scoring.py"], edit=Edit())
     assert key.encode() not in all_bytes(db.state_dir)
 
 
@@ -129,18 +129,18 @@ def test_all_other_text_is_scrubbed(db, tmp_path):
 
 def test_a_module_must_be_registered_as_a_resource_and_is_then_traced(db, tmp_path):
     with pytest.raises(AnalyticsError, match="No module named 'scoring'"):
-        registering.register(db, ANA, write_report(tmp_path), edit=Edit())
+        registration.register(db, ANA, write_report(tmp_path), edit=Edit())
     register(db, tmp_path)
     register(db, tmp_path, name="other")
     (tmp_path / "scoring.py").write_text("agrees = None")
     with pytest.raises(RegistryError, match="differs from the registered"):
-        registering.register(db, ANA, tmp_path / "agreement.py", edit=Edit())
+        registration.register(db, ANA, tmp_path / "agreement.py", edit=Edit())
     assert [each.shared_with for each in lineage.of_report(db, "agreement").resources] == [["other@1"]]
 
 
 @pytest.mark.parametrize("path", sorted(LIBRARY.glob("*.py")), ids=lambda path: path.stem)
 def test_a_copy_of_a_built_in_report_can_be_registered(db, path):
-    assert registering.register(db, ANA, path, name="mine", edit=Edit()).state == "draft"
+    assert registration.register(db, ANA, path, name="mine", edit=Edit()).state == "draft"
 
 
 def test_names_are_not_shared(db, tmp_path):
@@ -180,7 +180,7 @@ def test_no_file_hides_another_of_its_name(db, tmp_path, names):
 def test_a_resource_that_is_still_imported_is_not_removed_by_registering(db, tmp_path):
     register(db, tmp_path)
     with pytest.raises(AnalyticsError, match="No module named 'scoring'"):
-        registering.register(db, ANA, tmp_path / "agreement.py", edit=Edit(remove=["scoring.py"]))
+        registration.register(db, ANA, tmp_path / "agreement.py", edit=Edit(remove=["scoring.py"]))
 
 
 def test_a_parameter_that_its_key_shows_to_be_a_credential_is_refused(db, tmp_path):
@@ -189,7 +189,7 @@ def test_a_parameter_that_its_key_shows_to_be_a_credential_is_refused(db, tmp_pa
         register(db, tmp_path, source.replace('placeholder="March release"', f'default_value="{secret}"'))
     register(db, tmp_path, source)
     with pytest.raises(RegistryError, match="a parameter looks like"):
-        running.simulate(db, ANA, "agreement", parameters={"db_password": secret})
+        runner.simulate(db, ANA, "agreement", parameters={"db_password": secret})
     assert secret.encode() not in all_bytes(db.state_dir)
     db.parameters({"key": "scenario_id", "max_tokens": "4096", "tokenizer": "whitespace", "sort_key": "topic"})
 

@@ -14,7 +14,7 @@ from evalsinks.analytics.catalog import LIBRARY
 from evalsinks_service.http.registry import ROUTES
 from evalsinks_service.registry import approval, reports, runs
 from evalsinks_service.registry.database import Registry
-from evalsinks_service.settings import Settings
+from evalsinks_service.settings import ServiceConfig
 from evalsinks_service.web.pages import PAGES
 from evalsinks_service.web.visits import read_form
 from tests.registry.helpers import ANA, ANSWERS, BO, Site, approve, record_simulation, register
@@ -48,7 +48,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture
 def db(site):
-    with closing(Registry(site.state, Settings(), Redactor(state_dir=site.state))) as registry:
+    with closing(Registry(site.state, ServiceConfig(), Redactor(state_dir=site.state))) as registry:
         yield registry
 
 
@@ -206,7 +206,7 @@ def test_a_batch_that_a_sink_rejected_shows_in_its_runs_outcome(tmp_path, receiv
 def test_a_draft_or_a_file_is_never_an_automatic_dashboard(tmp_path):
     for name, said in (("agreement", "agreement@1, which is not approved"), (tmp_path / "agreement.py", "must name")):
         site = Site(tmp_path, settings=f'dashboard = "{name}"')
-        with closing(Registry(site.state, Settings(), Redactor(state_dir=site.state))) as db:
+        with closing(Registry(site.state, ServiceConfig(), Redactor(state_dir=site.state))) as db:
             register(db, tmp_path)
         command = [*site.command, "--port", "0"]
         result = subprocess.run(command, env=site.env, capture_output=True, text=True, check=False, timeout=120)
@@ -215,7 +215,7 @@ def test_a_draft_or_a_file_is_never_an_automatic_dashboard(tmp_path):
 
 def test_an_automatic_dashboard_outlasts_an_outage_and_a_restart(tmp_path):
     site = Site(tmp_path, settings='dashboard = ["own", "overview"]')
-    with closing(Registry(site.state, Settings(), Redactor(state_dir=site.state))) as db:
+    with closing(Registry(site.state, ServiceConfig(), Redactor(state_dir=site.state))) as db:
         register(db, tmp_path, (LIBRARY / "trend.py").read_text(), name="own", example=tmp_path / "answers.csv")
         approve(db, "own")
         reports.clone(db, ANA, "own")
@@ -237,7 +237,7 @@ def test_an_automatic_dashboard_outlasts_an_outage_and_a_restart(tmp_path):
 def test_an_automatic_dashboard_that_could_not_read_its_run_is_made_once_the_store_has_it(tmp_path):
     site = Site(tmp_path, settings='dashboard = "overview"', registry="scan_seconds = 0.2")
     report = report_of(sample(), id="nightly")
-    with closing(Registry(site.state, Settings(), Redactor(state_dir=site.state))) as db:
+    with closing(Registry(site.state, ServiceConfig(), Redactor(state_dir=site.state))) as db:
         run = runs.Run.of("nightly", "completed", "", "", report.summary, "", time.time_ns() // 1000 + 3600 * 10**6)
         runs.index(db, [replace(run, due=1)])
     with site:

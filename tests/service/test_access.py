@@ -6,8 +6,8 @@ import pytest
 
 from evalsinks import SettingsError
 from evalsinks_service.http.routes import ROUTES
-from evalsinks_service.settings import Settings
-from evalsinks_service.tokens import Tokens
+from evalsinks_service.settings import ServiceConfig
+from evalsinks_service.tokens import TokenStore
 from tests.support.service import ServiceProcess
 
 
@@ -49,7 +49,7 @@ def test_the_first_start_makes_a_private_token_and_says_where(tmp_path):
         assert token not in service.child.output
         assert service.get("/v1/sinks").status == 401
         assert service.get("/v1/sinks", token=token).status == 200
-    assert Tokens([], service.state).identify(token).name == "admin"
+    assert TokenStore([], service.state).identify(token).name == "admin"
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_the_first_start_makes_a_private_token_and_says_where(tmp_path):
 def test_a_wrong_setting_is_named(tmp_path, text, named):
     (tmp_path / "evalsinks.toml").write_text(text)
     with pytest.raises(SettingsError) as raised:
-        Tokens(Settings.load(tmp_path / "evalsinks.toml").service.tokens, tmp_path)
+        TokenStore(ServiceConfig.load(tmp_path / "evalsinks.toml").service.tokens, tmp_path)
     assert named in str(raised.value)
     assert "CANARY" not in str(raised.value)
 

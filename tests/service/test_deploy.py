@@ -16,13 +16,13 @@ import yaml
 from evalsinks.api import settings as library
 from evalsinks.api import wiring
 from evalsinks_service.cli.app import parse
-from evalsinks_service.settings import Settings
+from evalsinks_service.settings import ServiceConfig
 from tests.service.helpers import report
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 MANIFESTS = [each for path in sorted(DEPLOY.glob("kubernetes/*.yaml")) for each in yaml.safe_load_all(path.read_text())]
 SECRETS = ["EVALSINKS_TOKEN", "EVALSINKS_REDACTION_KEY", "S3_PASSWORD", "NATS_PASSWORD"]
-DRAIN = Settings().service.shutdown_timeout
+DRAIN = ServiceConfig().service.shutdown_timeout
 
 
 def needs(program):
@@ -42,8 +42,8 @@ def run(*command, env=None):
 )
 def test_each_settings_file_loads(tmp_path, text):
     (tmp_path / "evalsinks.toml").write_text(text)
-    settings = Settings.load(tmp_path / "evalsinks.toml")
-    assert library.Settings.load(tmp_path / "evalsinks.toml").to == settings.to
+    settings = ServiceConfig.load(tmp_path / "evalsinks.toml")
+    assert library.ServiceConfig.load(tmp_path / "evalsinks.toml").to == settings.to
     assert len(wiring.resolve_sinks(settings.sinks())) == len(settings.to)
     assert (settings.service.shutdown_timeout, settings.service.tokens, settings.redaction.key) == (DRAIN, [], None)
 

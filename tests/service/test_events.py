@@ -13,7 +13,7 @@ from evalsinks_service.intake.intake import Intake
 from evalsinks_service.intake.sealer import Sealer
 from evalsinks_service.metrics import Metrics
 from evalsinks_service.queues.local import RunFolder
-from evalsinks_service.settings import Settings
+from evalsinks_service.settings import ServiceConfig
 from tests.service.helpers import all_bytes, fake_key
 from tests.support.service import eventually
 
@@ -77,7 +77,9 @@ async def test_a_repeat_after_midnight_is_the_same_payload(tmp_path, monkeypatch
         return "id"
 
     queue = SimpleNamespace(runs=RunFolder(tmp_path), submit=submit)
-    intake = await asyncio.to_thread(lambda: Intake(queue, Sealer(redactor, Settings(), tmp_path), Metrics(redactor)))
+    intake = await asyncio.to_thread(
+        lambda: Intake(queue, Sealer(redactor, ServiceConfig(), tmp_path), Metrics(redactor))
+    )
     monkeypatch.setattr(
         "evalsinks_service.intake.intake.next_stamp", itertools.count(midnight - 10**9, 2 * 10**9).__next__
     )

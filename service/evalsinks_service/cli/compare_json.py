@@ -1,7 +1,7 @@
 """A comparison, for programs."""
 
 from evalsinks.report.compare import Comparison, Side
-from evalsinks.report.compare_changes import Change
+from evalsinks.report.compare_changes import CaseChange
 from evalsinks.report.compare_totals import EvaluatorTotal, scores_of
 from evalsinks.report.gate import Verdict
 
@@ -36,7 +36,7 @@ def _total(total: EvaluatorTotal) -> dict[str, object]:
     }
 
 
-def _change(change: Change) -> dict[str, object]:
+def _change(change: CaseChange) -> dict[str, object]:
     return {
         "change": change.kind,
         "scenario_id": change.scenario_id,

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from evalsinks.report.compare import Comparison, Side
 from evalsinks.report.compare_cases import Difference
-from evalsinks.report.compare_changes import KINDS, Change, ChangeKind, Tally
+from evalsinks.report.compare_changes import KINDS, CaseChange, ChangeKind, TrialCounts
 from evalsinks.report.compare_totals import scores_of
 from evalsinks.report.gate import Verdict, score_name
 from evalsinks_service.cli import document, output
-from evalsinks_service.cli.document import Line, Name, Section, Table, Text, decimal, heading, line, whole
+from evalsinks_service.cli.document import Line, Name, Section, TableBlock, Text, decimal, heading, line, whole
 from evalsinks_service.cli.tables import Number
 
 _TITLES: dict[ChangeKind, tuple[str, str]] = {
@@ -23,7 +23,7 @@ _BETTER_SHOWN = 5
 
 def sections(comparison: Comparison, labels: Sequence[str], limit: int) -> list[Section]:
     """`labels` name the baseline and the candidate."""
-    by_kind: dict[ChangeKind, list[Change]] = {kind: [] for kind in KINDS}
+    by_kind: dict[ChangeKind, list[CaseChange]] = {kind: [] for kind in KINDS}
     for change in comparison.changes:
         by_kind[change.kind].append(change)
     return [
@@ -61,7 +61,7 @@ def _side(role: str, label: str, side: Side) -> Line:
     return line(role, Name(label), " (", *document.names([*filter(None, (report.suite, report.target))]), f", {facts})")
 
 
-def _changes(kind: ChangeKind, changes: Sequence[Change], limit: int) -> Section:
+def _changes(kind: ChangeKind, changes: Sequence[CaseChange], limit: int) -> Section:
     if not changes:
         return []
     shown = sorted(changes, key=_prominence)[: limit or None]
@@ -79,13 +79,13 @@ def _changes(kind: ChangeKind, changes: Sequence[Change], limit: int) -> Section
     return [heading(f"{title} ({len(changes):,})", style), *table]
 
 
-def _prominence(change: Change) -> tuple[bool, float]:
+def _prominence(change: CaseChange) -> tuple[bool, float]:
     """Target errors lead, and then the cases whose share of passes moved most."""
     before, after = (side.passed / (side.assessed or 1) for side in (change.baseline, change.candidate))
     return change.case is not None, 0 if change.kind == "missing" else -abs(after - before)
 
 
-def _outcome(change: Change, trials: Tally, side: str) -> str:
+def _outcome(change: CaseChange, trials: TrialCounts, side: str) -> str:
     words = _OUTCOMES if change.case else ("ran", "", "target error")
     counted = [(count, word) for count, word in zip(trials, words, strict=False) if count]
     if sum(trials) != 1:
@@ -103,11 +103,11 @@ def _revisions(comparison: Comparison) -> Section:
     rows = [
         [Name(name), Name(old[name]), Name(new[name])] for name in sorted(old) if new.get(name, old[name]) != old[name]
     ]
-    table = Table(["Evaluator", "Baseline", "Candidate"], rows)
+    table = TableBlock(["Evaluator", "Baseline", "Candidate"], rows)
     return [heading("Not compared, because the revision changed", "yellow"), table] if rows else []
 
 
-def _without_verdict(changes: Sequence[Change], limit: int) -> Section:
+def _without_verdict(changes: Sequence[CaseChange], limit: int) -> Section:
     moved = [
         (change.scenario_id, score_name(change.case.evaluator, score.name), score)
         for change in changes
@@ -144,7 +144,7 @@ def _pass_rates(comparison: Comparison) -> Section:
             points = "-" if before is None or after is None else f"{(after - before) * 100:+.1f} pt"
             rates = [document.percent(before), document.percent(after), Number("0" if before == after else points)]
             rows.append([Name(total.evaluator), whole(total.cases), *rates])
-    table = [Table(["Pass rate", "Cases", "Baseline", "Candidate", "Change"], rows)] if rows else []
+    table = [TableBlock(["Pass rate", "Cases", "Baseline", "Candidate", "Change"], rows)] if rows else []
     return [heading("Over the cases on both sides"), *table]
 
 
@@ -154,7 +154,7 @@ def _means(comparison: Comparison) -> Section:
         for total in comparison.totals
         for score in total.scores
     ]
-    return [Table(["Mean score", "Cases", "Baseline", "Candidate", "Change"], rows)] if rows else []
+    return [TableBlock(["Mean score", "Cases", "Baseline", "Candidate", "Change"], rows)] if rows else []
 
 
 def _paired(comparison: Comparison) -> Section:
@@ -166,10 +166,10 @@ def _paired(comparison: Comparison) -> Section:
         name = score_name(evaluator, score) if score else evaluator
         interval = Number("not available" if change.low is None else f"{low} to {high}")
         rows.append([Name(name), "mean score" if score else "pass rate", whole(change.n), value, interval])
-    return [Table(["Paired", "Of", "Scenarios", "Change", "95% interval"], rows)] if rows else []
+    return [TableBlock(["Paired", "Of", "Scenarios", "Change", "95% interval"], rows)] if rows else []
 
 
-def _counts(comparison: Comparison, by_kind: dict[ChangeKind, list[Change]]) -> Section:
+def _counts(comparison: Comparison, by_kind: dict[ChangeKind, list[CaseChange]]) -> Section:
     classes = ", ".join(f"{count:,} {kind}" for kind, count in comparison.counts.items() if count)
     section: Section = [line(output.count(len(comparison.cases), "case"), f": {classes}." if classes else ".")]
     standing = by_kind["still failing"]

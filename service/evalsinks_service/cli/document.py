@@ -26,12 +26,12 @@ class Line(NamedTuple):
     is_item: bool = False
 
 
-class Table(NamedTuple):
+class TableBlock(NamedTuple):
     headings: Sequence[str]
     rows: Sequence[Sequence[Text]]
 
 
-Section = list[Line | Table]
+Section = list[Line | TableBlock]
 
 
 def line(*parts: Text) -> Line:
@@ -54,7 +54,7 @@ def names(texts: Sequence[str], most: int = 10) -> list[Text]:
 def shortened(headings: Sequence[str], rows: Sequence[Sequence[Text]], total: int) -> Section:
     """A table without its empty columns, which says so if it has only the first of `total` rows."""
     kept = [index for index in range(len(headings)) if any(row[index] for row in rows)]
-    table = Table([headings[index] for index in kept], [[row[index] for index in kept] for row in rows])
+    table = TableBlock([headings[index] for index in kept], [[row[index] for index in kept] for row in rows])
     more = [line(f"... and {total - len(rows):,} more; --limit 0 shows all.")] if total > len(rows) else []
     return [table, *more]
 
@@ -81,7 +81,7 @@ def print_text(sections: Iterable[Section]) -> None:
         if position:
             print()
         for block in section:
-            print_table(*block) if isinstance(block, Table) else _print_line(block)
+            print_table(*block) if isinstance(block, TableBlock) else _print_line(block)
 
 
 def _print_line(block: Line) -> None:
@@ -95,13 +95,13 @@ def _print_line(block: Line) -> None:
     output.console().print(wrapped, style=parts[0].style, soft_wrap=True)
 
 
-def _is_numeric(table: Table, column: int) -> bool:
+def _is_numeric(table: TableBlock, column: int) -> bool:
     return any(isinstance(row[column], Number) for row in table.rows)
 
 
 def markdown(sections: Iterable[Section]) -> str:
     blocks = (block for section in sections for block in section)
-    return "\n\n".join(_markdown_table(b) if isinstance(b, Table) else _markdown_line(b) for b in blocks)
+    return "\n\n".join(_markdown_table(b) if isinstance(b, TableBlock) else _markdown_line(b) for b in blocks)
 
 
 def _markdown_line(block: Line) -> str:
@@ -109,7 +109,7 @@ def _markdown_line(block: Line) -> str:
     return ("### " if is_heading else "- " * block.is_item) + "".join(map(_markdown_text, block.parts))
 
 
-def _markdown_table(table: Table) -> str:
+def _markdown_table(table: TableBlock) -> str:
     rule = ["--:" if _is_numeric(table, column) else "---" for column in range(len(table.headings))]
     rows = [table.headings, rule, *([_markdown_text(cell) for cell in row] for row in table.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -15,7 +15,7 @@ from evalsinks.integrations.importers import Imported, ImportOptions, NotResults
 from evalsinks.integrations.mapping.rejudging import with_names, with_rules
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report import keys
-from evalsinks_service.cli import finding, output
+from evalsinks_service.cli import discovery, output
 from evalsinks_service.cli.options import Setup
 
 File = Annotated[str, Parameter("FILE", required=True, help="Files or folders of results, or - for standard input.")]
@@ -111,7 +111,7 @@ class Input(NamedTuple):
     shown: str
 
 
-class Problem(NamedTuple):
+class BadInput(NamedTuple):
     file: str
     error: str
 
@@ -125,7 +125,7 @@ class Reader:
         if any("://" in name and not os.path.exists(name) for name in names):
             raise SettingsError("one of the files is a URL, and results are read from files; a sink goes after --to")
         paths = list(map(Path, names))
-        self.problems: list[Problem] = []
+        self.problems: list[BadInput] = []
         self._options = importing.options(setup)
         files = without_companions(found for path in paths for found in self._expand(path, setup))
         self._found_in_folders, self._unrecognised = set(files) - set(paths), 0
@@ -134,9 +134,9 @@ class Reader:
     def _expand(self, path: Path, setup: Setup) -> list[Path]:
         if path == STANDARD_INPUT or not os.path.isdir(path):
             return [path]
-        found = sorted(finding.results_in(path, lambda error: self.refuse(setup.shown(error.filename), error)))
+        found = sorted(discovery.results_in(path, lambda error: self.refuse(setup.shown(error.filename), error)))
         if not found:
-            endings = ", ".join(finding.SUFFIXES)
+            endings = ", ".join(discovery.SUFFIXES)
             self.refuse(setup.shown(path), ReportError(f"the folder has no files that end in {endings}"))
         return found
 
@@ -168,7 +168,7 @@ class Reader:
         return read_results(path, self._options, warn=warn)
 
     def refuse(self, shown: str, error: Exception) -> None:
-        self.problems.append(Problem(shown, output.explain(error)))
+        self.problems.append(BadInput(shown, output.explain(error)))
         output.complain(f"{shown}: {output.explain(error)}")
 
     def print_json(self, reports: Sequence[object], *, ok: bool = True) -> None:

@@ -14,7 +14,7 @@ from evalsinks import FileSink, SettingsError, SinkError, Summary, list_results_
 from evalsinks.destinations.reading import Entry, Listing, Skipped
 from evalsinks.destinations.urls import sink_from_url
 from evalsinks_service.cli import document, output, sources
-from evalsinks_service.cli.document import Name, Table, Text
+from evalsinks_service.cli.document import Name, TableBlock, Text
 from evalsinks_service.cli.options import AsJson, Setup
 from evalsinks_service.cli.output import Styled
 from evalsinks_service.cli.tables import Number
@@ -94,7 +94,7 @@ def age(moment: datetime) -> str:
 def _print(listing: Listing, place: str) -> None:
     if listing.entries:
         headings = ["Id", "Status", "Suite", "Target", "Samples", "Pass", "Errors", "Age"]
-        table = Table(headings, [_row(entry) for entry in listing.entries])
+        table = TableBlock(headings, [_row(entry) for entry in listing.entries])
         more = [document.line("There may be older results; --limit 0 shows all.")] if listing.next else []
         document.print_text([[_fitted(table) if sys.stdout.isatty() else table, *more]])
     else:
@@ -119,7 +119,7 @@ def _row(entry: Entry) -> list[Text]:
     ]
 
 
-def _fitted(table: Table) -> Table:
+def _fitted(table: TableBlock) -> TableBlock:
     """Where a row is too wide, its suite and target go on a line under the id."""
     columns = zip(table.headings, *table.rows, strict=True)
     widths = [2 + max(len(cell.text if isinstance(cell, Styled) else cell) for cell in each) for each in columns]
@@ -131,7 +131,7 @@ def _fitted(table: Table) -> Table:
     for id, status, suite, target, *rest in table.rows:
         about = _about(str(suite), str(target), room)
         rows += [[id, status, *rest], [Styled(f"  {about}", "dim"), *[""] * (1 + len(rest))]]
-    return Table([*table.headings[:2], *table.headings[4:]], rows)
+    return TableBlock([*table.headings[:2], *table.headings[4:]], rows)
 
 
 def _about(suite: str, target: str, room: int) -> str:

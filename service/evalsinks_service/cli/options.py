@@ -13,8 +13,8 @@ from evalsinks import Redactor, Router
 from evalsinks.api.router import RouterOptions
 from evalsinks.api.settings import named_file
 from evalsinks.api.stored import StoredSinks
-from evalsinks_service.cli import output, slips
-from evalsinks_service.settings import Settings
+from evalsinks_service.cli import config_warnings, output
+from evalsinks_service.settings import ServiceConfig
 
 To = Annotated[
     list[str] | None,
@@ -49,11 +49,11 @@ class Setup:
     ] = None
 
     @functools.cached_property
-    def settings(self) -> Settings:
+    def settings(self) -> ServiceConfig:
         path = self.config or named_file()
-        for slip in slips.noticed(has_file=path is not None):
-            output.complain(slip)
-        return Settings.load(path)
+        for warning in config_warnings.find(has_file=path is not None):
+            output.complain(warning)
+        return ServiceConfig.load(path)
 
     @functools.cached_property
     def redactor(self) -> Redactor:

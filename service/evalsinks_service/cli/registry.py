@@ -7,8 +7,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from evalsinks_service.cli import approving, output, starting
-from evalsinks_service.cli.governing import (
+from evalsinks_service.cli import approval_commands, job_commands, output
+from evalsinks_service.cli.options import AsJson, Setup
+from evalsinks_service.cli.registry_common import (
     Expect,
     Name,
     PageNumber,
@@ -20,7 +21,6 @@ from evalsinks_service.cli.governing import (
     print_page,
     tell,
 )
-from evalsinks_service.cli.options import AsJson, Setup
 from evalsinks_service.cli.report import pairs, report
 from evalsinks_service.registry import lineage as lineages
 from evalsinks_service.registry import reports
@@ -73,9 +73,9 @@ def register(
 ) -> None:
     """Store a definition as a draft, or as the draft's next snapshot."""
     with opened(setup) as db:
-        from evalsinks_service.registry import registering
+        from evalsinks_service.registry import registration
 
-        version = registering.register(
+        version = registration.register(
             db,
             actor(who),
             file,
@@ -237,7 +237,7 @@ def lineage(name: Name, /, *, setup: Setup = Setup(), page: PageNumber = 1, as_j
     print_jobs(found.jobs)
 
 
-for each in starting.COMMANDS:
+for each in job_commands.COMMANDS:
     report.command(group="Jobs and dashboards")(each)
-for each in approving.COMMANDS:
+for each in approval_commands.COMMANDS:
     report.command(group="Approval")(each)

@@ -11,10 +11,10 @@ from evalsinks import Assessment, Report, Sample
 from evalsinks.destinations.reading import Result
 from evalsinks.report import rules, scores
 from evalsinks.report.compare_cases import mean
-from evalsinks.report.compare_changes import Tally, tally
+from evalsinks.report.compare_changes import TrialCounts, tally
 from evalsinks.report.gate import score_name
 from evalsinks_service.cli import document, ls, output, sources
-from evalsinks_service.cli.document import Name, Section, Table, Text, decimal, heading, line, whole
+from evalsinks_service.cli.document import Name, Section, TableBlock, Text, decimal, heading, line, whole
 from evalsinks_service.cli.inputs import Importing
 from evalsinks_service.cli.options import AsJson, Setup
 from evalsinks_service.cli.sources import From, Limit, Loaded, Sources
@@ -32,7 +32,7 @@ class _Score(NamedTuple):
 class _Evaluator(NamedTuple):
     name: str
     revision: str
-    trials: Tally
+    trials: TrialCounts
     scores: list[_Score]
 
 
@@ -119,7 +119,7 @@ def _as_json(loaded: Loaded) -> dict[str, object]:
     return {**head, **times, **totals, "evaluators": evaluators, "failing": failing}
 
 
-def _by_status(trials: Tally) -> tuple[int, ...]:
+def _by_status(trials: TrialCounts) -> tuple[int, ...]:
     return trials.passed, trials.failed, trials.scored + trials.unscored, trials.errors, trials.skipped
 
 
@@ -158,7 +158,7 @@ def _verdicts(evaluators: list[_Evaluator]) -> Section:
         for each, row in zip(evaluators, counts, strict=True)
     ]
     headings = ["Evaluator", "Revision", "Pass rate", *(rules.STATUSES[index].title() for index in shown)]
-    section: Section = [Table(headings, rows)] if rows else []
+    section: Section = [TableBlock(headings, rows)] if rows else []
     if any(each.trials.scored for each in evaluators):
         section.append(line("Some scores have no verdict. Give them one with --pass-if 'NAME>=0.5'."))
     return section
@@ -170,7 +170,7 @@ def _score_table(evaluators: list[_Evaluator]) -> Section:
         for each in evaluators
         for score in each.scores
     ]
-    return [Table(["Score", "Unit", "Count", "Mean", "Min", "Max"], rows)] if rows else []
+    return [TableBlock(["Score", "Unit", "Count", "Mean", "Min", "Max"], rows)] if rows else []
 
 
 def _failures(report: Report, limit: int) -> Section:

@@ -17,7 +17,7 @@ from evalsinks.destinations.urls import has_scheme, sink_from_url
 from evalsinks.integrations.importers import ImportOptions, read_results
 from evalsinks.report.runs import RunStatus
 from evalsinks_service.cli import output
-from evalsinks_service.cli.finding import SUFFIXES
+from evalsinks_service.cli.discovery import SUFFIXES
 from evalsinks_service.cli.inputs import INPUT_ERRORS, rejudged, standard_input
 from evalsinks_service.cli.options import Setup
 

@@ -19,7 +19,7 @@ class App:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._routes = [(compile_path(route.path)[0], route) for route in service.routes]
-        self._site = Site(service) if service.desk else None
+        self._site = Site(service) if service.registry else None
         self._quiet_until: dict[str, float] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from starlette.requests import Request
 
 from evalsinks_service.http.problems import Refusal
-from evalsinks_service.settings import Limits
+from evalsinks_service.settings import LimitSettings
 
 ARRIVED = "arrived"
 """In a request's scope once its whole body is here, when reading it needs no timer."""
@@ -21,7 +21,7 @@ _NOT_GZIP = "The body is not complete, valid gzip."
 class Budget:
     """What all the bodies under way hold together. Large ones leave a quarter of it to the small."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: LimitSettings) -> None:
         self.limits = limits
         self.requests = self.bytes = 0
 

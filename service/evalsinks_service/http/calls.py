@@ -15,23 +15,23 @@ from evalsinks_service.http.problems import Refusal
 from evalsinks_service.intake.intake import Intake
 from evalsinks_service.metrics import Metrics
 from evalsinks_service.queues.base import Queue
-from evalsinks_service.registry.desk import Desk
+from evalsinks_service.registry.service import RegistryService
 from evalsinks_service.settings import Role
-from evalsinks_service.tokens import Identity, Tokens
+from evalsinks_service.tokens import Identity, TokenStore
 
 
 @dataclass
 class Service:
     """The parts of a running service."""
 
-    tokens: Tokens
+    tokens: TokenStore
     queue: Queue
     intake: Intake
     metrics: Metrics
     budget: Budget
     routes: "Sequence[Route]"
     stopping: asyncio.Future[None]
-    desk: Desk | None = None
+    registry: RegistryService | None = None
 
 
 @dataclass(slots=True)

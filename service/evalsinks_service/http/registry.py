@@ -19,18 +19,18 @@ from evalsinks_service.http.registry_calls import (
     REPORT_FILTERS,
     RUNNING,
     actor,
-    desk,
     filters,
     page,
     query,
     refusal,
+    registry,
     require_reviewer,
 )
 from evalsinks_service.registry import approval, dashboards, jobs, lineage, model, reports, runs
 from evalsinks_service.registry.changes import Change, differences
-from evalsinks_service.registry.desk import Order
+from evalsinks_service.registry.indexer import Standing
 from evalsinks_service.registry.model import Dashboard, Event, Job, Page, Pin, Request, Value, Version, Workflow
-from evalsinks_service.registry.watching import Standing
+from evalsinks_service.registry.service import Order
 from evalsinks_service.settings import Role
 
 T = TypeVar("T")
@@ -94,53 +94,53 @@ def _described(field: msgspec.structs.FieldInfo) -> str:
 
 async def get_reports(call: Call) -> object:
     """Search the registered and built-in reports."""
-    return await desk(call).do(reports.search, query(call, "q"), filters(call, REPORT_FILTERS), page(call))
+    return await registry(call).do(reports.search, query(call, "q"), filters(call, REPORT_FILTERS), page(call))
 
 
 async def get_report(call: Call) -> object:
     """`NAME` or `NAME@VERSION`, with the report's other versions and its snapshots."""
-    return await desk(call).do(reports.details, call.id, page(call))
+    return await registry(call).do(reports.details, call.id, page(call))
 
 
 async def edit_report(call: Call) -> object:
     """Change a draft's metadata, workflow, notes or expected values."""
-    return await desk(call).do(reports.edit, actor(call), call.id, await _body(call, reports.Edit))
+    return await registry(call).do(reports.edit, actor(call), call.id, await _body(call, reports.Edit))
 
 
 async def clone_report(call: Call) -> object:
     """Make the next draft from the latest approved version."""
-    return await desk(call).do(reports.clone, actor(call), call.id)
+    return await registry(call).do(reports.clone, actor(call), call.id)
 
 
 async def simulate_report(call: Call) -> object:
     """Queue a job on the example data, to be held against the expected values."""
     given = await _body(call, Simulation)
-    return await desk(call).simulate(actor(call), call.id, given.expected, given.parameters)
+    return await registry(call).simulate(actor(call), call.id, given.expected, given.parameters)
 
 
 async def request_approval(call: Call) -> object:
     """Ask for approval of the draft, with its snapshot's passing simulation as evidence."""
-    return await desk(call).do(approval.request, actor(call), call.id, (await _body(call, Note)).note)
+    return await registry(call).do(approval.request, actor(call), call.id, (await _body(call, Note)).note)
 
 
 async def get_lineage(call: Call) -> object:
     """What a report uses, and what uses it."""
-    return await desk(call).do(lineage.of_report, call.id, page(call))
+    return await registry(call).do(lineage.of_report, call.id, page(call))
 
 
 async def get_snapshot(call: Call) -> object:
     """A snapshot, whole."""
-    return await desk(call).do(reports.snapshot, call.id)
+    return await registry(call).do(reports.snapshot, call.id)
 
 
 async def get_changes(call: Call) -> object:
     """How a snapshot differs from another, by default from the last approved version before it."""
-    return await desk(call).do(differences, call.id, query(call, "since") or None)
+    return await registry(call).do(differences, call.id, query(call, "since") or None)
 
 
 async def get_file(call: Call) -> Response:
     """A snapshot's attachment, resource or example data, as a download."""
-    content = await desk(call).do(reports.file, call.id, name := query(call, "name"))
+    content = await registry(call).do(reports.file, call.id, name := query(call, "name"))
     headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}"}
     headers |= {"Content-Security-Policy": "sandbox; default-src 'none'", "X-Content-Type-Options": "nosniff"}
     return Response(content, headers=headers, media_type="application/octet-stream")
@@ -148,88 +148,88 @@ async def get_file(call: Call) -> Response:
 
 async def restore_snapshot(call: Call) -> object:
     """Make this snapshot the draft's content again."""
-    return await desk(call).do(reports.restore, actor(call), call.id)
+    return await registry(call).do(reports.restore, actor(call), call.id)
 
 
 async def get_workflows(call: Call) -> object:
     """Every approval workflow."""
-    return await desk(call).do(approval.workflows)
+    return await registry(call).do(approval.workflows)
 
 
 async def put_workflow(call: Call) -> object:
     """Make or replace a workflow. Reviewers are named as their tokens are."""
     given = await _body(call, NewWorkflow)
-    return await desk(call).do(approval.save_workflow, actor(call), call.id, given.responsibilities)
+    return await registry(call).do(approval.save_workflow, actor(call), call.id, given.responsibilities)
 
 
 async def get_requests(call: Call) -> object:
     """Requests for approval, the open ones first."""
-    return await desk(call).do(approval.requests, query(call, "report"), page(call))
+    return await registry(call).do(approval.requests, query(call, "report"), page(call))
 
 
 async def get_request(call: Call) -> object:
     """A request, with its evidence, its changes and its record."""
-    return await desk(call).do(approval.details, call.id)
+    return await registry(call).do(approval.details, call.id)
 
 
 async def post_review(call: Call) -> object:
     """Give a verdict, or comment."""
     given = await _body(call, NewReview)
     require_reviewer(call, given.verdict)
-    return await desk(call).do(approval.review, actor(call), call.id, given.verdict, given.note)
+    return await registry(call).do(approval.review, actor(call), call.id, given.verdict, given.note)
 
 
 async def withdraw_request(call: Call) -> object:
     """Take back one's own request."""
-    return await desk(call).do(approval.withdraw, actor(call), call.id, (await _body(call, Note)).note)
+    return await registry(call).do(approval.withdraw, actor(call), call.id, (await _body(call, Note)).note)
 
 
 async def get_dashboards(call: Call) -> object:
     """The named dashboards."""
-    return await desk(call).do(dashboards.listed, page(call))
+    return await registry(call).do(dashboards.listed, page(call))
 
 
 async def put_dashboard(call: Call) -> object:
     """Make or replace a dashboard, pinned to versions of reports."""
     given = await _body(call, NewDashboard)
     dashboard = Dashboard(call.id, given.title, given.description, given.reports)
-    return await desk(call).do(dashboards.save, actor(call), dashboard)
+    return await registry(call).do(dashboards.save, actor(call), dashboard)
 
 
 async def get_jobs(call: Call) -> object:
     """Jobs, newest first."""
-    return await desk(call).do(jobs.listed, page(call), run=query(call, "run"))
+    return await registry(call).do(jobs.listed, page(call), run=query(call, "run"))
 
 
 async def post_job(call: Call) -> object:
     """Queue a job."""
-    return await desk(call).start(actor(call), await _body(call, Order))
+    return await registry(call).start(actor(call), await _body(call, Order))
 
 
 async def get_job(call: Call) -> object:
     """A job's state, history and lineage."""
-    return await desk(call).do(jobs.find, call.id)
+    return await registry(call).do(jobs.find, call.id)
 
 
 async def get_numbers(call: Call) -> object:
     """What a job computed."""
-    return await desk(call).do(jobs.numbers, call.id)
+    return await registry(call).do(jobs.numbers, call.id)
 
 
 async def get_dashboard(call: Call) -> Response:
     """A job's dashboard, as one page. A browser gives it an origin of its own."""
     headers = {"Content-Security-Policy": "sandbox allow-scripts allow-downloads; frame-ancestors 'self'"}
-    return Response(await desk(call).do(jobs.dashboard, call.id), headers=headers, media_type="text/html")
+    return Response(await registry(call).do(jobs.dashboard, call.id), headers=headers, media_type="text/html")
 
 
 async def get_record(call: Call) -> object:
     """Who did what, newest first."""
-    return await desk(call).do(lambda db: db.record(query(call, "report"), page(call)))
+    return await registry(call).do(lambda db: db.record(query(call, "report"), page(call)))
 
 
 async def get_runs(call: Call) -> object:
     """Runs, newest first, each with its sinks' outcomes and its latest jobs."""
-    return await desk(call).watch.listed(filters(call, runs.FILTERS), page(call))
+    return await registry(call).indexer.listed(filters(call, runs.FILTERS), page(call))
 
 
 def _route(

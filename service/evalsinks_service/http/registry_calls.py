@@ -6,9 +6,9 @@ from evalsinks import SettingsError
 from evalsinks_service.http.calls import Call
 from evalsinks_service.http.problems import Refusal
 from evalsinks_service.registry import model
-from evalsinks_service.registry.desk import Desk
+from evalsinks_service.registry.error_text import without_flags
 from evalsinks_service.registry.model import Actor
-from evalsinks_service.registry.wording import without_flags
+from evalsinks_service.registry.service import RegistryService
 from evalsinks_service.settings import Role
 
 READING: Sequence[Role] = ["reader", "author", "reviewer"]
@@ -23,10 +23,10 @@ _ERRORS = {
 }
 
 
-def desk(call: Call) -> Desk:
-    if call.service.desk is None:
+def registry(call: Call) -> RegistryService:
+    if call.service.registry is None:
         raise Refusal(404, "not_found", "This instance does not serve the registry; see service.registry.serve.")
-    return call.service.desk
+    return call.service.registry
 
 
 def actor(call: Call) -> Actor:
@@ -48,7 +48,7 @@ def page(call: Call) -> int:
 
 def refusal(call: Call, error: SettingsError) -> Refusal:
     status, code = _ERRORS.get(type(error), (400, "invalid"))  # type: ignore[arg-type]
-    return Refusal(status, code, desk(call).db.redactor.scrub(without_flags(str(error))))
+    return Refusal(status, code, registry(call).db.redactor.scrub(without_flags(str(error))))
 
 
 def require_reviewer(call: Call, verdict: str) -> None:

@@ -4,7 +4,7 @@ from evalsinks.destinations.http import BATCH_TYPE, EVENTS_TYPE, JSON, REQUEST_K
 from evalsinks.redaction.received import NewSamples
 from evalsinks.report.codec import Envelope
 from evalsinks.report.runs import RunManifest
-from evalsinks_service.http import ingest, operating, registry
+from evalsinks_service.http import ingest, operations, registry
 from evalsinks_service.http.calls import Route
 from evalsinks_service.tokens import Identity
 
@@ -13,9 +13,9 @@ _STAMPED = ["wait", STAMP_HEADER]
 _SAMPLES = {JSON: NewSamples, BATCH_TYPE: str}
 
 MONITORING = [
-    Route("GET", "/healthz", "public", operating.get_health, {200: operating.Health}),
-    Route("GET", "/readyz", "public", operating.get_readiness, {200: operating.Health}),
-    Route("GET", "/metrics", ["reader"], operating.get_metrics, {200: str}),
+    Route("GET", "/healthz", "public", operations.get_health, {200: operations.Health}),
+    Route("GET", "/readyz", "public", operations.get_readiness, {200: operations.Health}),
+    Route("GET", "/metrics", ["reader"], operations.get_metrics, {200: str}),
 ]
 
 # fmt: off
@@ -30,10 +30,10 @@ ROUTES = [
           _ACCEPTED, {EVENTS_TYPE: str, JSON: dict}, [*_STAMPED, REQUEST_KEY_HEADER]),
     Route("GET", "/v1/deliveries/{id}", ["writer", "reader"], ingest.get_delivery,
           {200: ingest.Accepted}, parameters=["wait"]),
-    Route("GET", "/v1/sinks", ["reader"], operating.get_sinks, {200: operating.Sinks}),
-    Route("POST", "/v1/sinks/retry", ["admin"], operating.retry_dead, {200: operating.Retried}, parameters=["sink"]),
-    Route("GET", "/v1/token", "any token", operating.get_token, {200: Identity}),
-    Route("GET", "/openapi.json", "any token", operating.get_openapi, {200: dict}),
+    Route("GET", "/v1/sinks", ["reader"], operations.get_sinks, {200: operations.Sinks}),
+    Route("POST", "/v1/sinks/retry", ["admin"], operations.retry_dead, {200: operations.Retried}, parameters=["sink"]),
+    Route("GET", "/v1/token", "any token", operations.get_token, {200: Identity}),
+    Route("GET", "/openapi.json", "any token", operations.get_openapi, {200: dict}),
     *registry.ROUTES,
     *MONITORING,
 ]

@@ -25,7 +25,7 @@ _MAX_HEAD_BYTES = 64 << 10
 _KEEP_ALIVE_SECONDS = 75  # Longer than the 60 after which load balancers drop a connection themselves.
 
 
-class _Gathering:
+class _CoalescingTransport:
     """A transport that sends a response's head and body together. uvicorn writes each, which wakes the client twice."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
@@ -61,7 +61,7 @@ class _Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.transport = cast(asyncio.Transport, _Gathering(transport))
+        self.transport = cast(asyncio.Transport, _CoalescingTransport(transport))
         if len(self.connections) > self._service.budget.limits.max_connections:
             self._refuse(Refusal(503, "busy", "The service has as many connections as it may. Try again."))
 

@@ -24,7 +24,7 @@ from evalsinks.redaction.scrubbing.known import remembered_secrets
 from evalsinks.report.errors import TooLargeError
 from evalsinks.runtime.threads import Threads
 from evalsinks_service.queues.base import QueueError
-from evalsinks_service.settings import Settings
+from evalsinks_service.settings import ServiceConfig
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,9 +36,9 @@ _TOO_COSTLY = "the document takes too much {} to decode; check that it is valid,
 
 
 class Sealer:
-    def __init__(self, redactor: Redactor, settings: Settings, state_dir: Path) -> None:
+    def __init__(self, redactor: Redactor, settings: ServiceConfig, state_dir: Path) -> None:
         self.redactor = redactor
-        self._recipe = msgspec.json.encode(Settings(redaction=settings.redaction)), state_dir
+        self._recipe = msgspec.json.encode(ServiceConfig(redaction=settings.redaction)), state_dir
         self._limits = settings.service.limits
         self._thread = Threads(1)
         self._children = asyncio.Semaphore(_CHILDREN)
@@ -63,7 +63,7 @@ class Sealer:
 
 @lru_cache(maxsize=1)
 def _redactor(settings: bytes, state_dir: Path) -> Redactor:
-    return msgspec.json.decode(settings, type=Settings).redactor(state_dir)
+    return msgspec.json.decode(settings, type=ServiceConfig).redactor(state_dir)
 
 
 def _in_child(

@@ -1,4 +1,4 @@
-"""The process in which a job runs. It loads its libraries, and then waits for one `Task` on standard input."""
+"""The process in which a job runs. It loads its libraries, and then waits for one `JobSpec` on standard input."""
 
 import os
 import random
@@ -20,13 +20,13 @@ import pandas as pd
 
 from evalsinks import ReportError, SettingsError
 from evalsinks.analytics import DashboardDefinition, Dataset, Entry, interval_chart, load_data, make_dashboard
-from evalsinks.analytics.replacing import replace_text
+from evalsinks.analytics.replacement import replace_text
 from evalsinks.analytics.schema import Metadata, needed
 from evalsinks.integrations.importers import ImportOptions
 from evalsinks_service.registry import code
-from evalsinks_service.registry.masking import Parent
 from evalsinks_service.registry.model import Data, Table
-from evalsinks_service.registry.tasks import Answer, Part, Task
+from evalsinks_service.registry.protocol import JobResult, JobSpec, ReportSpec
+from evalsinks_service.registry.remote_scrubber import RemoteScrubber
 
 OUT_OF_MEMORY = "The job needed more memory than service.registry.job_memory_bytes allows."
 
@@ -43,7 +43,7 @@ def _path(source: str | Table, cleanup: ExitStack) -> str:
     return str(path)
 
 
-def _dataset(task: Task, sources: Sequence[str | Table], parent: Parent) -> Dataset:
+def _dataset(task: JobSpec, sources: Sequence[str | Table], parent: RemoteScrubber) -> Dataset:
     needs = [needed(code.data_schema(part.content), part.use.columns) for part in task.parts]
     with ExitStack() as cleanup:
         paths = [_path(source, cleanup) for source in sources]
@@ -53,13 +53,13 @@ def _dataset(task: Task, sources: Sequence[str | Table], parent: Parent) -> Data
     return dataset
 
 
-def _entry(part: Part) -> Entry:
+def _entry(part: ReportSpec) -> Entry:
     report, use = code.load(part.use.report, part.content.source, part.resources), part.use
     report.metadata = Metadata(**part.content.metadata)
     return Entry(use.report, report, use.title, use.parameters, use.columns)
 
 
-def _run(task: Task, parent: Parent) -> Answer:
+def _run(task: JobSpec, parent: RemoteScrubber) -> JobResult:
     """No report's code is loaded until the data is masked, and the uploads are gone."""
     sets = [_dataset(task, sources, parent) for sources in task.data]
     task.data.clear()
@@ -70,18 +70,18 @@ def _run(task: Task, parent: Parent) -> Answer:
     dashboard = make_dashboard(definition, sets[0], sets[1:], redactor=parent.redactor())
     starved = any("MemoryError" in error or "OutOfMemory" in error for error in dashboard.errors)
     errors = [OUT_OF_MEMORY] * starved + dashboard.errors
-    return Answer("\n".join(errors), data, dashboard.numbers(), dashboard.document())
+    return JobResult("\n".join(errors), data, dashboard.numbers(), dashboard.document())
 
 
-def _answer(task: Task, parent: Parent) -> Answer:
+def _answer(task: JobSpec, parent: RemoteScrubber) -> JobResult:
     try:
         return _run(task, parent)
     except (SettingsError, ReportError) as error:
         # The user knows an upload by its own name.
-        return Answer(re.sub(rf"{re.escape(task.folder)}/upload-\w+/", "", str(error)))
+        return JobResult(re.sub(rf"{re.escape(task.folder)}/upload-\w+/", "", str(error)))
     except Exception as error:
         kind = type(error).__name__
-        return Answer(OUT_OF_MEMORY if "Memory" in kind else f"The job was stopped by {kind}.")
+        return JobResult(OUT_OF_MEMORY if "Memory" in kind else f"The job was stopped by {kind}.")
 
 
 def _end_with(parent: int) -> None:
@@ -99,11 +99,11 @@ def main() -> None:
     interval_chart(pd.DataFrame({"name": [""], "value": 0, "low": 0, "high": 0}), ["name"])  # Plotly loads lazily.
     connection = Connection(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    task = msgspec.msgpack.decode(connection.recv_bytes(), type=Task)
+    task = msgspec.msgpack.decode(connection.recv_bytes(), type=JobSpec)
     signal.alarm(seconds)  # For code that never lets that thread run.
     os.chdir(task.folder)
     os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = task.folder
-    connection.send_bytes(msgspec.msgpack.encode(_answer(task, Parent(connection))))
+    connection.send_bytes(msgspec.msgpack.encode(_answer(task, RemoteScrubber(connection))))
     os._exit(0)  # A thread that a definition left behind must not hold the job up.
 
 

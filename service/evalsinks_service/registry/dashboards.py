@@ -25,7 +25,7 @@ from evalsinks_service.registry.model import (
 MAX_REPORTS = 50
 
 
-class Plan(NamedTuple):
+class DashboardPlan(NamedTuple):
     """A dashboard, with the version of each of its reports. A report alone is a dashboard of one."""
 
     dashboard: Dashboard
@@ -35,9 +35,9 @@ class Plan(NamedTuple):
     def parts(self) -> list[tuple[Pin, Version]]:
         return list(zip(self.dashboard.reports, self.versions, strict=True))
 
-    def plus(self, other: "Plan") -> "Plan":
+    def plus(self, other: "DashboardPlan") -> "DashboardPlan":
         pins = [*self.dashboard.reports, *other.dashboard.reports]
-        return Plan(replace(self.dashboard, reports=pins), [*self.versions, *other.versions])
+        return DashboardPlan(replace(self.dashboard, reports=pins), [*self.versions, *other.versions])
 
 
 def save(db: Registry, actor: Actor, dashboard: Dashboard) -> Dashboard:
@@ -84,26 +84,28 @@ def _every(db: Registry) -> list[Dashboard]:
     return [*db.all(Dashboard, "SELECT body FROM dashboards ORDER BY name"), *ours]
 
 
-def plan(db: Registry, name: str) -> Plan:
+def plan(db: Registry, name: str) -> DashboardPlan:
     """A dashboard's name, or a report's, which without `@VERSION` means its latest approved one if it has any."""
     code.require_analytics()
     found = db.all(Dashboard, "SELECT body FROM dashboards WHERE name = ?", name)
     if name in code.built_in_names(".toml"):
         found = [code.built_in_dashboard(name)]
     if found:
-        return Plan(found[0], [reports.find(db, pin.use) for pin in found[0].reports])
+        return DashboardPlan(found[0], [reports.find(db, pin.use) for pin in found[0].reports])
     try:
         return plan_of(reports.find(db, name, prefer_approved=True))
     except NotFoundError:
         raise NotFoundError("there is no such report, version or dashboard in the registry") from None
 
 
-def plan_of(version: Version) -> Plan:
+def plan_of(version: Version) -> DashboardPlan:
     about = version.content.metadata
-    return Plan(Dashboard(version.report, about["name"], about["description"], [Pin(version.reference)]), [version])
+    return DashboardPlan(
+        Dashboard(version.report, about["name"], about["description"], [Pin(version.reference)]), [version]
+    )
 
 
-def for_challengers(db: Registry, given: Plan) -> Plan:
+def for_challengers(db: Registry, given: DashboardPlan) -> DashboardPlan:
     """With the comparison report too, if that is how its data compares."""
     from evalsinks.analytics.catalog import lacks_comparison
 
@@ -125,7 +127,7 @@ def fitting_runs(db: Registry, page: int = 1) -> Page[Dashboard]:
     return paged([each.dashboard for each in plans if all(fits(*part) for part in each.parts)], page)
 
 
-def approved_plan(db: Registry, names: Sequence[str]) -> Plan:
+def approved_plan(db: Registry, names: Sequence[str]) -> DashboardPlan:
     """What the service may run by itself: nothing but approved and built-in reports."""
     try:
         whole, *others = (plan(db, name) for name in dict.fromkeys(names))
@@ -142,7 +144,7 @@ def approved_plan(db: Registry, names: Sequence[str]) -> Plan:
     return whole
 
 
-def uses(db: Registry, plan: Plan, parameters: Mapping[str, Value], columns: Mapping[str, str]) -> list[Use]:
+def uses(db: Registry, plan: DashboardPlan, parameters: Mapping[str, Value], columns: Mapping[str, str]) -> list[Use]:
     """`key` sets every report that has it, `REPORT.key` that report, and `PLACE.key` the one at that place, from 1."""
     code.require_analytics()
     from evalsinks.analytics.catalog import share_out

@@ -19,7 +19,7 @@ from evalsinks.delivery.storage.locks import Lock
 from evalsinks.redaction.payload import digest_of
 from evalsinks.state import make_private_folder
 from evalsinks_service.registry.model import Actor, Event, File, NotFoundError, Page, RegistryError, UnavailableError
-from evalsinks_service.settings import Settings
+from evalsinks_service.settings import ServiceConfig
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ _PERSON = re.compile(r"[\w.@-]{1,64}")
 class Registry:
     """One connection, made at first use, which threads share."""
 
-    def __init__(self, state_dir: Path, settings: Settings, redactor: Redactor) -> None:
+    def __init__(self, state_dir: Path, settings: ServiceConfig, redactor: Redactor) -> None:
         self.state_dir, self.settings, self.redactor = state_dir, settings, redactor
         self.folder = state_dir / "registry"
         self._turn = threading.RLock()

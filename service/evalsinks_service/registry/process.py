@@ -10,14 +10,14 @@ from multiprocessing.connection import Pipe
 
 import msgspec
 
-from evalsinks_service.registry import masking
+from evalsinks_service.registry import remote_scrubber
 from evalsinks_service.registry.database import Registry
-from evalsinks_service.registry.tasks import Answer, Question, Task
+from evalsinks_service.registry.protocol import JobResult, JobSpec, Question
 
 _INHERITED = ("PATH", "LANG", "LC_ALL", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
 # Hashing and sums on several threads would make the numbers vary.
 _FIXED = {"PYTHONHASHSEED": "0", "TZ": "UTC", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-_MESSAGES: "msgspec.msgpack.Decoder[Question | Answer]" = msgspec.msgpack.Decoder(Question | Answer)
+_MESSAGES: "msgspec.msgpack.Decoder[Question | JobResult]" = msgspec.msgpack.Decoder(Question | JobResult)
 
 
 class Process:
@@ -43,7 +43,7 @@ class Process:
         """A child says nothing before it has a task, so there is something to read only once it has died."""
         return not self._connection.poll()
 
-    def answer(self, task: Task) -> Answer:
+    def answer(self, task: JobSpec) -> JobResult:
         """Block until the task is done, or out of time."""
         late = threading.Event()
 
@@ -62,16 +62,18 @@ class Process:
             timer.join()
             self.close()
         if late.is_set():
-            return Answer(f"The job took longer than service.registry.job_seconds allows ({timer.interval:g}).")
-        return Answer(f"The job's process ended with status {self._child.returncode}. It may have run out of memory.")
+            return JobResult(f"The job took longer than service.registry.job_seconds allows ({timer.interval:g}).")
+        return JobResult(
+            f"The job's process ended with status {self._child.returncode}. It may have run out of memory."
+        )
 
-    def _converse(self, task: Task) -> Answer:
+    def _converse(self, task: JobSpec) -> JobResult:
         said: object = task
         while True:
             self._connection.send_bytes(msgspec.msgpack.encode(said))
-            if isinstance(heard := _MESSAGES.decode(self._connection.recv_bytes()), Answer):
+            if isinstance(heard := _MESSAGES.decode(self._connection.recv_bytes()), JobResult):
                 return heard
-            said = masking.reply(self._db.redactor, self._db.settings.redaction.literals, heard)
+            said = remote_scrubber.reply(self._db.redactor, self._db.settings.redaction.literals, heard)
 
     def _kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):

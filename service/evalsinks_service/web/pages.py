@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, cast, get_args
 
 from starlette.responses import RedirectResponse, Response
 
-from evalsinks_service.http import operating
+from evalsinks_service.http import operations
 from evalsinks_service.http import registry as api
 from evalsinks_service.http.problems import Refusal
 from evalsinks_service.http.registry_calls import (
@@ -16,17 +16,17 @@ from evalsinks_service.http.registry_calls import (
     REPORT_FILTERS,
     RUNNING,
     actor,
-    desk,
     filters,
     page,
     query,
+    registry,
     require_reviewer,
 )
 from evalsinks_service.registry import approval, code, dashboards, jobs, lineage, model, reports, runs
 from evalsinks_service.registry.changes import differences
 from evalsinks_service.registry.database import Registry, as_id
-from evalsinks_service.registry.desk import Order
 from evalsinks_service.registry.model import Table
+from evalsinks_service.registry.service import Order
 from evalsinks_service.settings import Role
 from evalsinks_service.web.visits import SESSION_SECONDS, View, Visit
 
@@ -34,7 +34,7 @@ _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 _DECIMAL_MARKS: dict[str, Literal[".", ","]] = {"point": ".", "comma": ","}
 
 
-class Address(NamedTuple):
+class PageRoute(NamedTuple):
     """If a form is refused, `again` shows it with the reason and with what was typed."""
 
     method: Literal["GET", "POST"]
@@ -79,31 +79,36 @@ async def sign_out(visit: Visit) -> Response:
 async def runs_page(visit: Visit) -> View:
     given = filters(visit, runs.FILTERS)
     return View(
-        "runs", {"runs": await desk(visit).watch.listed(given, page(visit)), "given": given, "sinks": desk(visit).sinks}
+        "runs",
+        {
+            "runs": await registry(visit).indexer.listed(given, page(visit)),
+            "given": given,
+            "sinks": registry(visit).sinks,
+        },
     )
 
 
 async def run_page(visit: Visit) -> View:
-    found = (await desk(visit).watch.listed({"id": visit.id}, 1)).items
-    made = await desk(visit).do(jobs.listed, page(visit), run=visit.id)
+    found = (await registry(visit).indexer.listed({"id": visit.id}, 1)).items
+    made = await registry(visit).do(jobs.listed, page(visit), run=visit.id)
     if not (found or made.items):
         raise model.NotFoundError("there is no such run")
-    return View("run", {"standing": next(iter(found), None), "jobs": made, "sinks": desk(visit).sinks})
+    return View("run", {"standing": next(iter(found), None), "jobs": made, "sinks": registry(visit).sinks})
 
 
 async def sinks_page(visit: Visit) -> View:
-    sinks = [operating.SinkHealth.of(*item) for item in (await visit.service.queue.stats()).items()]
+    sinks = [operations.SinkHealth.of(*item) for item in (await visit.service.queue.stats()).items()]
     return View("sinks", {"sinks": sinks, "retried": as_id(query(visit, "retried"))})
 
 
 async def retry(visit: Visit) -> str:
-    return f"/sinks?retried={await operating.send_again(visit, [visit.given('sink')])}"
+    return f"/sinks?retried={await operations.send_again(visit, [visit.given('sink')])}"
 
 
 async def reports_page(visit: Visit) -> View:
-    given, every = filters(visit, REPORT_FILTERS), await desk(visit).do(reports.every)
+    given, every = filters(visit, REPORT_FILTERS), await registry(visit).do(reports.every)
     choices = {key: sorted({each.metadata[key] for each in every} - {""}) for key in model.FILTERS}
-    found = await desk(visit).do(reports.search, query(visit, "q"), given, page(visit))
+    found = await registry(visit).do(reports.search, query(visit, "q"), given, page(visit))
     choices["state"] = list(get_args(model.VersionState))
     values = {"reports": found, "given": given, "q": query(visit, "q"), "choices": choices}
     return View("reports", values | {"any_registered": any(each.version for each in every)})
@@ -119,11 +124,11 @@ async def report_page(visit: Visit) -> View:
             "requests": approval.requests(db, details.version.report).items,
         }
 
-    return View("report", await desk(visit).do(gather))
+    return View("report", await registry(visit).do(gather))
 
 
 async def history_page(visit: Visit) -> View:
-    details = await desk(visit).do(reports.details, visit.id, page(visit))
+    details = await registry(visit).do(reports.details, visit.id, page(visit))
     return View("history", {"details": details})
 
 
@@ -132,8 +137,8 @@ async def record_page(visit: Visit) -> View:
 
 
 async def edit_page(visit: Visit) -> View:
-    version = await desk(visit).do(reports.changeable, visit.id)
-    return View("edit", {"version": version, "workflows": await desk(visit).do(approval.workflows)})
+    version = await registry(visit).do(reports.changeable, visit.id)
+    return View("edit", {"version": version, "workflows": await registry(visit).do(approval.workflows)})
 
 
 async def edit(visit: Visit) -> str:
@@ -148,30 +153,30 @@ async def edit(visit: Visit) -> str:
         reason=visit.given("reason"),
         base=as_id(visit.given("base")),
     )
-    return f"/reports/{(await desk(visit).do(reports.edit, actor(visit), visit.id, change)).reference}"
+    return f"/reports/{(await registry(visit).do(reports.edit, actor(visit), visit.id, change)).reference}"
 
 
 async def clone(visit: Visit) -> str:
-    return f"/reports/{(await desk(visit).do(reports.clone, actor(visit), visit.id)).reference}"
+    return f"/reports/{(await registry(visit).do(reports.clone, actor(visit), visit.id)).reference}"
 
 
 async def simulate(visit: Visit) -> str:
-    return f"/jobs/{(await desk(visit).simulate(actor(visit), visit.id, {}, {})).id}"
+    return f"/jobs/{(await registry(visit).simulate(actor(visit), visit.id, {}, {})).id}"
 
 
 async def request(visit: Visit) -> str:
-    return f"/reviews/{(await desk(visit).do(approval.request, actor(visit), visit.id, visit.given('note'))).id}"
+    return f"/reviews/{(await registry(visit).do(approval.request, actor(visit), visit.id, visit.given('note'))).id}"
 
 
 async def snapshot_page(visit: Visit) -> View:
-    saved, since = await desk(visit).do(reports.snapshot, visit.id), query(visit, "since")
-    changes = await desk(visit).do(differences, visit.id, since) if since else []
-    details = await desk(visit).do(reports.details, saved.snapshot.report)
+    saved, since = await registry(visit).do(reports.snapshot, visit.id), query(visit, "since")
+    changes = await registry(visit).do(differences, visit.id, since) if since else []
+    details = await registry(visit).do(reports.details, saved.snapshot.report)
     return View("snapshot", {"saved": saved, "since": as_id(since), "changes": changes, "details": details})
 
 
 async def restore(visit: Visit) -> str:
-    return f"/reports/{(await desk(visit).do(reports.restore, actor(visit), visit.id)).reference}"
+    return f"/reports/{(await registry(visit).do(reports.restore, actor(visit), visit.id)).reference}"
 
 
 async def dashboards_page(visit: Visit) -> View:
@@ -179,12 +184,12 @@ async def dashboards_page(visit: Visit) -> View:
 
 
 async def form_page(visit: Visit) -> View:
-    plan, recent = await desk(visit).do(dashboards.plan, visit.id), await desk(visit).do(runs.listed)
+    plan, recent = await registry(visit).do(dashboards.plan, visit.id), await registry(visit).do(runs.listed)
     return View("form", {"plan": plan, "recent": recent.items, "run": query(visit, "run")})
 
 
 async def choose(visit: Visit) -> View:
-    return View("choose", {"fitting": await desk(visit).do(dashboards.fitting_runs, page(visit))})
+    return View("choose", {"fitting": await registry(visit).do(dashboards.fitting_runs, page(visit))})
 
 
 async def start(visit: Visit) -> str:
@@ -206,7 +211,7 @@ async def start(visit: Visit) -> str:
         encoding=visit.given("encoding") or None,
         decimal=_DECIMAL_MARKS.get(visit.given("decimal")),
     )
-    return f"/jobs/{(await desk(visit).start(actor(visit), order)).id}"
+    return f"/jobs/{(await registry(visit).start(actor(visit), order)).id}"
 
 
 async def jobs_page(visit: Visit) -> View:
@@ -226,55 +231,57 @@ async def reviews_page(visit: Visit) -> View:
 
 
 async def review_page(visit: Visit) -> View:
-    review = await desk(visit).do(approval.details, visit.id)
-    return View("review", {"review": review, "saved": await desk(visit).do(reports.snapshot, review.request.snapshot)})
+    review = await registry(visit).do(approval.details, visit.id)
+    return View(
+        "review", {"review": review, "saved": await registry(visit).do(reports.snapshot, review.request.snapshot)}
+    )
 
 
 async def review(visit: Visit) -> str:
     if (verdict := visit.given("verdict")) not in approval.DONE:
         raise model.RegistryError("choose one of the actions")
     require_reviewer(visit, verdict)
-    done = await desk(visit).do(
+    done = await registry(visit).do(
         approval.review, actor(visit), visit.id, cast(model.Verdict, verdict), visit.given("note")
     )
     return f"/reviews/{done.id}"
 
 
 async def withdraw(visit: Visit) -> str:
-    return f"/reviews/{(await desk(visit).do(approval.withdraw, actor(visit), visit.id, visit.given('note'))).id}"
+    return f"/reviews/{(await registry(visit).do(approval.withdraw, actor(visit), visit.id, visit.given('note'))).id}"
 
 
 PAGES = [
-    Address("GET", "/site.css", "public", stylesheet),
-    Address("GET", "/sign-in", "public", sign_in_page),
-    Address("POST", "/sign-in", "public", sign_in, sign_in_page),
-    Address("POST", "/sign-out", "any token", sign_out),
-    Address("GET", "/", READING, runs_page),
-    Address("GET", "/runs/{id}", READING, run_page),
-    Address("GET", "/runs/{id}/choose", RUNNING, choose),
-    Address("GET", "/sinks", READING, sinks_page),
-    Address("POST", "/sinks/retry", ["admin"], retry, sinks_page),
-    Address("GET", "/reports", READING, reports_page),
-    Address("GET", "/reports/{id}", READING, report_page),
-    Address("GET", "/reports/{id}/history", READING, history_page),
-    Address("GET", "/reports/{id}/edit", ["author"], edit_page),
-    Address("POST", "/reports/{id}/edit", ["author"], edit, edit_page),
-    Address("POST", "/reports/{id}/clone", ["author"], clone, report_page),
-    Address("POST", "/reports/{id}/simulate", ["author"], simulate, report_page),
-    Address("POST", "/reports/{id}/request", ["author"], request, report_page),
-    Address("GET", "/snapshots/{id}", READING, snapshot_page),
-    Address("GET", "/snapshots/{id}/file", READING, api.get_file),
-    Address("POST", "/snapshots/{id}/restore", ["author"], restore, snapshot_page),
-    Address("GET", "/dashboards", READING, dashboards_page),
-    Address("GET", "/start/{id}", RUNNING, form_page),
-    Address("POST", "/start/{id}", RUNNING, start, form_page),
-    Address("GET", "/jobs", READING, jobs_page),
-    Address("GET", "/jobs/{id}", READING, job_page),
-    Address("GET", "/jobs/{id}/dashboard", READING, api.get_dashboard),
-    Address("GET", "/jobs/{id}/lineage", READING, job_lineage_page),
-    Address("GET", "/reviews", READING, reviews_page),
-    Address("GET", "/reviews/{id}", READING, review_page),
-    Address("POST", "/reviews/{id}", RUNNING, review, review_page),
-    Address("POST", "/reviews/{id}/withdraw", ["author"], withdraw, review_page),
-    Address("GET", "/record", READING, record_page),
+    PageRoute("GET", "/site.css", "public", stylesheet),
+    PageRoute("GET", "/sign-in", "public", sign_in_page),
+    PageRoute("POST", "/sign-in", "public", sign_in, sign_in_page),
+    PageRoute("POST", "/sign-out", "any token", sign_out),
+    PageRoute("GET", "/", READING, runs_page),
+    PageRoute("GET", "/runs/{id}", READING, run_page),
+    PageRoute("GET", "/runs/{id}/choose", RUNNING, choose),
+    PageRoute("GET", "/sinks", READING, sinks_page),
+    PageRoute("POST", "/sinks/retry", ["admin"], retry, sinks_page),
+    PageRoute("GET", "/reports", READING, reports_page),
+    PageRoute("GET", "/reports/{id}", READING, report_page),
+    PageRoute("GET", "/reports/{id}/history", READING, history_page),
+    PageRoute("GET", "/reports/{id}/edit", ["author"], edit_page),
+    PageRoute("POST", "/reports/{id}/edit", ["author"], edit, edit_page),
+    PageRoute("POST", "/reports/{id}/clone", ["author"], clone, report_page),
+    PageRoute("POST", "/reports/{id}/simulate", ["author"], simulate, report_page),
+    PageRoute("POST", "/reports/{id}/request", ["author"], request, report_page),
+    PageRoute("GET", "/snapshots/{id}", READING, snapshot_page),
+    PageRoute("GET", "/snapshots/{id}/file", READING, api.get_file),
+    PageRoute("POST", "/snapshots/{id}/restore", ["author"], restore, snapshot_page),
+    PageRoute("GET", "/dashboards", READING, dashboards_page),
+    PageRoute("GET", "/start/{id}", RUNNING, form_page),
+    PageRoute("POST", "/start/{id}", RUNNING, start, form_page),
+    PageRoute("GET", "/jobs", READING, jobs_page),
+    PageRoute("GET", "/jobs/{id}", READING, job_page),
+    PageRoute("GET", "/jobs/{id}/dashboard", READING, api.get_dashboard),
+    PageRoute("GET", "/jobs/{id}/lineage", READING, job_lineage_page),
+    PageRoute("GET", "/reviews", READING, reviews_page),
+    PageRoute("GET", "/reviews/{id}", READING, review_page),
+    PageRoute("POST", "/reviews/{id}", RUNNING, review, review_page),
+    PageRoute("POST", "/reviews/{id}/withdraw", ["author"], withdraw, review_page),
+    PageRoute("GET", "/record", READING, record_page),
 ]

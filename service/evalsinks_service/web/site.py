@@ -19,7 +19,7 @@ from evalsinks_service.http.bodies import Body
 from evalsinks_service.http.calls import Service
 from evalsinks_service.http.problems import Refusal, as_refusal
 from evalsinks_service.registry import approval, code, model
-from evalsinks_service.web.pages import PAGES, Address
+from evalsinks_service.web.pages import PAGES, PageRoute
 from evalsinks_service.web.visits import Sessions, View, Visit, read_form
 
 _HEADERS = {
@@ -49,7 +49,7 @@ class Site:
                 return response
         return None
 
-    async def _visit(self, request: Request, page: Address) -> Response:
+    async def _visit(self, request: Request, page: PageRoute) -> Response:
         visit = Visit(self._service, request, None, sessions=self._sessions, session=None)
         try:
             visit.session = self._sessions.find(request.cookies.get(visit.cookie, ""))
@@ -67,7 +67,7 @@ class Site:
             self._service.metrics.refused[problem.code] += 1
             return await self._render(visit, View("problem", {"problem": problem}), problem.status)
 
-    async def _respond(self, visit: Visit, page: Address) -> Response:
+    async def _respond(self, visit: Visit, page: PageRoute) -> Response:
         try:
             result = await page.handler(visit)
         except Exception as error:
@@ -79,7 +79,7 @@ class Site:
             return await self._render(visit, result)
         return RedirectResponse(result, 303) if isinstance(result, str) else result
 
-    async def _take_form(self, visit: Visit, page: Address) -> None:
+    async def _take_form(self, visit: Visit, page: PageRoute) -> None:
         headers = visit.request.headers
         if site := headers.get("sec-fetch-site"):
             is_ours = site in ("same-origin", "none")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from evalsinks import logs
 from evalsinks.analytics.catalog import DashboardDefinition, find_dashboard
 from evalsinks.analytics.dashboard import Dashboard
+from evalsinks.analytics.dashboard_builder import make_dashboard
 from evalsinks.analytics.dataset import Dataset
-from evalsinks.analytics.making import make_dashboard
 from evalsinks.api.dashboards import Maker
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report.model import Report

@@ -15,7 +15,7 @@ import pandas as pd
 from evalsinks.analytics import outputs, page
 from evalsinks.analytics.document import Document, Tile
 from evalsinks.analytics.errors import AnalyticsError
-from evalsinks.analytics.running import Result
+from evalsinks.analytics.report_runner import ReportResult
 from evalsinks.redaction.dashboards import scrubbed, seal_dashboard
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
@@ -27,7 +27,7 @@ _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 class Dashboard:
     """The outcome of `make_dashboard`. If it `shows_content`, only `html` gives it out."""
 
-    results: Sequence[Result]
+    results: Sequence[ReportResult]
     shows_content: bool
     _document: Document
     _all_rows: Callable[[], pd.DataFrame]

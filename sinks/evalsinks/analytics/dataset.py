@@ -84,7 +84,7 @@ class Dataset:
     def from_runs(cls, given: Iterable[tuple[Iterable[Report], str]], redactor: Redactor | None = None) -> Self:
         """Each run is its report, or its parts, and its status. They are scrubbed, so that ids match a store's."""
         redactor, connection = redactor or Redactor(), connect()
-        writer = runs.Writer(connection)
+        writer = runs.RunTableWriter(connection)
         found: dict[str, RunInfo] = {}
         for parts, status in given:
             for index, (report, _) in enumerate(map(redactor.clean, parts)):

@@ -39,11 +39,11 @@ class Text(Block, kw_only=True):
     html: str
 
 
-class Failure(Block, kw_only=True):
+class FailureBlock(Block, kw_only=True, tag="failure"):
     message: str
 
 
-AnyBlock = Tile | Chart | Grid | Text | Failure
+AnyBlock = Tile | Chart | Grid | Text | FailureBlock
 
 
 class Section(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):

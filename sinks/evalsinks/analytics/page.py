@@ -44,7 +44,7 @@ def render(builtins: object) -> bytes:
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     environment.filters.update(
-        tile_text=tile_text, sanitised=_sanitised, json=_json, kind=lambda block: type(block).__name__
+        tile_text=tile_text, sanitised=_sanitised, json=_json, kind=lambda block: block.__struct_config__.tag
     )
     return environment.from_string((_ASSETS / "page.html").read_text(encoding="utf-8"))
 

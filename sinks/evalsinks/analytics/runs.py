@@ -54,7 +54,7 @@ FROM gathered
 """
 
 
-class Writer:
+class RunTableWriter:
     """Fills the table `source`. A statement costs as much as a thousand rows, so small runs share one."""
 
     def __init__(self, connection: DuckDBPyConnection) -> None:

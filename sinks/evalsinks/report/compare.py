@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evalsinks.report import codec
 from evalsinks.report.compare_cases import CLASSES, Case, CaseClass, cases_of
-from evalsinks.report.compare_changes import Change, changes_of
+from evalsinks.report.compare_changes import CaseChange, changes_of
 from evalsinks.report.compare_paired import Paired, paired_of
 from evalsinks.report.compare_totals import EvaluatorTotal, totals_of
 from evalsinks.report.model import Report
@@ -35,7 +35,7 @@ class Comparison:
         return {kind: found[kind] for kind in CLASSES}
 
     @cached_property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[CaseChange]:
         """The cases and target errors that are worth a look, starting with what got worse."""
         return changes_of(self.baseline.report, self.candidate.report, self.cases)
 

@@ -17,7 +17,7 @@ ChangeKind = Literal["worse", "missing", "incompatible", "no verdict", "new fail
 KINDS: tuple[ChangeKind, ...] = get_args(ChangeKind)
 
 
-class Tally(NamedTuple):
+class TrialCounts(NamedTuple):
     """Trials by outcome. An `unverified` one is `scored` if it has a number, and otherwise `unscored`."""
 
     passed: int = 0
@@ -40,35 +40,35 @@ class Tally(NamedTuple):
         return self.passed / self.verdicts if self.verdicts else None
 
 
-class Change(NamedTuple):
+class CaseChange(NamedTuple):
     """A case that is worth a look. For a scenario's target errors `case` is None, and `passed` counts the rest."""
 
     kind: ChangeKind
     scenario_id: str
     case: Case | None
-    baseline: Tally
-    candidate: Tally
+    baseline: TrialCounts
+    candidate: TrialCounts
 
 
 _PLACE = {"pass": 0, "fail": 1, "error": 2, "unverified": 3, "skipped": 5}
-_NO_TRIALS = Tally()
+_NO_TRIALS = TrialCounts()
 
 
-def tally(trials: Iterable[Assessment]) -> Tally:
+def tally(trials: Iterable[Assessment]) -> TrialCounts:
     counts = [0] * 6
     for trial in trials:
         counts[4 if trial.status == "unverified" and not scores.scores(trial) else _PLACE[trial.status]] += 1
-    return Tally._make(counts)
+    return TrialCounts._make(counts)
 
 
-def changes_of(baseline: Report, candidate: Report, cases: Iterable[Case]) -> list[Change]:
+def changes_of(baseline: Report, candidate: Report, cases: Iterable[Case]) -> list[CaseChange]:
     """In the order of `KINDS`, and then of scenario."""
     crashed = _target_errors(candidate)
     found = list(_target_changes(baseline, candidate, crashed))
     for case in cases:
         before, after = tally(case.baseline), tally(case.candidate)
         for kind in _kinds(before, after, crashed.get(case.scenario_id, 0), case.kind == "incompatible"):
-            found.append(Change(kind, case.scenario_id, case, before, after))
+            found.append(CaseChange(kind, case.scenario_id, case, before, after))
     return sorted(found, key=lambda change: (KINDS.index(change.kind), change.scenario_id))
 
 
@@ -76,25 +76,25 @@ def _target_errors(report: Report) -> Counter[str]:
     return Counter(sample.scenario_id for sample in report.samples if sample.target_error)
 
 
-def _target_changes(baseline: Report, candidate: Report, crashed: Counter[str]) -> Iterator[Change]:
+def _target_changes(baseline: Report, candidate: Report, crashed: Counter[str]) -> Iterator[CaseChange]:
     crashed_before = _target_errors(baseline)
     scenarios = crashed_before.keys() | crashed.keys()
 
-    def tallies(report: Report, errors: Counter[str]) -> dict[str, Tally]:
+    def tallies(report: Report, errors: Counter[str]) -> dict[str, TrialCounts]:
         trials = Counter(sample.scenario_id for sample in report.samples if sample.scenario_id in scenarios)
-        return {name: Tally(passed=count - errors[name], errors=errors[name]) for name, count in trials.items()}
+        return {name: TrialCounts(passed=count - errors[name], errors=errors[name]) for name, count in trials.items()}
 
     old, new = tallies(baseline, crashed_before), tallies(candidate, crashed)
     for scenario in scenarios:
         before, after = old.get(scenario, _NO_TRIALS), new.get(scenario, _NO_TRIALS)
         if _share(after.errors, after.assessed) > _share(before.errors, before.assessed):
-            yield Change("worse", scenario, None, before, after)
+            yield CaseChange("worse", scenario, None, before, after)
         elif after.errors:
-            yield Change("still failing", scenario, None, before, after)
+            yield CaseChange("still failing", scenario, None, before, after)
         elif after.assessed:
-            yield Change("better", scenario, None, before, after)
+            yield CaseChange("better", scenario, None, before, after)
         elif not before.passed:  # Otherwise its cases are missing, and say so themselves.
-            yield Change("missing", scenario, None, before, after)
+            yield CaseChange("missing", scenario, None, before, after)
 
 
 def _share(part: int, whole: int) -> Fraction:
@@ -102,7 +102,7 @@ def _share(part: int, whole: int) -> Fraction:
 
 
 @lru_cache(maxsize=4096)
-def _kinds(before: Tally, after: Tally, target_errors: int, incompatible: bool) -> tuple[ChangeKind, ...]:
+def _kinds(before: TrialCounts, after: TrialCounts, target_errors: int, incompatible: bool) -> tuple[ChangeKind, ...]:
     """A case can be several things at once, and allowing one of them must not hide the others."""
     kinds: list[ChangeKind] = []
     if after.assessed + target_errors < before.assessed:
@@ -119,7 +119,7 @@ def _kinds(before: Tally, after: Tally, target_errors: int, incompatible: bool) 
     return tuple(kinds)
 
 
-def _direction(before: Tally, after: Tally) -> ChangeKind | None:
+def _direction(before: TrialCounts, after: TrialCounts) -> ChangeKind | None:
     """Shares are compared, not counts, since the sides may have run different numbers of trials."""
     old_broken, new_broken = (_share(side.errors + side.unscored, side.assessed) for side in (before, after))
     old_failed, new_failed = (_share(side.failed, side.verdicts) for side in (before, after))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evalsinks.report import scores
 from evalsinks.report.compare_cases import Case, Difference, differences, mean
-from evalsinks.report.compare_changes import Tally, tally
+from evalsinks.report.compare_changes import TrialCounts, tally
 
 
 class ScoreTotal(NamedTuple):
@@ -29,8 +29,8 @@ class ScoreTotal(NamedTuple):
 class EvaluatorTotal(NamedTuple):
     evaluator: str
     cases: int
-    baseline: Tally
-    candidate: Tally
+    baseline: TrialCounts
+    candidate: TrialCounts
     scores: list[ScoreTotal]
 
 

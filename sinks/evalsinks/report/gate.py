@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evalsinks.report.compare import Comparison
-from evalsinks.report.compare_changes import Change
+from evalsinks.report.compare_changes import CaseChange
 from evalsinks.report.compare_totals import EvaluatorTotal, ScoreTotal
 from evalsinks.report.errors import ReportError
 
@@ -78,7 +78,7 @@ class Gate:
             ]
         )
 
-    def _worse(self, changes: Iterable[Change]) -> Iterator[Reason]:
+    def _worse(self, changes: Iterable[CaseChange]) -> Iterator[Reason]:
         worse = [change for change in changes if change.kind == "worse"]
         if crashed := sum(change.case is None for change in worse):
             yield Reason("target_error", f"{_count(crashed, 'scenario')} got worse, with a target error")

@@ -14,32 +14,32 @@ from msgspec.structs import replace
 
 from evalsinks import ReportError, SettingsError, SinkError
 from evalsinks.redaction.dashboards import scrubbed
-from evalsinks_service.registry import code, dashboards, expectations, jobs, reports, wording
-from evalsinks_service.registry.copying import copy_runs
-from evalsinks_service.registry.dashboards import Plan
+from evalsinks_service.registry import code, dashboards, error_text, expectations, jobs, reports
+from evalsinks_service.registry.dashboards import DashboardPlan
 from evalsinks_service.registry.database import Registry, as_body
 from evalsinks_service.registry.model import Actor, ConflictError, Job, RegistryError, Table, Value
 from evalsinks_service.registry.process import Process
-from evalsinks_service.registry.tasks import Answer, Part, Task
+from evalsinks_service.registry.protocol import JobResult, JobSpec, ReportSpec
+from evalsinks_service.registry.run_copies import copy_runs
 
 UNREADABLE = "The data cannot be read"
 
 
-class Stored(NamedTuple):
+class StoredRuns(NamedTuple):
     """One run in a folder or bucket, or all of them."""
 
     store: str
     id: str | None
 
 
-Source = str | Table | Stored
+Source = str | Table | StoredRuns
 
 
 class Queued(NamedTuple):
     """A job, and what it needs that is not recorded."""
 
     job: Job
-    parts: list[Part]
+    parts: list[ReportSpec]
     data: Sequence[Sequence[Source]]
     options: Mapping[str, Any]
     actor: Actor
@@ -49,7 +49,7 @@ class Queued(NamedTuple):
 def start(
     db: Registry,
     actor: Actor,
-    plan: Plan,
+    plan: DashboardPlan,
     data: Sequence[Sequence[Source]],
     *,
     parameters: Mapping[str, Value] = {},
@@ -63,7 +63,7 @@ def start(
     plan = dashboards.for_challengers(db, plan) if data[1:] else plan
     uses, about = dashboards.uses(db, plan, parameters, columns), plan.dashboard
     parts = [
-        Part(use, content, {each.name: db.read(each).decode() for each in content.resources})
+        ReportSpec(use, content, {each.name: db.read(each).decode() for each in content.resources})
         for use, content in zip(uses, (version.content for version in plan.versions), strict=True)
     ]
     who = db.person(actor.name)
@@ -71,7 +71,7 @@ def start(
     return Queued(jobs.add(db, job), parts, data, options, actor)
 
 
-def example(db: Registry, plan: Plan) -> Table:
+def example(db: Registry, plan: DashboardPlan) -> Table:
     """That of a built-in dashboard, or of the first report that has any."""
     if code.is_built_in(plan.dashboard.name) and (path := code.built_in(plan.dashboard.name).example_data):
         return Table(path.name, path.read_bytes())
@@ -102,7 +102,7 @@ def simulate(
 def run(db: Registry, queued: Queued, process: Callable[[Registry], Process] = Process) -> Job:
     """Block until the job has ended. Its failure is in the job."""
     job = jobs.advance(db, replace(queued.job, history=dict(queued.job.history)), "running")
-    answer = Answer("The job was interrupted.")
+    answer = JobResult("The job was interrupted.")
     try:
         with (
             tempfile.TemporaryDirectory(prefix=f"{db.owner}-", dir=db.folder, ignore_cleanup_errors=True) as folder,
@@ -110,17 +110,17 @@ def run(db: Registry, queued: Queued, process: Callable[[Registry], Process] = P
         ):
             answer = child.answer(_task(db, queued, Path(folder).absolute()))
     except (SettingsError, ReportError, SinkError) as error:
-        answer = Answer(f"{UNREADABLE}: {error}")
+        answer = JobResult(f"{UNREADABLE}: {error}")
     except OSError as error:
-        answer = Answer(f"The job cannot be run: {error.strerror}")
+        answer = JobResult(f"The job cannot be run: {error.strerror}")
     finally:
-        finish(db, job, answer if queued.actor.via == "command line" else wording.reworded(answer), queued.expected)
+        finish(db, job, answer if queued.actor.via == "command line" else error_text.reworded(answer), queued.expected)
     return job
 
 
-def finish(db: Registry, job: Job, answer: Answer, expected: Mapping[str, str]) -> None:
+def finish(db: Registry, job: Job, answer: JobResult, expected: Mapping[str, str]) -> None:
     # The child has run other people's code, so what it says is scrubbed like anything else that arrives.
-    answer = msgspec.convert(scrubbed(db.redactor, msgspec.to_builtins(answer))[0], Answer)
+    answer = msgspec.convert(scrubbed(db.redactor, msgspec.to_builtins(answer))[0], JobResult)
     job.data, job.error, job.has_dashboard = answer.data, answer.error, answer.document is not None
     if job.kind == "simulation":
         job.checks = [] if job.error else expectations.check(expected, answer.numbers["reports"][0])
@@ -133,9 +133,9 @@ def finish(db: Registry, job: Job, answer: Answer, expected: Mapping[str, str]) 
         jobs.advance(db, job, "failed" if job.error else "completed")
 
 
-def _task(db: Registry, queued: Queued, folder: Path) -> Task:
+def _task(db: Registry, queued: Queued, folder: Path) -> JobSpec:
     def local(sources: Sequence[Source]) -> Iterator[str | Table]:
-        stored = [source for source in sources if isinstance(source, Stored)]
+        stored = [source for source in sources if isinstance(source, StoredRuns)]
         for store in dict.fromkeys(source.store for source in stored):
             copy = tempfile.mkdtemp(dir=folder)
             asyncio.run(copy_runs(store, [source.id for source in stored if source.store == store], Path(copy)))
@@ -147,4 +147,4 @@ def _task(db: Registry, queued: Queued, folder: Path) -> Task:
                 yield os.path.abspath(source)
 
     data = [list(local(sources)) for sources in queued.data]
-    return Task(queued.job.title, queued.job.description, queued.parts, data, dict(queued.options), str(folder))
+    return JobSpec(queued.job.title, queued.job.description, queued.parts, data, dict(queued.options), str(folder))

@@ -11,7 +11,7 @@ from evalsinks.analytics.dataset import Bound, Dataset
 from evalsinks.analytics.document import Document
 from evalsinks.analytics.errors import AnalyticsError
 from evalsinks.analytics.privacy import Guard
-from evalsinks.analytics.running import Result, run_report
+from evalsinks.analytics.report_runner import ReportResult, run_report
 from evalsinks.redaction.key import KEY_VARIABLE
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import fingerprints
@@ -46,7 +46,7 @@ def make_dashboard(
     results, fitted = [], []
     for (entry, given), fit in zip(planned, fits, strict=True):
         if isinstance(fit, str):
-            results.append(Result(entry))
+            results.append(ReportResult(entry))
             results[-1].fail("This report does not fit the data", fit)
         else:
             results.append(run_report(entry, [name for name, _ in given], fit, redactor, show_content=show_content))

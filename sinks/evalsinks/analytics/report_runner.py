@@ -12,14 +12,14 @@ from evalsinks.analytics import outputs
 from evalsinks.analytics.catalog import Entry
 from evalsinks.analytics.dataset import Bound
 from evalsinks.analytics.definition import Frames, Job, Output, Subject
-from evalsinks.analytics.document import AnyBlock, Failure, Section, Tile
+from evalsinks.analytics.document import AnyBlock, FailureBlock, Section, Tile
 from evalsinks.analytics.errors import AnalyticsError, explain
 from evalsinks.analytics.privacy import Guard
 from evalsinks.redaction.redactor import Redactor
 
 
 @dataclass
-class Result:
+class ReportResult:
     """What one report gave. All its frames have passed redaction, and are whole where a page cuts them."""
 
     entry: Entry
@@ -34,7 +34,7 @@ class Result:
 
     def fail(self, title: str, message: str, on_page: str = "") -> None:
         self.errors.append(message)
-        self.blocks.append(Failure(title=title, message=on_page or message))
+        self.blocks.append(FailureBlock(title=title, message=on_page or message))
 
     def section(self) -> Section:
         definition = self.entry.definition
@@ -71,9 +71,9 @@ def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
 
 def run_report(
     entry: Entry, names: Sequence[str], data: Sequence[Bound], redactor: Redactor, *, show_content: bool
-) -> Result:
+) -> ReportResult:
     """`names` and `data` are those of the current subject and then of each challenger. A failure is in the result."""
-    definition, result = entry.definition, Result(entry)
+    definition, result = entry.definition, ReportResult(entry)
     parameters = definition.resolve(entry.parameters)
     guard = Guard(
         redactor, data, safe_columns=definition.safe_columns, source=definition.source, show_content=show_content
@@ -122,7 +122,7 @@ def _frames(computed: object) -> Frames:
     return frames
 
 
-def _show(result: Result, output: Output, value: object, texts: set[str]) -> None:
+def _show(result: ReportResult, output: Output, value: object, texts: set[str]) -> None:
     if value is None:
         return
     value = value.to_frame() if isinstance(value, pd.Series) else value

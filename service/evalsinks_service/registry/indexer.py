@@ -36,7 +36,7 @@ class Do(Protocol):
     ) -> T: ...
 
 
-class WatchedStore(NamedTuple):
+class IndexedStore(NamedTuple):
     """The first folder or bucket among the sinks."""
 
     url: str
@@ -51,8 +51,8 @@ class Standing(msgspec.Struct, frozen=True):
     jobs: list[Job]
 
 
-class Watch:
-    def __init__(self, do: Do, intake: Intake, store: WatchedStore | None, *, makes_dashboards: bool) -> None:
+class RunIndexer:
+    def __init__(self, do: Do, intake: Intake, store: IndexedStore | None, *, makes_dashboards: bool) -> None:
         self._do, self._intake, self._store, self._makes_dashboards = do, intake, store, makes_dashboards
         self._arrived: list[Run] = []
         self._indexing = asyncio.Lock()

@@ -17,12 +17,12 @@ from evalsinks.runtime.executor import DaemonExecutor as Threads
 from evalsinks_service.intake.intake import Intake
 from evalsinks_service.logs import describe, log
 from evalsinks_service.queues.base import Queue, QueueError
-from evalsinks_service.registry import dashboards, jobs, running, runs
+from evalsinks_service.registry import dashboards, jobs, runner, runs
 from evalsinks_service.registry.database import Registry
+from evalsinks_service.registry.indexer import IndexedStore, RunIndexer
 from evalsinks_service.registry.model import Actor, Job, RegistryError, Table, UnavailableError, Value
 from evalsinks_service.registry.process import Process
 from evalsinks_service.registry.runs import Run
-from evalsinks_service.registry.watching import Watch, WatchedStore
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -49,14 +49,14 @@ class Order(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     decimal: Literal[".", ","] | None = None
 
 
-class Desk:
+class RegistryService:
     def __init__(self, db: Registry, sinks: Sequence[str]) -> None:
         """Raises `SettingsError` if the settings ask for automatic dashboards that it may not make."""
         self.db = db
         made = wiring.resolve_sinks(sinks)
         self.sinks = [address.name for address in wiring.addresses(made, db.redactor)]
         stores = (place for place, sink in enumerate(made) if isinstance(sink, Store))
-        self._store = next((WatchedStore(sinks[place], self.sinks[place]) for place in stores), None)
+        self._store = next((IndexedStore(sinks[place], self.sinks[place]) for place in stores), None)
         self._automatic = dashboards.automatic_names(db)
         if self._automatic:
             dashboards.uses(db, dashboards.approved_plan(db, self._automatic), {}, {})
@@ -67,19 +67,26 @@ class Desk:
 
     @asynccontextmanager
     async def serving(self, queue: Queue, intake: Intake) -> AsyncIterator[None]:
-        self._queue, self.watch = queue, Watch(self.do, intake, self._store, makes_dashboards=bool(self._automatic))
-        intake.on_accepted = self.watch.notice
+        self._queue, self.indexer = (
+            queue,
+            RunIndexer(self.do, intake, self._store, makes_dashboards=bool(self._automatic)),
+        )
+        intake.on_accepted = self.indexer.notice
         pause = self.db.settings.service.registry.scan_seconds
-        chores = [(self.watch.index, 0.5), (self.watch.scan, pause), (lambda: self.do(jobs.fail_abandoned), pause)]
-        chores += [(self._make_due_dashboards, 0.5)] if self._automatic else []
-        tasks = [asyncio.create_task(_repeat(*chore)) for chore in chores]
+        periodic = [
+            (self.indexer.index, 0.5),
+            (self.indexer.scan, pause),
+            (lambda: self.do(jobs.fail_abandoned), pause),
+        ]
+        periodic += [(self._make_due_dashboards, 0.5)] if self._automatic else []
+        tasks = [asyncio.create_task(_repeat(*action)) for action in periodic]
         try:
             yield
         finally:
             for task in tasks:
                 task.cancel()
             with suppress(TimeoutError, UnavailableError):
-                await asyncio.wait_for(self.watch.index(), 2)
+                await asyncio.wait_for(self.indexer.index(), 2)
             await self._threads.run(self._end_spares)
 
     async def do(self, action: Callable[Concatenate[Registry, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -93,22 +100,22 @@ class Desk:
         if sum(map(bool, (order.runs, order.table, order.example))) > 1:
             raise RegistryError("give one kind of data: runs, a table or the example")
         plan = await self.do(dashboards.plan, order.use)
-        table = await self.do(running.example, plan) if order.example else order.table
-        data: list[list[running.Source]] = [[table] if table else [self._stored(id) for id in order.runs]]
+        table = await self.do(runner.example, plan) if order.example else order.table
+        data: list[list[runner.Source]] = [[table] if table else [self._stored(id) for id in order.runs]]
         data += [[self._stored(each) if isinstance(each, str) else each] for each in order.challengers]
         size = sum(len(source.content) for sources in data for source in sources if isinstance(source, Table))
         options = {"pass_if": self.db.settings.pass_if, "encoding": order.encoding, "decimal": order.decimal}
         return await self._enqueue(
-            lambda db: running.start(
+            lambda db: runner.start(
                 db, actor, plan, data, parameters=order.parameters, columns=order.columns, options=options
             ),
             size,
         )
 
     async def simulate(self, actor: Actor, name: str, expected: dict[str, str], parameters: dict[str, Value]) -> Job:
-        return await self._enqueue(lambda db: running.simulate(db, actor, name, expected, parameters), 0)
+        return await self._enqueue(lambda db: runner.simulate(db, actor, name, expected, parameters), 0)
 
-    async def _enqueue(self, record: Callable[[Registry], running.Queued], size: int) -> Job:
+    async def _enqueue(self, record: Callable[[Registry], runner.Queued], size: int) -> Job:
         if len(self._waiting) >= _MAX_WAITING or sum(self._waiting.values()) + size > _MAX_WAITING_BYTES:
             raise UnavailableError("too many jobs are waiting; try again when some have ended")
         self._waiting[place := object()] = size
@@ -126,9 +133,9 @@ class Desk:
         self._workers.run(self._run, queued).add_done_callback(ended)
         return queued.job
 
-    def _run(self, queued: running.Queued) -> Job:
+    def _run(self, queued: runner.Queued) -> Job:
         """A service that has run one job keeps a process ready for the next."""
-        job = running.run(self.db, queued, self._ready_process)
+        job = runner.run(self.db, queued, self._ready_process)
         if not self._spare:
             with suppress(OSError):
                 self._spare.append(Process(self.db))
@@ -146,26 +153,26 @@ class Desk:
             while True:
                 self._spare.popleft().close()
 
-    def _stored(self, id: str) -> running.Stored:
+    def _stored(self, id: str) -> runner.StoredRuns:
         if not self._store:
             raise RegistryError("a dashboard of a run needs a folder or a bucket among the service's sinks")
-        return running.Stored(self._store.url, keys.checked_id(id))
+        return runner.StoredRuns(self._store.url, keys.checked_id(id))
 
     async def _make_due_dashboards(self) -> None:
         """What is due is in the database, so neither an outage of the store nor a restart loses a dashboard."""
         for run in await self.do(runs.due):
-            outcome = (await self.watch.outcomes(run)).get(self._store.name if self._store else "")
+            outcome = (await self.indexer.outcomes(run)).get(self._store.name if self._store else "")
             if outcome and outcome.state == "pending":
                 continue
             plan = await self.do(dashboards.approved_plan, self._automatic)
-            queued = await self.do(running.start, _SERVICE, plan, [[self._stored(run.id)]], kind="automatic")
+            queued = await self.do(runner.start, _SERVICE, plan, [[self._stored(run.id)]], kind="automatic")
             job = await self._workers.run(self._run, queued)
             if job.has_dashboard:
                 with suppress(ReportError):  # An id can be too long for the page's file, which the job still has.
                     await self._queue.submit(await self.do(_sealed, job, run))
             if job.error:
                 log.warning("an automatic dashboard failed, and its job says why", job=job.id)
-            await self.do(runs.postpone if job.error.startswith(running.UNREADABLE) else runs.settle, run)
+            await self.do(runs.postpone if job.error.startswith(runner.UNREADABLE) else runs.settle, run)
 
 
 def _sealed(db: Registry, job: Job, run: Run) -> Payload:
@@ -174,12 +181,12 @@ def _sealed(db: Registry, job: Job, run: Run) -> Payload:
     return seal_dashboard(db.redactor, run.id, jobs.document(db, job.id), page.render)
 
 
-async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+async def _repeat(action: Callable[[], Awaitable[None]], seconds: float) -> None:
     """A failure is logged once, and never reaches intake. The sinks' health already tells of a store that is down."""
     failing = False
     while True:
         try:
-            await chore()
+            await action()
             failing = False
         except Exception as error:
             if not failing and not isinstance(error, SinkError | QueueError):

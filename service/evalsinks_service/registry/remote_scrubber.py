@@ -10,7 +10,7 @@ import msgspec
 from evalsinks import Redactor
 from evalsinks.redaction.scrubbing import Scrubbed, Scrubber
 from evalsinks.redaction.scrubbing.known import remembered_secrets
-from evalsinks_service.registry.tasks import Mark, Question, Scrub, Search
+from evalsinks_service.registry.protocol import Mark, Question, Scrub, Search
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ def _spellings(secret: str) -> tuple[str, str]:
     return secret, json.dumps(secret, ensure_ascii=False)[1:-1]
 
 
-class Parent:
+class RemoteScrubber:
     """The job's side, which stands in for a `Scrubber`."""
 
     def __init__(self, connection: Connection) -> None:

@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from evalsinks_service.registry.tasks import Answer
+from evalsinks_service.registry.protocol import JobResult
 
 _PHRASES = {
     r"Map one with --column '(.+?)=NAME'": r"In the column mapping, set \1 to the data's name for it",
@@ -25,7 +25,7 @@ def without_flags(message: str) -> str:
     return message
 
 
-def reworded(answer: Answer) -> Answer:
+def reworded(answer: JobResult) -> JobResult:
     """The answer with its errors and notices `without_flags`. Its numbers and document are changed in place."""
     if answer.document:
         for holder in (answer.numbers, answer.document):

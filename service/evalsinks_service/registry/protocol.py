@@ -7,18 +7,18 @@ from msgspec import Struct
 from evalsinks_service.registry.model import Content, Data, Table, Use
 
 
-class Part(Struct, frozen=True):
+class ReportSpec(Struct, frozen=True):
     use: Use
     content: Content
     resources: dict[str, str]
 
 
-class Task(Struct, frozen=True):
+class JobSpec(Struct, frozen=True):
     """`data` has the sources of the subject, and then those of each challenger. `folder` is the job's own."""
 
     title: str
     description: str
-    parts: list[Part]
+    parts: list[ReportSpec]
     data: list[list[str | Table]]
     options: dict[str, Any]
     folder: str
@@ -43,7 +43,7 @@ class Search(Struct, frozen=True, tag=True):
     text: str
 
 
-class Answer(Struct, frozen=True, tag=True):
+class JobResult(Struct, frozen=True, tag=True):
     """The job's last message."""
 
     error: str = ""

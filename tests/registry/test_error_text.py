@@ -1,7 +1,7 @@
 import pytest
 
 from evalsinks.analytics import AnalyticsError, Parameter
-from evalsinks_service.registry.wording import without_flags
+from evalsinks_service.registry.error_text import without_flags
 from tests.analytics.helpers import build, run_of
 
 

@@ -6,10 +6,20 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from evalsinks_service.cli import output
-from evalsinks_service.cli.governing import Name, Note, PageNumber, Who, actor, opened, print_lines, print_page, tell
+from evalsinks_service.cli.job_commands import print_checks, print_lineage
 from evalsinks_service.cli.options import AsJson, Setup
+from evalsinks_service.cli.registry_common import (
+    Name,
+    Note,
+    PageNumber,
+    Who,
+    actor,
+    opened,
+    print_lines,
+    print_page,
+    tell,
+)
 from evalsinks_service.cli.report import pairs
-from evalsinks_service.cli.starting import print_checks, print_lineage
 from evalsinks_service.registry import approval
 from evalsinks_service.registry.model import Event, Page, RegistryError, Request, Verdict
 

@@ -9,14 +9,24 @@ from cyclopts import Parameter
 
 from evalsinks.destinations.urls import has_scheme
 from evalsinks_service.cli import output
-from evalsinks_service.cli.governing import Expect, Name, PageNumber, Who, actor, opened, print_jobs, print_page, tell
 from evalsinks_service.cli.inputs import Importing
 from evalsinks_service.cli.options import AsJson, Setup
+from evalsinks_service.cli.registry_common import (
+    Expect,
+    Name,
+    PageNumber,
+    Who,
+    actor,
+    opened,
+    print_jobs,
+    print_page,
+    tell,
+)
 from evalsinks_service.cli.report import Feed, check_destination, complain, pairs, write_page
 from evalsinks_service.cli.tables import print_table
 from evalsinks_service.registry import dashboards as boards
 from evalsinks_service.registry import jobs as recorded
-from evalsinks_service.registry import running
+from evalsinks_service.registry import runner
 from evalsinks_service.registry.database import Registry
 from evalsinks_service.registry.model import Dashboard, Job, Pin, RegistryError
 
@@ -82,9 +92,7 @@ def simulate(
     """Run a report on its example data, against its expected values. Exits with 1 if one is not met."""
     check_destination(out, [])
     with opened(setup) as db:
-        job = running.run(
-            db, running.simulate(db, actor(who), name, pairs(expect, "--expect"), pairs(param, "--param"))
-        )
+        job = runner.run(db, runner.simulate(db, actor(who), name, pairs(expect, "--expect"), pairs(param, "--param")))
         numbers = _collect(db, job, out)
     return _end(job, numbers, as_json)
 
@@ -107,21 +115,21 @@ def start(
     with opened(setup) as db:
         from evalsinks.analytics.sources import store_and_id
 
-        def source(given: str) -> running.Source:
-            return running.Stored(*store_and_id(given)) if has_scheme(given) else given
+        def source(given: str) -> runner.Source:
+            return runner.StoredRuns(*store_and_id(given)) if has_scheme(given) else given
 
         plan = boards.plan(db, name)
         subject, *challengers = (list(map(source, names)) for names in feed.sources(setup))
-        queued = running.start(
+        queued = runner.start(
             db,
             actor(who),
             plan,
-            [[running.example(db, plan)] if feed.example else subject, *challengers],
+            [[runner.example(db, plan)] if feed.example else subject, *challengers],
             parameters=pairs(feed.param, "--param"),
             columns=pairs(feed.column, "--column"),
             options=asdict(importing.options(setup)),
         )
-        job = running.run(db, queued)
+        job = runner.run(db, queued)
         numbers = _collect(db, job, out)
     return _end(job, numbers, as_json)
 

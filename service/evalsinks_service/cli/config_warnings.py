@@ -14,7 +14,7 @@ _LIKE_OURS = re.compile(r"EVAL_?SINKS?_\w{1,40}", re.IGNORECASE | re.ASCII)
 _SOMEONE_ELSES = re.compile(r"_PORT(_|\Z)|_SERVICE_HOST\Z|_\w+_TOKEN\Z|_TOKEN_")
 
 
-def noticed(*, has_file: bool) -> Iterator[str]:
+def find(*, has_file: bool) -> Iterator[str]:
     for name in sorted(filter(_LIKE_OURS.fullmatch, os.environ)):
         if name not in VARIABLES and not _SOMEONE_ELSES.search(name):
             yield f"{name} is not a setting, and is ignored; {_suggestion(name)}"
