@@ -22,8 +22,7 @@ from evalsinks.integrations.mapping.pydantic_evals import RESULT_GROUPS, Scenari
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import keys
-from evalsinks.report.building import new_id
-from evalsinks.report.model import Sample
+from evalsinks.report.model import Sample, new_id
 from evalsinks.report.runs import EndStatus
 
 __all__ = ["Recording", "record", "record_in"]

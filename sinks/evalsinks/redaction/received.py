@@ -12,7 +12,7 @@ from evalsinks.redaction import stamps
 from evalsinks.redaction.events.sealing import seal_lines, seal_object
 from evalsinks.redaction.payload import Payload, _mint, digest_of
 from evalsinks.redaction.redactor import Redactor, SealedSamples
-from evalsinks.report import building, codec, keys, runs, times
+from evalsinks.report import codec, keys, rules, runs, times
 from evalsinks.report.errors import ReportError, TooLargeError
 from evalsinks.report.kinds import Kind
 from evalsinks.report.model import Sample
@@ -83,7 +83,7 @@ def new_samples(redactor: Redactor, data: bytes, id: str, stamp: int) -> tuple[P
     sealed = _sealed_samples(redactor, given.samples)
     name = digest_of(b"\n".join(sealed.lines))
     body = runs.encode_batch(head, [stamp] * len(sealed.lines), sealed.lines)
-    return _batch(head, name, body, sealed, stamp), building.revisions_of(sealed.samples, {})
+    return _batch(head, name, body, sealed, stamp), rules.revisions_of(sealed.samples, {})
 
 
 def batch(redactor: Redactor, data: bytes, id: str, stamp: int) -> Packed:
@@ -129,7 +129,7 @@ def _sealed_samples(redactor: Redactor, samples: Sequence[Sample]) -> SealedSamp
     sealed = redactor.seal_samples(samples)
     if max(map(len, sealed.lines)) > codec.MAX_BYTES // 2:
         raise TooLargeError(f"a sample must be at most {codec.MAX_BYTES >> 21} MiB", "samples")
-    building.revisions_of(sealed.samples, {})
+    rules.revisions_of(sealed.samples, {})
     return sealed
 
 

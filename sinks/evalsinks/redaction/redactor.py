@@ -14,7 +14,7 @@ from evalsinks.redaction import key as redaction_key
 from evalsinks.redaction.payload import Payload, _mint
 from evalsinks.redaction.scrubbing import Detector, Scrubbed, Scrubber
 from evalsinks.redaction.stamps import next_stamp
-from evalsinks.report import building, codec, keys, rules, scores, strings
+from evalsinks.report import codec, keys, model, rules, scores, strings
 from evalsinks.report.model import Report, Sample
 from evalsinks.report.record import Record
 from evalsinks.state import StrPath, state_folder
@@ -103,11 +103,11 @@ class Redactor:
         [report] = strings.rewritten([report], changes)
         if any("assessments" in path for path in changes):
             rules.canonicalize_samples(report.samples)
-        return rules.canonicalize_report(replace(report, id=self._fit(report.id, keys.MAX_ID_BYTES))), redactions
+        return model.canonicalize_report(replace(report, id=self._fit(report.id, keys.MAX_ID_BYTES))), redactions
 
     def seal_samples(self, samples: Iterable[Sample]) -> SealedSamples:
         """A live run's samples as they may be stored, in the order given."""
-        clean = building.checked_samples(samples)
+        clean = rules.checked_samples(samples)
         changes, redactions = self._changes(clean)
         if changes:
             clean = strings.rewritten(clean, changes)

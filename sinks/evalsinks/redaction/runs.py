@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from evalsinks.redaction.payload import Payload, _mint, digest_of
 from evalsinks.redaction.redactor import MASKED_ID, Redactor
-from evalsinks.report import building, codec, keys, runs
+from evalsinks.report import codec, keys, model, runs
 from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Report, Sample
 from evalsinks.report.runs import RunHead, RunManifest, RunStatus
@@ -12,7 +12,7 @@ from evalsinks.report.runs import RunHead, RunManifest, RunStatus
 
 def seal_head(redactor: Redactor, id: str | None, suite: str, target: str, started_at: str) -> RunHead:
     """Check and scrub what names a run. Its id is how people find it again, so scrubbing must not change that."""
-    trial = building.build(id, suite, target, started_at, None, [Sample(scenario_id="any")])
+    trial = model.build(id, suite, target, started_at, None, [Sample(scenario_id="any")])
     clean, _ = redactor.clean(trial)
     if clean.id != trial.id:
         raise ReportError(MASKED_ID, "id")

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from evalsinks.report import building, rules, strings
+from evalsinks.report import model, rules, strings
 from evalsinks.report.errors import ReportError, TooLargeError
 from evalsinks.report.model import Report, Sample
 from evalsinks.report.numbers import Respelled
@@ -46,7 +46,7 @@ def decode(data: bytes) -> Report:
     if _may_have_wide_characters(data):
         strings.check_lengths([report])
     rules.canonicalize_samples(report.samples)
-    return rules.canonicalize_report(report)
+    return model.canonicalize_report(report)
 
 
 def encode(report: Report) -> bytes:
@@ -59,7 +59,7 @@ def encode(report: Report) -> bytes:
 def canonical(report: Report) -> Report:
     if not isinstance(report, Report):
         raise TypeError(f"expected a Report, not {type(report).__name__}")
-    return report if report._canonical else building.checked_report(report)
+    return report if report._canonical else model.checked_report(report)
 
 
 def decode_samples(lines: Sequence[bytes]) -> tuple[Sample, ...]:

@@ -1,180 +1,41 @@
-"""Reports, samples and assessments.
+"""The report: its type, how one is built, and the rules that span its samples. It exports the report's parts too."""
 
-A conversation, an exception and a finding's message are attributes but not fields, so no encoder can see them.
-"""
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from operator import attrgetter
+from typing import ClassVar, Self
 
-import asyncio
-import concurrent.futures
-from collections.abc import Iterable
-from datetime import datetime, timedelta
-from typing import Annotated, ClassVar, Self
+from msgspec.structs import force_setattr, replace
 
-from msgspec import Meta
-
-from evalsinks.report import times
+from evalsinks.report import rules, strings, times
 from evalsinks.report.errors import ReportError
-from evalsinks.report.evidence import Evidence, Reference
-from evalsinks.report.record import (
-    Count,
-    Name,
-    OptionalName,
-    Record,
-    ReportId,
-    Revision,
-    Severity,
-    Status,
-    TargetError,
-    Time,
-    Unit,
-    assemble,
-    nanoseconds,
+from evalsinks.report.parsing import Parser
+from evalsinks.report.record import OptionalName, Record, ReportId, Revision, Time, assemble
+from evalsinks.report.samples import (
+    Assessment,
+    Evaluator,
+    Finding,
+    Measurement,
+    Provenance,
+    Sample,
+    StatusCount,
+    Summary,
 )
 
-MAX_MEASUREMENTS = 256
-MAX_EVIDENCE = 1024
+__all__ = [
+    "Assessment",
+    "Evaluator",
+    "Finding",
+    "Measurement",
+    "Provenance",
+    "Report",
+    "Sample",
+    "StatusCount",
+    "Summary",
+]
 
-
-class Measurement(Record, frozen=True, kw_only=True, init=False):
-    name: Name
-    value: int | float
-    unit: Unit
-
-    def __new__(cls, *, name: str, value: float, unit: Unit) -> Self:
-        if type(value) not in (int, float) and hasattr(value, "__float__") and not isinstance(value, str):
-            value = float(value)  # bool, Decimal, and NumPy's and PyTorch's scalars
-        return assemble(cls, name=name, value=value, unit=unit)
-
-
-class Finding(Record, frozen=True, kw_only=True, init=False, omit_defaults=True, dict=True, gc=True):
-    """Something that an evaluator noticed. `evidence` takes ids or `Reference`s. `message` stays in memory."""
-
-    code: Name
-    severity: Severity
-    evidence: tuple[Reference, ...] = ()
-    message: ClassVar[str] = ""
-
-    def __new__(
-        cls, *, code: str, severity: Severity = "info", evidence: Iterable[Reference | str] = (), message: str = ""
-    ) -> Self:
-        given = [evidence] if isinstance(evidence, str) else evidence
-        references = tuple(Reference(evidence=item) if isinstance(item, str) else item for item in given)
-        finding = assemble(cls, code=code, severity=severity, evidence=references)
-        if message:
-            vars(finding)["message"] = message
-        return finding
-
-
-class Assessment(Record, frozen=True, kw_only=True, init=False, omit_defaults=True):
-    """One evaluator's verdict on one sample."""
-
-    evaluator: Name
-    revision: Revision
-    status: Status
-    measurements: Annotated[tuple[Measurement, ...], Meta(max_length=MAX_MEASUREMENTS)] = ()
-    findings: Annotated[tuple[Finding, ...], Meta(max_length=256)] = ()
-    evidence: Annotated[tuple[Evidence, ...], Meta(max_length=MAX_EVIDENCE)] = ()
-    duration_nanos: Count
-
-    def __new__(
-        cls,
-        *,
-        evaluator: str,
-        status: Status,
-        revision: str = "v1",
-        measurements: Iterable[Measurement] = (),
-        findings: Iterable[Finding] = (),
-        evidence: Iterable[Evidence] = (),
-        duration: timedelta | None = None,
-        duration_nanos: int = 0,
-    ) -> Self:
-        return assemble(
-            cls,
-            evaluator=evaluator,
-            revision=revision,
-            status=status,
-            measurements=tuple(measurements),
-            findings=tuple(findings),
-            evidence=tuple(evidence),
-            duration_nanos=nanoseconds(duration, duration_nanos),
-        )
-
-
-class Sample(Record, frozen=True, kw_only=True, init=False, omit_defaults=True, dict=True, gc=True):
-    """One trial of one scenario: its assessments, or the `error` that the target raised.
-
-    `error` is classified into `target_error`. It and `observation` stay in memory.
-    """
-
-    scenario_id: Name
-    trial_index: Count
-    target_error: TargetError | None = None
-    assessments: tuple[Assessment, ...]
-    observation: ClassVar[object] = None
-    error: ClassVar[BaseException | None] = None
-
-    def __new__(
-        cls,
-        *,
-        scenario_id: str,
-        trial_index: int = 0,
-        assessments: Iterable[Assessment] = (),
-        error: BaseException | None = None,
-        target_error: TargetError | BaseException | None = None,
-        observation: object = None,
-    ) -> Self:
-        if isinstance(error, str) and not error:  # As runners' own records spell "no error".
-            error = None
-        if isinstance(target_error, BaseException):
-            error, target_error = target_error, None
-        sample = assemble(
-            cls,
-            scenario_id=scenario_id,
-            trial_index=trial_index,
-            target_error=classify(error) if target_error is None and error is not None else target_error,
-            assessments=tuple(assessments),
-        )
-        if error is not None or observation is not None:
-            vars(sample).update(error=error, observation=observation)
-        return sample
-
-
-def classify(error: BaseException) -> TargetError:
-    """The class of a target's exception, judged by its type and those of its explicit causes."""
-    cause: object = error
-    for _ in range(16):  # A chain of causes can be a cycle.
-        # HTTP and model clients have timeouts of their own, which do not derive from TimeoutError.
-        if any("Timeout" in kind.__name__ or kind.__name__ == "DeadlineExceeded" for kind in type(cause).__mro__):
-            return "timeout"
-        if isinstance(cause, asyncio.CancelledError | concurrent.futures.CancelledError | KeyboardInterrupt):
-            return "cancelled"
-        if isinstance(cause, ReportError) or type(cause).__name__ == "ValidationError":
-            return "invalid_observation"
-        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else getattr(cause, "__cause__", None)
-        if cause is None:
-            break
-    return "failed"
-
-
-class StatusCount(Record, frozen=True, kw_only=True):
-    status: Status
-    count: Count
-
-
-class Summary(Record, frozen=True, kw_only=True, omit_defaults=True):
-    samples: Count
-    target_errors: Count
-    assessments: tuple[StatusCount, ...] = ()
-
-
-class Evaluator(Record, frozen=True, kw_only=True):
-    name: Name
-    revision: Revision
-
-
-class Provenance(Record, frozen=True, kw_only=True, omit_defaults=True):
-    suite: Revision
-    target: OptionalName
-    evaluators: tuple[Evaluator, ...] = ()
+_identity = attrgetter("evaluator", "revision")
 
 
 class Report(Record, frozen=True, kw_only=True, init=False, dict=True, gc=True):
@@ -232,9 +93,7 @@ class Report(Record, frozen=True, kw_only=True, init=False, dict=True, gc=True):
         An evaluator that only some samples have is `skipped` in the others. An assessment with a NaN or infinite
         measurement becomes `unverified`. A datetime without a zone is local time. The default id is unique.
         """
-        from evalsinks.report import building  # It needs this module's classes.
-
-        return building.build(id, suite, target, started_at, ended_at, building.checked_samples(samples))
+        return build(id, suite, target, started_at, ended_at, rules.checked_samples(samples))
 
     @property
     def started(self) -> datetime | None:
@@ -243,3 +102,100 @@ class Report(Record, frozen=True, kw_only=True, init=False, dict=True, gc=True):
     @property
     def ended(self) -> datetime | None:
         return times.as_datetime(self.ended_at)
+
+
+_reports = Parser(Report)
+
+
+def new_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
+
+
+def build(
+    id: str | None,
+    suite: str,
+    target: str,
+    started_at: datetime | str | None,
+    ended_at: datetime | str | None,
+    samples: Sequence[Sample],
+    evaluators: Mapping[str, str] = {},
+) -> Report:
+    """Make a report of samples that have passed the rules. `evaluators` adds any that these samples lack."""
+    revisions = sorted(rules.revisions_of(samples, evaluators).items())
+    skipped = {name: Assessment(evaluator=name, revision=revision, status="skipped") for name, revision in revisions}
+    filled = tuple(
+        sample if len(sample.assessments) == len(skipped) or sample.target_error else _filled(sample, skipped)
+        for sample in samples
+    )
+    summary = rules.summarize(filled)
+    target = target if summary.samples > summary.target_errors else ""
+    head = Report(
+        id=new_id() if id is None else id,
+        suite=suite,
+        target=target,
+        started_at=started_at,
+        ended_at=ended_at,
+        samples=(),
+        summary=summary,
+        provenance=Provenance(
+            suite=suite, target=target, evaluators=tuple(Evaluator(name=n, revision=r) for n, r in revisions)
+        ),
+    )
+    head = _reports.copy(head)
+    strings.check_lengths([head])
+    return canonicalize_report(replace(head, samples=filled))
+
+
+def _filled(sample: Sample, skipped: dict[str, Assessment]) -> Sample:
+    own = {assessment.evaluator: assessment for assessment in sample.assessments}
+    filled = replace(sample, assessments=tuple((skipped | own).values()))
+    vars(filled).update(vars(sample))
+    return filled
+
+
+def checked_report(report: Report) -> Report:
+    """A valid, canonical copy."""
+    copy = _reports.copy(report)
+    rules.carry_over(report.samples, copy.samples)
+    strings.check_lengths([copy])
+    rules.canonicalize_samples(copy.samples)
+    return canonicalize_report(copy)
+
+
+def canonicalize_report(report: Report) -> Report:
+    """Apply the rules that span samples, to a report whose samples have passed `rules.canonicalize_samples`."""
+    _canonicalize_times(report)
+    samples = report.samples
+    assessed = [sample for sample in samples if sample.target_error is None]
+    assessments = [assessment for sample in assessed for assessment in sample.assessments]
+    if bool(report.target) != bool(assessed):
+        raise ReportError("must be set exactly when some sample has no target error", "target")
+    _check_provenance(report, assessed, assessments)
+    rules.canonicalize_summary(report.summary, len(samples), len(samples) - len(assessed), assessments)
+    force_setattr(report, "samples", rules.in_order(samples, rules.sample_key, "samples", "scenario id and trial"))
+    vars(report)["_canonical"] = True
+    return report
+
+
+def _canonicalize_times(report: Report) -> None:
+    started_at, start = times.parse(report.started_at, "started_at")
+    ended_at, end = times.parse(report.ended_at, "ended_at")
+    if start is not None and end is not None and end < start:
+        raise ReportError("must not be before started_at", "ended_at")
+    force_setattr(report, "started_at", started_at)
+    force_setattr(report, "ended_at", ended_at)
+
+
+def _check_provenance(report: Report, assessed: list[Sample], assessments: list[Assessment]) -> None:
+    provenance = report.provenance
+    if provenance.suite != report.suite or provenance.target != report.target:
+        raise ReportError("must repeat the report's suite and target", "provenance")
+    revisions = {evaluator.name: evaluator.revision for evaluator in provenance.evaluators}
+    if len(revisions) < len(provenance.evaluators):
+        rules.in_order(provenance.evaluators, attrgetter("name"), "provenance.evaluators", "name")
+    # No sample repeats an evaluator, so the whole can match only if each sample does.
+    strangers = [each for each in assessments if revisions.get(each.evaluator) != each.revision]
+    if strangers or len(assessments) != len(revisions) * len(assessed):
+        odd = next(sample for sample in assessed if dict(map(_identity, sample.assessments)) != revisions)
+        rule = "must have exactly the provenance's evaluators, each at the provenance's revision"
+        raise ReportError(rule, rules.path_of("samples", report.samples, odd) + ".assessments")

@@ -1,21 +1,23 @@
-"""The rules of report/v1 that types cannot state, and canonical order.
+"""The rules for samples that report/v1's types cannot state, and canonical order.
 
-These functions sort in place, so they only get records fresh from a `Parser`. Each checks before it sorts, so that
-an error's index is the one that the user gave.
+The `canonicalize` functions sort in place, so they only get records fresh from a `Parser`. Each checks before it
+sorts, so that an error's index is the one that the user gave.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeVar, get_args
 
 from msgspec.structs import astuple, force_setattr
 
-from evalsinks.report import numbers, times
+from evalsinks.report import numbers, scores, strings
 from evalsinks.report.errors import ReportError
 from evalsinks.report.evidence import SLOT_OF_KIND, Evidence
-from evalsinks.report.model import Assessment, Finding, Report, Sample, StatusCount, Summary
+from evalsinks.report.parsing import Parser
 from evalsinks.report.record import Status
+from evalsinks.report.samples import Assessment, Finding, Sample, StatusCount, Summary
 
 T = TypeVar("T")
 
@@ -23,13 +25,14 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 MEASURED_WITHOUT_VERDICT = "only an assessment that is pass or fail can have measurements"
 sample_key = attrgetter("scenario_id", "trial_index")
 evaluator_of = attrgetter("evaluator")
-_identity = attrgetter("evaluator", "revision")
 _assessments = attrgetter("assessments")
 _name, _code, _id = attrgetter("name"), attrgetter("code"), attrgetter("id")
+_MAX_MESSAGE_BYTES = 2048
+_samples = Parser(tuple[Sample, ...], "samples")
 _SLOT_POSITIONS = {kind: Evidence.__struct_fields__.index(slot) for kind, slot in SLOT_OF_KIND.items()}
 
 
-def _at(field: str, items: Sequence[object], item: object) -> str:
+def path_of(field: str, items: Sequence[object], item: object) -> str:
     return f"{field}[{next(index for index, other in enumerate(items) if other is item)}]"
 
 
@@ -42,12 +45,72 @@ def in_order(items: tuple[T, ...], key: Callable[[T], Any], field: str, unique_b
     return tuple(sorted(items, key=key))
 
 
+def checked_samples(samples: Iterable[Sample]) -> tuple[Sample, ...]:
+    """Valid, canonical copies, in the order given. A NaN costs only its own assessment's verdict."""
+    given = tuple(samples)
+    copies = _samples.copy(given)
+    carry_over(given, copies)
+    try:
+        canonicalize_samples(copies)
+    except ReportError as error:
+        if error.rule not in (numbers.NOT_FINITE, MEASURED_WITHOUT_VERDICT):
+            raise
+        _set_aside_non_finite(copies)
+        canonicalize_samples(copies)
+    strings.check_lengths(copies, "samples")
+    return copies
+
+
+def _set_aside_non_finite(samples: Sequence[Sample]) -> None:
+    # A verdict worked out from NaN, as in `score > 0.5`, is an accident, so it goes too.
+    def mended(assessment: Assessment) -> Assessment:
+        finite = all(isinstance(m.value, int) or math.isfinite(m.value) for m in assessment.measurements)
+        return assessment if finite else scores.without_verdict(assessment)
+
+    for sample in samples:
+        force_setattr(sample, "assessments", tuple(map(mended, sample.assessments)))
+
+
+def carry_over(given: Sequence[Sample], copies: Sequence[Sample]) -> None:
+    """Give the copies what exists only in memory."""
+    for index, (sample, copy) in enumerate(zip(given, copies, strict=True)):
+        if not isinstance(sample, Sample):
+            raise ReportError("must be a Sample", f"samples[{index}]")
+        if sample.error is not None or sample.observation is not None:
+            vars(copy).update(vars(sample))
+        for position, assessment in enumerate(copy.assessments):
+            if assessment.findings:
+                _carry_messages(sample.assessments[position], assessment, f"samples[{index}].assessments[{position}]")
+
+
+def _carry_messages(given: Assessment, copy: Assessment, path: str) -> None:
+    for index, finding in enumerate(getattr(given, "findings", ())):
+        if message := getattr(finding, "message", ""):
+            if not isinstance(message, str) or len(message.encode(errors="replace")) > _MAX_MESSAGE_BYTES:
+                rule = f"must be text of at most {_MAX_MESSAGE_BYTES:,} bytes"
+                raise ReportError(rule, f"{path}.findings[{index}].message")
+            vars(copy.findings[index])["message"] = message
+
+
+def revisions_of(samples: Sequence[Sample], known: Mapping[str, str]) -> dict[str, str]:
+    """The known evaluators and those of the samples, each with its one revision."""
+    revisions = dict(known)
+    for index, sample in enumerate(samples):
+        for assessment in sample.assessments:
+            if revisions.setdefault(assessment.evaluator, assessment.revision) != assessment.revision:
+                rule = "an evaluator must have the same revision in every sample of a run"
+                raise ReportError(rule, f"samples[{index}].assessments")
+    return revisions
+
+
 def canonicalize_samples(samples: Sequence[Sample]) -> None:
     """Apply the rules that concern one sample alone."""
     for sample in samples:
         assessments, previous, ordered = sample.assessments, "", True
         if sample.target_error is not None and assessments:
-            raise ReportError("a sample with a target error can have no assessments", _at("samples", samples, sample))
+            raise ReportError(
+                "a sample with a target error can have no assessments", path_of("samples", samples, sample)
+            )
         try:
             for assessment in assessments:
                 try:
@@ -58,14 +121,14 @@ def canonicalize_samples(samples: Sequence[Sample]) -> None:
                     if assessment.findings:
                         _canonicalize_findings(assessment)
                 except ReportError as error:
-                    raise error.within(_at("assessments", assessments, assessment)) from None
+                    raise error.within(path_of("assessments", assessments, assessment)) from None
                 if assessment.evaluator <= previous:
                     ordered = False
                 previous = assessment.evaluator
             if not ordered:
                 force_setattr(sample, "assessments", in_order(assessments, evaluator_of, "assessments", "evaluator"))
         except ReportError as error:
-            raise error.within(_at("samples", samples, sample)) from None
+            raise error.within(path_of("samples", samples, sample)) from None
 
 
 def _canonicalize_measurements(assessment: Assessment) -> None:
@@ -80,7 +143,7 @@ def _canonicalize_measurements(assessment: Assessment) -> None:
         try:
             force_setattr(measurement, "value", numbers.canonical(value))
         except ReportError as error:
-            raise error.within(_at("measurements", measurements, measurement)) from None
+            raise error.within(path_of("measurements", measurements, measurement)) from None
     if len(measurements) > 1:
         force_setattr(assessment, "measurements", in_order(measurements, _name, "measurements", "name"))
 
@@ -90,9 +153,9 @@ def _canonicalize_evidence(assessment: Assessment) -> None:
     for entry in entries:
         slots = astuple(entry)
         if slots.count(None) != 7 or slots[_SLOT_POSITIONS[entry.kind]] is None:
-            raise ReportError("must hold exactly one payload, of its own kind", _at("evidence", entries, entry))
+            raise ReportError("must hold exactly one payload, of its own kind", path_of("evidence", entries, entry))
         if entry.usage is not None and sum(counts := astuple(entry.usage.tokens)) >> 64 and max(counts) >> 64:
-            raise ReportError("a count must fit 64 bits", _at("evidence", entries, entry) + ".usage.tokens")
+            raise ReportError("a count must fit 64 bits", path_of("evidence", entries, entry) + ".usage.tokens")
     if len(entries) > 1:
         force_setattr(assessment, "evidence", in_order(entries, _id, "evidence", "id"))
 
@@ -103,7 +166,7 @@ def _canonicalize_findings(assessment: Assessment) -> None:
         try:
             _check_finding(finding, assessment.status, known)
         except ReportError as error:
-            raise error.within(_at("findings", findings, finding)) from None
+            raise error.within(path_of("findings", findings, finding)) from None
     if len(findings) > 1:
         force_setattr(assessment, "findings", in_order(findings, _code, "findings", "code"))
 
@@ -114,46 +177,7 @@ def _check_finding(finding: Finding, status: Status, evidence_ids: set[str]) -> 
     for reference in finding.evidence:
         if reference.evidence not in evidence_ids and (reference.evidence or reference.message_index is None):
             rule = "must name evidence of the same assessment, or a message index, or both"
-            raise ReportError(rule, _at("evidence", finding.evidence, reference))
-
-
-def canonicalize_report(report: Report) -> Report:
-    """Apply the rules that span samples, to a report whose samples have passed `canonicalize_samples`."""
-    _canonicalize_times(report)
-    samples = report.samples
-    assessed = [sample for sample in samples if sample.target_error is None]
-    assessments = [assessment for sample in assessed for assessment in sample.assessments]
-    if bool(report.target) != bool(assessed):
-        raise ReportError("must be set exactly when some sample has no target error", "target")
-    _check_provenance(report, assessed, assessments)
-    _canonicalize_summary(report.summary, len(samples), len(samples) - len(assessed), assessments)
-    force_setattr(report, "samples", in_order(samples, sample_key, "samples", "scenario id and trial"))
-    vars(report)["_canonical"] = True
-    return report
-
-
-def _canonicalize_times(report: Report) -> None:
-    started_at, start = times.parse(report.started_at, "started_at")
-    ended_at, end = times.parse(report.ended_at, "ended_at")
-    if start is not None and end is not None and end < start:
-        raise ReportError("must not be before started_at", "ended_at")
-    force_setattr(report, "started_at", started_at)
-    force_setattr(report, "ended_at", ended_at)
-
-
-def _check_provenance(report: Report, assessed: list[Sample], assessments: list[Assessment]) -> None:
-    provenance = report.provenance
-    if provenance.suite != report.suite or provenance.target != report.target:
-        raise ReportError("must repeat the report's suite and target", "provenance")
-    revisions = {evaluator.name: evaluator.revision for evaluator in provenance.evaluators}
-    if len(revisions) < len(provenance.evaluators):
-        in_order(provenance.evaluators, _name, "provenance.evaluators", "name")
-    # No sample repeats an evaluator, so the whole can match only if each sample does.
-    strangers = [each for each in assessments if revisions.get(each.evaluator) != each.revision]
-    if strangers or len(assessments) != len(revisions) * len(assessed):
-        odd = next(sample for sample in assessed if dict(map(_identity, sample.assessments)) != revisions)
-        rule = "must have exactly the provenance's evaluators, each at the provenance's revision"
-        raise ReportError(rule, _at("samples", report.samples, odd) + ".assessments")
+            raise ReportError(rule, path_of("evidence", finding.evidence, reference))
 
 
 def _status_counts(assessments: Iterable[Assessment]) -> list[tuple[Status, int]]:
@@ -171,7 +195,7 @@ def summarize(samples: Sequence[Sample]) -> Summary:
     )
 
 
-def _canonicalize_summary(summary: Summary, samples: int, target_errors: int, assessments: list[Assessment]) -> None:
+def canonicalize_summary(summary: Summary, samples: int, target_errors: int, assessments: list[Assessment]) -> None:
     counts, given = _status_counts(assessments), [(entry.status, entry.count) for entry in summary.assessments]
     if given != counts:
         # They may be in another order, and a count of zero that was written out is kept.

@@ -11,8 +11,8 @@ from typing import cast, get_args
 from msgspec.structs import replace
 
 from evalsinks.report.evidence import Diagnostic, Evidence
-from evalsinks.report.model import Assessment, Measurement
 from evalsinks.report.record import Unit
+from evalsinks.report.samples import Assessment, Measurement
 
 SCORE_CODE = "evalsinks.score"
 NOT_FINITE_CODE = "evalsinks.not_finite"

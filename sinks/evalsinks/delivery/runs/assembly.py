@@ -9,7 +9,7 @@ from evalsinks.delivery.runs.journal import Row, RunState
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.report import building, codec, rules, times
+from evalsinks.report import codec, model, rules, times
 from evalsinks.report.errors import TooLargeError
 from evalsinks.report.model import Assessment, Sample, StatusCount, Summary
 from evalsinks.report.record import Status
@@ -101,7 +101,7 @@ class Assembly:
     def _sealed(self, lines: Sequence[bytes], *, is_whole: bool) -> list[tuple[Payload, int]]:
         state, head, stamp = self._state, self._state.head, self._state.report_stamp or self._state.stamp
         samples = codec.decode_samples(lines)
-        report = building.build(
+        report = model.build(
             head.id, head.suite, head.target, head.started_at, state.ended_at, samples, state.evaluators
         )
         try:

@@ -18,7 +18,7 @@ from evalsinks.redaction import stamps
 from evalsinks.redaction.key import KEY_VARIABLE
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import fingerprints
-from evalsinks.report import building, codec, keys, runs, times
+from evalsinks.report import codec, keys, rules, runs, times
 from evalsinks.report.errors import ReportError
 from evalsinks.report.runs import RunHead, RunManifest
 from evalsinks.runtime.executor import DaemonExecutor as Threads
@@ -162,7 +162,7 @@ class Gathered:
         if (head.id, head.suite, head.target) != (self._id, state.head.suite, state.head.target):
             raise ReportError("the workers disagree on the run's id, suite or target")
         earliest = min(state.head, head, key=_start)
-        self._state = replace(state, head=earliest, evaluators=building.revisions_of(samples, state.evaluators))
+        self._state = replace(state, head=earliest, evaluators=rules.revisions_of(samples, state.evaluators))
         described = enumerate(zip(batch.entries(), codec.encode_samples(samples), strict=True), self._last_id + 1)
         self.journal.save(self._state, [Row.of(id, *entry, line) for id, (entry, line) in described])
         self._last_id, self._last_added = self._last_id + len(samples), max(self._last_added, _last_added(batch))

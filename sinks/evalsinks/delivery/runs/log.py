@@ -16,7 +16,7 @@ from evalsinks.delivery.storage.disk import STORAGE_ERRORS, why_not_durable
 from evalsinks.redaction.redactor import Redactor, SealedSamples
 from evalsinks.redaction.scrubbing import RedactionError, fingerprints
 from evalsinks.redaction.stamps import STEP, next_stamp, observe
-from evalsinks.report import building, codec
+from evalsinks.report import codec, rules
 from evalsinks.report.errors import ReportError, TooLargeError
 from evalsinks.report.model import Sample
 from evalsinks.report.runs import RunStatus
@@ -84,7 +84,7 @@ class RunLog:
         sealed = self._redactor.seal_samples(samples)
         if max(map(len, sealed.lines), default=0) > _MAX_SAMPLE_BYTES:
             raise TooLargeError(f"a sample must be at most {_MAX_SAMPLE_BYTES >> 20} MiB", "samples")
-        evaluators = building.revisions_of(sealed.samples, self.state.evaluators)
+        evaluators = rules.revisions_of(sealed.samples, self.state.evaluators)
         if len(evaluators) > len(self.state.evaluators):
             self.state = replace(self.state, evaluators=evaluators)
         if sealed.redactions and not self.state.masked_with:

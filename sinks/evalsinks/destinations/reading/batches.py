@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from evalsinks.redaction.key import KEY_VARIABLE
 from evalsinks.redaction.scrubbing import fingerprints
-from evalsinks.report import building, rules, times
+from evalsinks.report import model, rules, times
 from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Report, Sample
 from evalsinks.report.runs import Batch, RunHead, RunManifest, precedence
@@ -22,7 +22,7 @@ def report_so_far(id: str, manifest: RunManifest | None, batches: Sequence[Batch
     if len(fingerprints(sample.scenario_id for sample in samples)) > 1:
         raise ReportError(f"the run's workers masked ids under different keys; give them all the same {KEY_VARIABLE}")
     ended_at = manifest.ended_at if manifest else None
-    return building.build(id, first.suite, first.target, first.started_at, ended_at, samples)
+    return model.build(id, first.suite, first.target, first.started_at, ended_at, samples)
 
 
 def _belongs(batch: Batch, manifest: RunManifest) -> bool:

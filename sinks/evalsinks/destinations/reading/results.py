@@ -12,7 +12,7 @@ from evalsinks.destinations.reading.entries import Entry, Listing, NoSuchResultE
 from evalsinks.destinations.reading.heads import Head, read_head
 from evalsinks.destinations.reading.objects import Objects
 from evalsinks.redaction.payload import digest_of
-from evalsinks.report import building, codec, keys, runs, times
+from evalsinks.report import codec, keys, model, runs, times
 from evalsinks.report.errors import ReportError, UnknownVersionError
 from evalsinks.report.model import Report
 from evalsinks.report.runs import Batch, Part, RunManifest, RunStatus
@@ -197,7 +197,7 @@ def _decode_part(body: bytes | None, part: Part, which: str) -> Report:
 def _joined(entry: Entry, parts: Sequence[Report]) -> Report:
     first, samples = parts[0], [sample for part in parts for sample in part.samples]
     evaluators = {evaluator.name: evaluator.revision for evaluator in first.provenance.evaluators}
-    return building.build(first.id, entry.suite, entry.target, first.started_at, first.ended_at, samples, evaluators)
+    return model.build(first.id, entry.suite, entry.target, first.started_at, first.ended_at, samples, evaluators)
 
 
 def microseconds(time: datetime) -> int:

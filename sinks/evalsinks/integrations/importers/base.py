@@ -11,10 +11,9 @@ from typing import Literal, NamedTuple
 from evalsinks.integrations.mapping import names
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report import codec, keys
-from evalsinks.report.building import build, checked_samples
 from evalsinks.report.errors import ReportError
-from evalsinks.report.model import Report, Sample
-from evalsinks.report.rules import sample_key
+from evalsinks.report.model import Report, Sample, build
+from evalsinks.report.rules import checked_samples, sample_key
 from evalsinks.report.runs import EndStatus
 
 _SHARE = 1000

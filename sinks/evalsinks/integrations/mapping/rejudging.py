@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from evalsinks.integrations.mapping.verdicts import PassRules, Score
-from evalsinks.report import building, keys, scores
+from evalsinks.report import keys, model, scores
 from evalsinks.report.model import Assessment, Report, Sample
+from evalsinks.report.rules import checked_samples
 
 
 def with_rules(report: Report, rules: PassRules) -> Report:
@@ -16,7 +17,7 @@ def with_rules(report: Report, rules: PassRules) -> Report:
         replace(sample, assessments=tuple(_judged(each, rules) for each in sample.assessments))
         for sample in report.samples
     ]
-    return report if samples == list(report.samples) else _rebuilt(report, building.checked_samples(samples))
+    return report if samples == list(report.samples) else _rebuilt(report, checked_samples(samples))
 
 
 def with_names(report: Report, id: str | None, suite: str | None, target: str | None) -> Report:
@@ -29,7 +30,7 @@ def with_names(report: Report, id: str | None, suite: str | None, target: str | 
 def _rebuilt(report: Report, samples: Sequence[Sample]) -> Report:
     evaluators = {evaluator.name: evaluator.revision for evaluator in report.provenance.evaluators}
     head = (report.id, report.suite, report.target, report.started_at, report.ended_at)
-    return building.build(*head, samples, evaluators)
+    return model.build(*head, samples, evaluators)
 
 
 def _judged(assessment: Assessment, rules: PassRules) -> Assessment:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from evalsinks.integrations.mapping import names
 from evalsinks.report import scores as kept_scores
 from evalsinks.report.errors import ReportError
-from evalsinks.report.model import MAX_MEASUREMENTS, Assessment, Measurement
+from evalsinks.report.model import Assessment, Measurement
 from evalsinks.report.record import Status, Unit
+from evalsinks.report.samples import MAX_MEASUREMENTS
 
 PASS_IF_VARIABLE = "EVALSINKS_PASS_IF"
 SOLE_SCORE = "score"

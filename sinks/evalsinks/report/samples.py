@@ -1,0 +1,174 @@
+"""The parts of a report: samples, their assessments, the summary and the provenance.
+
+A conversation, an exception and a finding's message are attributes but not fields, so no encoder can see them.
+"""
+
+import asyncio
+import concurrent.futures
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Annotated, ClassVar, Self
+
+from msgspec import Meta
+
+from evalsinks.report.errors import ReportError
+from evalsinks.report.evidence import Evidence, Reference
+from evalsinks.report.record import (
+    Count,
+    Name,
+    OptionalName,
+    Record,
+    Revision,
+    Severity,
+    Status,
+    TargetError,
+    Unit,
+    assemble,
+    nanoseconds,
+)
+
+MAX_MEASUREMENTS = 256
+MAX_EVIDENCE = 1024
+
+
+class Measurement(Record, frozen=True, kw_only=True, init=False):
+    name: Name
+    value: int | float
+    unit: Unit
+
+    def __new__(cls, *, name: str, value: float, unit: Unit) -> Self:
+        if type(value) not in (int, float) and hasattr(value, "__float__") and not isinstance(value, str):
+            value = float(value)  # bool, Decimal, and NumPy's and PyTorch's scalars
+        return assemble(cls, name=name, value=value, unit=unit)
+
+
+class Finding(Record, frozen=True, kw_only=True, init=False, omit_defaults=True, dict=True, gc=True):
+    """Something that an evaluator noticed. `evidence` takes ids or `Reference`s. `message` stays in memory."""
+
+    code: Name
+    severity: Severity
+    evidence: tuple[Reference, ...] = ()
+    message: ClassVar[str] = ""
+
+    def __new__(
+        cls, *, code: str, severity: Severity = "info", evidence: Iterable[Reference | str] = (), message: str = ""
+    ) -> Self:
+        given = [evidence] if isinstance(evidence, str) else evidence
+        references = tuple(Reference(evidence=item) if isinstance(item, str) else item for item in given)
+        finding = assemble(cls, code=code, severity=severity, evidence=references)
+        if message:
+            vars(finding)["message"] = message
+        return finding
+
+
+class Assessment(Record, frozen=True, kw_only=True, init=False, omit_defaults=True):
+    """One evaluator's verdict on one sample."""
+
+    evaluator: Name
+    revision: Revision
+    status: Status
+    measurements: Annotated[tuple[Measurement, ...], Meta(max_length=MAX_MEASUREMENTS)] = ()
+    findings: Annotated[tuple[Finding, ...], Meta(max_length=256)] = ()
+    evidence: Annotated[tuple[Evidence, ...], Meta(max_length=MAX_EVIDENCE)] = ()
+    duration_nanos: Count
+
+    def __new__(
+        cls,
+        *,
+        evaluator: str,
+        status: Status,
+        revision: str = "v1",
+        measurements: Iterable[Measurement] = (),
+        findings: Iterable[Finding] = (),
+        evidence: Iterable[Evidence] = (),
+        duration: timedelta | None = None,
+        duration_nanos: int = 0,
+    ) -> Self:
+        return assemble(
+            cls,
+            evaluator=evaluator,
+            revision=revision,
+            status=status,
+            measurements=tuple(measurements),
+            findings=tuple(findings),
+            evidence=tuple(evidence),
+            duration_nanos=nanoseconds(duration, duration_nanos),
+        )
+
+
+class Sample(Record, frozen=True, kw_only=True, init=False, omit_defaults=True, dict=True, gc=True):
+    """One trial of one scenario: its assessments, or the `error` that the target raised.
+
+    `error` is classified into `target_error`. It and `observation` stay in memory.
+    """
+
+    scenario_id: Name
+    trial_index: Count
+    target_error: TargetError | None = None
+    assessments: tuple[Assessment, ...]
+    observation: ClassVar[object] = None
+    error: ClassVar[BaseException | None] = None
+
+    def __new__(
+        cls,
+        *,
+        scenario_id: str,
+        trial_index: int = 0,
+        assessments: Iterable[Assessment] = (),
+        error: BaseException | None = None,
+        target_error: TargetError | BaseException | None = None,
+        observation: object = None,
+    ) -> Self:
+        if isinstance(error, str) and not error:  # As runners' own records spell "no error".
+            error = None
+        if isinstance(target_error, BaseException):
+            error, target_error = target_error, None
+        sample = assemble(
+            cls,
+            scenario_id=scenario_id,
+            trial_index=trial_index,
+            target_error=classify(error) if target_error is None and error is not None else target_error,
+            assessments=tuple(assessments),
+        )
+        if error is not None or observation is not None:
+            vars(sample).update(error=error, observation=observation)
+        return sample
+
+
+def classify(error: BaseException) -> TargetError:
+    """The class of a target's exception, judged by its type and those of its explicit causes."""
+    cause: object = error
+    for _ in range(16):  # A chain of causes can be a cycle.
+        # HTTP and model clients have timeouts of their own, which do not derive from TimeoutError.
+        if any("Timeout" in kind.__name__ or kind.__name__ == "DeadlineExceeded" for kind in type(cause).__mro__):
+            return "timeout"
+        if isinstance(cause, asyncio.CancelledError | concurrent.futures.CancelledError | KeyboardInterrupt):
+            return "cancelled"
+        if isinstance(cause, ReportError) or type(cause).__name__ == "ValidationError":
+            return "invalid_observation"
+        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else getattr(cause, "__cause__", None)
+        if cause is None:
+            break
+    return "failed"
+
+
+class StatusCount(Record, frozen=True, kw_only=True):
+    status: Status
+    count: Count
+
+
+class Summary(Record, frozen=True, kw_only=True, omit_defaults=True):
+    samples: Count
+    target_errors: Count
+    assessments: tuple[StatusCount, ...] = ()
+
+
+class Evaluator(Record, frozen=True, kw_only=True):
+    name: Name
+    revision: Revision
+
+
+class Provenance(Record, frozen=True, kw_only=True, omit_defaults=True):
+    suite: Revision
+    target: OptionalName
+    evaluators: tuple[Evaluator, ...] = ()
