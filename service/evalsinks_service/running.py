@@ -20,8 +20,7 @@ from evalsinks.api.router import RouterOptions
 from evalsinks.destinations.http import TOKEN_VARIABLE
 from evalsinks.redaction.key import KEY_VARIABLE
 from evalsinks.runtime.threads import Threads
-from evalsinks_service import logs
-from evalsinks_service.http import server
+from evalsinks_service import logs, server
 from evalsinks_service.http.bodies import Budget
 from evalsinks_service.http.calls import Route, Service
 from evalsinks_service.http.routes import MONITORING, ROUTES

@@ -15,7 +15,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from evalsinks import SettingsError
 from evalsinks.state import absolute
-from evalsinks_service.http.app import App
+from evalsinks_service.asgi import App
 from evalsinks_service.http.bodies import ARRIVED
 from evalsinks_service.http.calls import Service
 from evalsinks_service.http.problems import Refusal

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from evalsinks_service.durations import age as age
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.progress import Progress
@@ -83,13 +85,6 @@ def console(*, stderr: bool = False) -> "Console":
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def age(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    size, unit = next(((s, u) for s, u in ((86400, "d"), (3600, "h"), (60, "min")) if seconds >= 2 * s), (1, "s"))
-    return f"{max(seconds, 0) // size:.0f} {unit}"
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from starlette.routing import compile_path
 
 from evalsinks import SettingsError
 from evalsinks.runtime.threads import Threads
-from evalsinks_service.cli.output import age
+from evalsinks_service.durations import age
 from evalsinks_service.http import registry_calls
 from evalsinks_service.http.bodies import Body
 from evalsinks_service.http.calls import Service
