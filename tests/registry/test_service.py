@@ -18,6 +18,7 @@ from evalsinks_service.settings import ServiceConfig
 from evalsinks_service.web.pages import PAGES
 from evalsinks_service.web.visits import read_form
 from tests.registry.helpers import ANA, ANSWERS, BO, Site, approve, record_simulation, register
+from tests.registry.test_jobs import PROBE
 from tests.service.helpers import all_bytes, samples
 from tests.support.otlp import Answer
 from tests.support.reports import report_of, sample
@@ -281,3 +282,18 @@ def test_the_form_takes_a_challengers_table_and_its_errors_name_no_flag(site):
     job = ended(table=old, challengers=[new], encoding="cp1252", columns={"output": "reply"})
     (report,) = site.api("dee", "GET", f"/jobs/{job['id']}/numbers").json["reports"]
     assert (job["error"], report["metrics"]["Change in accuracy"]["value"]) == ("", 50)
+
+
+def test_a_stop_waits_for_no_job_and_the_next_start_fails_those_left(tmp_path):
+    site, started = Site(tmp_path, registry="jobs_at_once = 1"), tmp_path / "started"
+    with closing(Registry(site.state, ServiceConfig(), Redactor(state_dir=site.state))) as db:
+        register(db, tmp_path, PROBE, name="probe")
+    with site:
+        order = {"use": "probe", "example": True, "parameters": {"how": str(started)}}
+        paths = [f"/jobs/{site.api('ana', 'POST', '/jobs', order).json['id']}" for _ in range(2)]
+        eventually(started.exists, 150)
+        assert [site.api("dee", "GET", path).json["state"] for path in paths] == ["running", "queued"]
+        assert site.terminate() == 0  # The running job sleeps ten times as long as this waits.
+        assert [line for line in site.log if line["level"] != "info"] == []
+        site.start()
+        assert [site.api("dee", "GET", path).json["state"] for path in paths] == ["failed", "failed"]

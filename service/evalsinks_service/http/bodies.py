@@ -1,10 +1,12 @@
 """Reading a request's body within the limits on size, memory and time."""
 
-import asyncio
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import nullcontext
 
+import anyio
+import anyio.lowlevel
 from starlette.requests import Request
 
 from evalsinks_service.http.problems import Refusal
@@ -53,7 +55,7 @@ class Body:
         self._budget.bytes -= self._size
 
     async def read(self) -> bytes:
-        headers, budget, clock = self._request.headers, self._budget, asyncio.get_running_loop().time
+        headers, budget, clock = self._request.headers, self._budget, time.monotonic
         encoding = headers.get("content-encoding", "identity").lower()
         if encoding not in ("identity", "gzip", "x-gzip"):
             raise Refusal(415, "unsupported_encoding", "Content-Encoding must be gzip, or absent.")
@@ -72,14 +74,14 @@ class Body:
                 self._size += len(piece)
                 pieces.append(piece)
                 if inflater:
-                    await asyncio.sleep(0)
+                    await anyio.lowlevel.checkpoint()
         if inflater and not inflater.is_complete:
             raise Refusal(400, "invalid", _NOT_GZIP)
         return b"".join(pieces)
 
     async def _receive(self, deadline: float) -> tuple[bytes, bool]:
         try:
-            async with nullcontext() if ARRIVED in self._request.scope else asyncio.timeout_at(deadline):
+            with nullcontext() if ARRIVED in self._request.scope else anyio.fail_after(deadline - time.monotonic()):
                 message = await self._request.receive()
         except TimeoutError:
             raise Refusal(408, "too_slow", "The body arrived too slowly.", {"Connection": "close"}) from None

@@ -1,11 +1,11 @@
 """Keeping the index of runs up to date, from what the service takes and from what the store holds."""
 
-import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 
+import anyio
 import msgspec
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from evalsinks.destinations.reading.results import microseconds
 from evalsinks.report import times
 from evalsinks.report.model import Summary
 from evalsinks.report.runs import BatchHeader, decode_manifest
+from evalsinks.runtime.tasks import gather
 from evalsinks_service.intake.intake import JOINER, Intake
 from evalsinks_service.queues.base import QueueError
 from evalsinks_service.registry import jobs, runs
@@ -55,13 +56,13 @@ class RunIndexer:
     def __init__(self, do: Do, intake: Intake, store: IndexedStore | None, *, makes_dashboards: bool) -> None:
         self._do, self._intake, self._store, self._makes_dashboards = do, intake, store, makes_dashboards
         self._arrived: list[Run] = []
-        self._indexing = asyncio.Lock()
+        self._indexing = anyio.Lock()
 
     async def listed(self, filters: dict[str, str], page: int) -> Page[Standing]:
         await self.index()
         found = await self._do(runs.listed, filters, page)
         made = await self._do(lambda db: [jobs.listed(db, run=run.id).items[:3] for run in found.items])
-        outcomes = await asyncio.gather(*map(self.outcomes, found.items))
+        outcomes = await gather(map(self.outcomes, found.items))
         return Page(list(map(Standing, found.items, outcomes, made)), page, found.more)
 
     async def outcomes(self, run: Run) -> dict[str, Outcome]:
@@ -127,4 +128,4 @@ class RunIndexer:
                     run = Run.of(each.id, each.status, each.suite, each.target, each.summary, each.ended, when)
                     found.append(replace(run, seen=when, due=self._is_due(run) if when >= since else 0))
                 await self._do(runs.index_found, found)
-        await asyncio.sleep(min(9 * (time.monotonic() - began), 600))  # A large store is scanned less often.
+        await anyio.sleep(min(9 * (time.monotonic() - began), 600))  # A large store is scanned less often.

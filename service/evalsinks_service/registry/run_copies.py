@@ -1,6 +1,5 @@
 """Copying stored runs for a job, which has no credentials. What a store holds is already redacted."""
 
-import asyncio
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -8,6 +7,8 @@ from pathlib import Path
 from evalsinks.delivery.sink import Store, StoredObject
 from evalsinks.destinations.reading import open_results
 from evalsinks.report import keys
+from evalsinks.runtime.tasks import gather
+from evalsinks.runtime.threads import Threads
 from evalsinks_service.registry.model import RegistryError
 
 _FEW_RUNS = 8
@@ -22,8 +23,8 @@ async def copy_runs(url: str, ids: Collection[str | None], folder: Path) -> None
         small = [each for each in listed if each.size <= _SMALL_BYTES]
         batches = [small[start : start + _AT_ONCE] for start in range(0, len(small), _AT_ONCE)]
         for batch in batches + [[each] for each in listed if each.size > _SMALL_BYTES]:
-            bodies = await asyncio.gather(*(results.store.read(each.key) for each in batch))
-            await asyncio.to_thread(_write, folder, batch, bodies)
+            bodies = await gather(results.store.read(each.key) for each in batch)
+            await Threads().run(_write, folder, batch, bodies)
     found = {_run_of(each.key) for each in listed}
     if missing := [id for id in ids if id and id not in found]:
         raise RegistryError(f"the store has no run {missing[0]}, or not yet")

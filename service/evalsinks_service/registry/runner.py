@@ -1,6 +1,5 @@
 """Starting jobs, and running each in a child process."""
 
-import asyncio
 import os
 import re
 import tempfile
@@ -9,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import anyio
 import msgspec
 from msgspec.structs import replace
 
@@ -138,7 +138,7 @@ def _task(db: Registry, queued: Queued, folder: Path) -> JobSpec:
         stored = [source for source in sources if isinstance(source, StoredRuns)]
         for store in dict.fromkeys(source.store for source in stored):
             copy = tempfile.mkdtemp(dir=folder)
-            asyncio.run(copy_runs(store, [source.id for source in stored if source.store == store], Path(copy)))
+            anyio.run(copy_runs, store, [source.id for source in stored if source.store == store], Path(copy))
             yield copy
         for source in sources:
             if isinstance(source, Table):

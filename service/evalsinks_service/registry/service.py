@@ -1,11 +1,11 @@
 """The registry inside a running service: its threads, its queue of jobs, and the automatic dashboards."""
 
-import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Concatenate, Literal, ParamSpec, TypeVar
 
+import anyio
 import msgspec
 
 from evalsinks import Payload, ReportError, SinkError
@@ -13,7 +13,8 @@ from evalsinks.api import wiring
 from evalsinks.delivery.sink import Store
 from evalsinks.redaction.dashboards import seal_dashboard
 from evalsinks.report import keys
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.runtime.tasks import Supervisor
+from evalsinks.runtime.threads import Threads
 from evalsinks_service.intake.intake import Intake
 from evalsinks_service.logs import describe, log
 from evalsinks_service.queues.base import Queue, QueueError
@@ -67,6 +68,7 @@ class RegistryService:
 
     @asynccontextmanager
     async def serving(self, queue: Queue, intake: Intake) -> AsyncIterator[None]:
+        """Owns the periodic tasks and the jobs. Leaving cancels them; the next start marks such jobs as failed."""
         self._queue, self.indexer = (
             queue,
             RunIndexer(self.do, intake, self._store, makes_dashboards=bool(self._automatic)),
@@ -79,15 +81,20 @@ class RegistryService:
             (lambda: self.do(jobs.fail_abandoned), pause),
         ]
         periodic += [(self._make_due_dashboards, 0.5)] if self._automatic else []
-        tasks = [asyncio.create_task(_repeat(*action)) for action in periodic]
         try:
-            yield
+            async with anyio.create_task_group() as group:
+                self._tasks = Supervisor(group)
+                for action, seconds in periodic:
+                    self._tasks.start_soon(_repeat, action, seconds)
+                yield
+                group.cancel_scope.cancel()
+        except BaseExceptionGroup as errors:
+            raise errors.exceptions[0] from None  # The caller's own, since a supervised task never raises.
         finally:
-            for task in tasks:
-                task.cancel()
-            with suppress(TimeoutError, UnavailableError):
-                await asyncio.wait_for(self.indexer.index(), 2)
-            await self._threads.run(self._end_spares)
+            with anyio.CancelScope(shield=True):
+                with anyio.move_on_after(2), suppress(UnavailableError):
+                    await self.indexer.index()
+                await self._threads.run(self._end_spares)
 
     async def do(self, action: Callable[Concatenate[Registry, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call one of the registry's functions, off the loop."""
@@ -119,19 +126,21 @@ class RegistryService:
         if len(self._waiting) >= _MAX_WAITING or sum(self._waiting.values()) + size > _MAX_WAITING_BYTES:
             raise UnavailableError("too many jobs are waiting; try again when some have ended")
         self._waiting[place := object()] = size
-
-        def ended(future: "asyncio.Future[Job]") -> None:
-            del self._waiting[place]
-            if not future.cancelled() and (error := future.exception()):
-                log.error("a job's end could not be recorded", **describe(error))
-
         try:
             queued = await self.do(record)
+            self._tasks.start_soon(self._run_in_turn, queued, place)
         except BaseException:
             del self._waiting[place]
             raise
-        self._workers.run(self._run, queued).add_done_callback(ended)
         return queued.job
+
+    async def _run_in_turn(self, queued: runner.Queued, place: object) -> None:
+        try:
+            await self._workers.run(self._run, queued)
+        except Exception as error:
+            log.error("a job's end could not be recorded", **describe(error))
+        finally:
+            del self._waiting[place]
 
     def _run(self, queued: runner.Queued) -> Job:
         """A service that has run one job keeps a process ready for the next."""
@@ -193,4 +202,4 @@ async def _repeat(action: Callable[[], Awaitable[None]], seconds: float) -> None
                 said = {"reason": str(error)} if isinstance(error, RegistryError) else describe(error)
                 log.warning("the registry's upkeep failed, and will be tried again", **said)
             failing = True
-        await asyncio.sleep(max(seconds, 10) if failing else seconds)
+        await anyio.sleep(max(seconds, 10) if failing else seconds)

@@ -1,6 +1,5 @@
 """The runs in a folder or a bucket, for code that blocks."""
 
-import asyncio
 from bisect import bisect_left
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from itertools import groupby, takewhile
@@ -11,6 +10,7 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 from evalsinks.delivery.sink import Store, StoredObject
 from evalsinks.destinations.reading import Entry, Results, open_results
 from evalsinks.report.model import Report
+from evalsinks.runtime.tasks import gather
 from evalsinks.state import StrPath
 
 Run = tuple[Iterable[Report], str]
@@ -58,11 +58,7 @@ async def _together(results: Results, ids: Sequence[str]) -> list[Run]:
         entry, parts = await results.load_parts(id)
         return [part async for part in parts], entry.status
 
-    found = await asyncio.gather(*map(whole, ids), return_exceptions=True)  # No read outlasts a failed one.
-    for error in found:
-        if isinstance(error, BaseException):
-            raise error
-    return cast(list[Run], found)
+    return await gather(map(whole, ids))
 
 
 async def _as_listed_now(store: Store) -> Results:
