@@ -25,17 +25,17 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             response = await self._answer(Request(scope, receive))
-        except asyncio.CancelledError:  # Only a stop cancels a request.
+        except asyncio.CancelledError:  # uvicorn cancels a request only at shutdown.
             response = Refusal(503, "stopping", "The service is stopping.", {"Connection": "close"}).response()
         except Exception as error:
             response = self._refuse(as_refusal(error), scope)
-            error.__traceback__ = None  # Its frames hold the body, which would otherwise wait for the collector.
+            error.__traceback__ = None  # Its frames hold the body, which would otherwise live until the next GC.
         await response(scope, receive, send)
 
     def _refuse(self, refusal: Refusal, scope: Scope) -> Response:
         problem, now = refusal.problem, time.monotonic()
         self._service.metrics.refused[problem.code] += 1
-        if now >= self._quiet_until.get(problem.code, 0):  # A flood of refusals must not become a flood of lines.
+        if now >= self._quiet_until.get(problem.code, 0):  # Log each code at most once a second.
             self._quiet_until[problem.code] = now + 1
             route, token = scope.get("route"), scope.get("token")
             log.warning("a request was refused", code=problem.code, detail=problem.detail, route=route, token=token)

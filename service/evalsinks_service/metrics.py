@@ -24,7 +24,7 @@ _SECONDS = [0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300, 3600]
 
 
 class Metrics:
-    """Counts are plain numbers that the SDK reads when asked, which costs a request nothing. Labels are closed sets."""
+    """The service's instruments. Counters are observable, so a request only adds to an int. Labels are bounded."""
 
     def __init__(self, redactor: Redactor) -> None:
         self._sinks: Mapping[str, SinkStats] = {}
@@ -66,7 +66,7 @@ class Metrics:
         ]
 
     async def refresh(self, queue: Queue) -> None:
-        """Take the queue's figures, which the SDK cannot ask for from its own thread."""
+        """Cache the queue's statistics, which the SDK's collection thread cannot await."""
         try:
             self._sinks = await queue.stats()
             await queue.check()
@@ -90,7 +90,7 @@ class Metrics:
         return generate_latest(self._registry)
 
     def close(self) -> None:
-        """Blocks while it sends the last figures."""
+        """Shut down the provider, blocking for its final export."""
         self._provider.shutdown(timeout_millis=2000)
 
 

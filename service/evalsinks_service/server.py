@@ -1,4 +1,4 @@
-"""uvicorn, with the limits that it lacks: on the time and size of a request's head, and on connections."""
+"""uvicorn, with the limits that it lacks: on the time and size of a request's headers, and on connections."""
 
 import asyncio
 import resource
@@ -22,7 +22,7 @@ from evalsinks_service.http.problems import Refusal
 from evalsinks_service.settings import ServiceSettings
 
 _MAX_HEAD_BYTES = 64 << 10
-_KEEP_ALIVE_SECONDS = 75  # Longer than the 60 after which load balancers drop a connection themselves.
+_KEEP_ALIVE_SECONDS = 75  # Longer than load balancers' usual idle timeout of 60 s.
 
 
 class _CoalescingTransport:
@@ -87,7 +87,7 @@ class _Connection(HttpToolsProtocol):
         self._refuse(Refusal(400, "invalid", "The request is not valid HTTP."))
 
     def close_if_slow(self, now: float) -> None:
-        """The app times a body that it reads. This times a head, and the rest of a body that was refused."""
+        """Apply the read timeout to headers and to a refused request's body. `Body` applies it to other bodies."""
         if self._waiting_since is not None and now - self._waiting_since > self._service.budget.limits.read_timeout:
             if self._head_bytes is None:
                 self.transport.close()

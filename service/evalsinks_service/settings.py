@@ -1,4 +1,4 @@
-"""The service's part of `evalsinks.toml`. Every command reads the file through this class, so one file serves all."""
+"""The service's part of `evalsinks.toml`. Every command reads the file as a `ServiceConfig`."""
 
 from typing import Annotated, Literal
 
@@ -79,4 +79,6 @@ class ServiceSettings(_Table, frozen=True, kw_only=True):
 
 
 class ServiceConfig(library.Settings, frozen=True):
+    """The whole settings file: the library's settings, and the `[service]` table."""
+
     service: ServiceSettings = ServiceSettings()

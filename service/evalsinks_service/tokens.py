@@ -1,4 +1,4 @@
-"""Named bearer tokens and their roles. There is no open mode."""
+"""Named bearer tokens and their roles. Authentication cannot be turned off."""
 
 import hashlib
 import hmac
@@ -32,7 +32,7 @@ _ADMIN = Identity("admin", ("admin",))
 
 
 class TokenStore:
-    """Those of the settings and `EVALSINKS_TOKEN`. With neither, one is made and kept in the state folder."""
+    """The tokens from the settings and `EVALSINKS_TOKEN`. With neither, one is generated in the state folder."""
 
     def __init__(self, listed: Sequence[TokenSettings], state_dir: Path) -> None:
         self._known = [
@@ -52,7 +52,7 @@ class TokenStore:
             log.info("no token is set, so the admin token is the one in this file", file=str(path))
 
     def identify(self, token: str) -> Identity | None:
-        """It takes as long whichever token matches, and however much of one."""
+        """The token's identity, found in constant time."""
         digest, found = hashlib.sha256(token.encode(errors="replace")).digest(), None
         for known, identity in self._known:
             if hmac.compare_digest(known, digest):

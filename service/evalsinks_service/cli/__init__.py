@@ -5,8 +5,8 @@ import sys
 
 
 def main() -> None:
-    """For a process of its own. `app.run` is the same command, for any process."""
-    # Importing makes much to look through and no garbage, and the system frees everything at the end.
+    """The console entry point, which tunes the GC and exits. `app.run` is the same command without that."""
+    # Imports create many objects and no garbage, so collecting during them, or at exit, only costs time.
     gc.disable()
     from evalsinks_service.cli import app, output
 

@@ -49,7 +49,7 @@ def parse(arguments: Sequence[str]) -> Callable[[], int | None]:
         help=f"{_ABOUT}\n\n{_STATUSES}",
         help_format="plaintext",
         version=_version,
-        # After a command, Cyclopts would take it too, and exit with 0 having done nothing.
+        # Otherwise Cyclopts accepts --version after a command too, and exits with 0 without running it.
         version_flags=["--version"] if set(arguments) <= {"--version", "--help", "-h"} else [],
         default_parameter=Parameter(negative=(), show_default=False, json_list=False, json_dict=False),
     )
@@ -60,7 +60,7 @@ def parse(arguments: Sequence[str]) -> Callable[[], int | None]:
         app.help_print(arguments, console=app.error_console)
         raise output.Refused  # Or `evalsinks outbox` would pass in a script that meant `outbox drain`.
     bound.apply_defaults()
-    # Every call shares a default, and a `Setup` remembers what it has read.
+    # Default arguments are shared between calls, and a `Setup` caches the settings, so each is copied.
     return functools.partial(command, *bound.args, **{name: copy.copy(value) for name, value in bound.kwargs.items()})
 
 
@@ -110,7 +110,7 @@ def _without_values(error: CycloptsError) -> str:
 
 
 def _foreseen() -> tuple[type[Exception], ...]:
-    """A function, so that their modules load only when something has gone wrong."""
+    """The errors that mean bad input. Their modules are imported only once there is an error."""
     return (
         evalsinks.ReportError,
         evalsinks.SettingsError,

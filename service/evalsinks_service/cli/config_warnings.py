@@ -1,4 +1,4 @@
-"""Settings that the user may believe are in force, and are not."""
+"""Warnings about configuration that is ignored: misspelt variables, and a settings file that is not read."""
 
 import os
 import re
@@ -18,7 +18,7 @@ def find(*, has_file: bool) -> Iterator[str]:
     for name in sorted(filter(_LIKE_OURS.fullmatch, os.environ)):
         if name not in VARIABLES and not _SOMEONE_ELSES.search(name):
             yield f"{name} is not a setting, and is ignored; {_suggestion(name)}"
-    # Reading it unasked would let a checked-out branch choose where results go.
+    # Reading it by default would let a checked-out branch choose where results go.
     if not has_file and os.path.isfile("evalsinks.toml"):
         yield "evalsinks.toml is here but is not read; to use it, give --config evalsinks.toml or set EVALSINKS_CONFIG"
 

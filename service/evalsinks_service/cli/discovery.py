@@ -1,4 +1,4 @@
-"""The results in a folder, which may be one that evalsinks itself has written."""
+"""Finding the result files in a folder, which may be one that evalsinks itself has written."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -34,7 +34,7 @@ def is_stored_run(folder: Path) -> bool:
 
 
 def _is_a_stores(folder: Path) -> bool:
-    """Whether this is one of the folders that evalsinks itself keeps beside reports, rather than a namesake."""
+    """Whether this is one of the folders that evalsinks itself keeps beside reports, not just named like one."""
     if folder.name == "runs" and any(map(is_stored_run, folder.glob("*"))):
         return True
     return folder.name in _OWN_FOLDERS and any(folder.glob(_OWN_FOLDERS[folder.name]))

@@ -119,7 +119,7 @@ def _markdown_text(text: Text) -> str:
     if not isinstance(text, Name):
         own = text.text if isinstance(text, Styled) else text
         return re.sub(r"--[a-z-]+(?: '[^']*'| NAME=[\d.]*\d)?", r"`\g<0>`", own)
-    # Escaping alone would not do: a forge finds mentions, references and links after it, except within code.
+    # Escaping alone would not do: GitHub or GitLab finds mentions, references and links after it, except within code.
     shown = printable(text)
     if not shown or _PLAIN_NAME.fullmatch(shown):
         return shown and f"`{shown}`"

@@ -1,4 +1,4 @@
-"""Printing. Text that came from a user or a store stays text: never markup, and never a terminal's escape."""
+"""Printing. Text from a user or a store is never interpreted as markup or as terminal escape codes."""
 
 import functools
 import io
@@ -46,7 +46,7 @@ def prepare_streams() -> None:
 
 
 class _SurvivesClosedPipe(io.FileIO):
-    """When the reader has gone, as in `| head`, the command still does its work and gives its own exit status."""
+    """Standard output that ignores EPIPE, so that under `| head` a command still finishes with its own status."""
 
     def write(self, data: Any, /) -> int:
         try:
@@ -69,7 +69,7 @@ def complain(text: str) -> None:
 
 
 def explain(error: Exception) -> str:
-    """Our own errors quote no content. Of the system's, only the cause is shown."""
+    """An error's message. Ours quote no content; of an `OSError`, only `strerror` is shown."""
     return (error.strerror or str(error)).lower() if isinstance(error, OSError) else str(error)
 
 

@@ -1,4 +1,4 @@
-"""Tables. As in `output`, a cell's text stays text."""
+"""Printing tables. As in `output`, a cell's text is escaped."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -7,11 +7,11 @@ from evalsinks_service.cli.output import Styled, console, printable
 
 
 class Number(str):
-    """A formatted number. Like an `int`, it sets its column to the right."""
+    """A formatted number. Like an `int`, it right-aligns its column."""
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A cell may be `Styled`. A terminal gets colours and folded cells; a log is searched, so it gets neither."""
+    """A cell may be `Styled`. A terminal gets colours and wrapped cells; a pipe gets neither, to suit grep."""
     listed = list(rows)
     right = [any(isinstance(row[index], int | float | Number) for row in listed) for index in range(len(headings))]
     cells = [list(map(_styled, row)) for row in (headings, *listed)]

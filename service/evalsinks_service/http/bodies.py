@@ -13,7 +13,7 @@ from evalsinks_service.http.problems import Refusal
 from evalsinks_service.settings import LimitSettings
 
 ARRIVED = "arrived"
-"""In a request's scope once its whole body is here, when reading it needs no timer."""
+"""A key in the ASGI scope, set once the whole body is buffered, so that reading it needs no timeout."""
 
 _SMALL = 1 << 20
 _GZIP = 16 + zlib.MAX_WBITS
@@ -21,14 +21,14 @@ _NOT_GZIP = "The body is not complete, valid gzip."
 
 
 class Budget:
-    """What all the bodies under way hold together. Large ones leave a quarter of it to the small."""
+    """Counts the requests and body bytes in flight. A quarter of the bytes is reserved for small bodies."""
 
     def __init__(self, limits: LimitSettings) -> None:
         self.limits = limits
         self.requests = self.bytes = 0
 
     def require_room(self, more: int, total: int) -> None:
-        """For `more` bytes of a body that then has `total`. A body that is alone always fits."""
+        """Refuse unless `more` bytes fit, which bring their body to `total`. The only body in flight always fits."""
         room = self.limits.max_bytes_in_flight * (1 if total <= _SMALL else 0.75)
         if total > self.limits.max_body_bytes:
             limit = f"{self.limits.max_body_bytes:,} bytes"
@@ -91,7 +91,7 @@ class Body:
 
 
 class _Inflater:
-    """Gives a megabyte at a time, so that a small body cannot become a large one unchecked."""
+    """Decompresses gzip a megabyte at a time, so that the size limit stops a decompression bomb."""
 
     def __init__(self) -> None:
         self._member = zlib.decompressobj(_GZIP)
@@ -102,7 +102,7 @@ class _Inflater:
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         while data:
-            if self._member.eof:  # Files joined with `cat` are gzip too.
+            if self._member.eof:  # A gzip stream may have several members.
                 self._member = zlib.decompressobj(_GZIP)
             try:
                 piece = self._member.decompress(data, _SMALL)

@@ -62,7 +62,9 @@ class Call:
 
 @dataclass(frozen=True)
 class Route:
-    """`needs` lists the roles of which a token must have one; an admin has all. The handler's docstring is published.
+    """An endpoint of the API. Its handler's docstring goes into the OpenAPI document.
+
+    `needs` lists the roles of which a token must have one; an admin has all.
 
     `parameters` names what it takes in the query and the headers, from `openapi.PARAMETERS`; another name in the query
     is refused. `takes` maps media types to the body's type, and `gives` statuses to the answer's; `str` is plain text.

@@ -1,4 +1,4 @@
-"""The handlers for those who run the service."""
+"""The handlers for operators: health, metrics, sinks and dead letters."""
 
 from typing import Literal
 

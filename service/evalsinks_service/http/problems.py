@@ -1,4 +1,4 @@
-"""Errors as problem+json (RFC 9457). Their text is ours, and never the request's."""
+"""Errors as problem+json (RFC 9457). They never quote the request."""
 
 from collections.abc import Mapping
 from http import HTTPStatus

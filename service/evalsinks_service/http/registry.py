@@ -1,4 +1,4 @@
-"""The registry's calls. None of them takes code."""
+"""The registry's HTTP API. No endpoint accepts code."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import wraps

@@ -1,4 +1,4 @@
-"""What the registry's API and its pages both take from a call, and how both refuse one."""
+"""Request parsing and error mapping, shared by the registry's API and its pages."""
 
 from collections.abc import Sequence
 

@@ -45,7 +45,7 @@ class Review(Struct, frozen=True):
 
 
 def save_workflow(db: Registry, actor: Actor, name: str, responsibilities: Mapping[str, Sequence[str]]) -> Workflow:
-    """Requests under way keep the workflow as it was."""
+    """Make or replace a workflow. Open requests keep their own copy of it."""
     duties = {db.text(duty): sorted(set(map(db.person, names))) for duty, names in responsibilities.items()}
     if not (duties and all(duties) and all(duties.values()) and len(duties) == len(responsibilities)):
         raise RegistryError("a workflow needs a responsibility, and each needs its own name and a reviewer")
@@ -99,7 +99,7 @@ def request(db: Registry, actor: Actor, reference: str, note: str = "") -> Reque
 
 
 def _authors(db: Registry, version: Version) -> list[str]:
-    """Cloning changes nothing, so it makes nobody an author.
+    """Who changed this version. Cloning it does not count.
 
     Restoring an earlier version's snapshot that was never approved brings that version's authors along.
     """
@@ -115,7 +115,7 @@ def _authors(db: Registry, version: Version) -> list[str]:
 
 
 def review(db: Registry, actor: Actor, id: str | int, verdict: Verdict, note: str = "") -> Request:
-    """The requester and the authors may comment. A reviewer may change their verdict until the end."""
+    """Record a verdict, which may change while the request is open. The requester and authors may only comment."""
     with db.change():
         found = _open(db, id)
         if actor.name == found.requester and verdict != "comment":
@@ -148,7 +148,7 @@ def withdraw(db: Registry, actor: Actor, id: str | int, note: str = "") -> Reque
 
 
 def requests(db: Registry, report: str = "", page: int = 1) -> Page[Request]:
-    """The open ones first."""
+    """Requests for approval, the open ones first."""
     sql = "SELECT body FROM requests WHERE ? IN ('', report) ORDER BY state != 'open', id DESC"
     return db.page(Request, page, sql, report)
 

@@ -32,7 +32,7 @@ OUT_OF_MEMORY = "The job needed more memory than service.registry.job_memory_byt
 
 
 def _path(source: str | Table, cleanup: ExitStack) -> str:
-    """Where the system allows it, raw text stays in memory, behind a name."""
+    """A path to read the source from. An upload goes in a memfd where there is one, so raw text stays off the disk."""
     if isinstance(source, str):
         return source
     path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="upload-")), source.name)
@@ -100,7 +100,7 @@ def main() -> None:
     connection = Connection(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     task = msgspec.msgpack.decode(connection.recv_bytes(), type=JobSpec)
-    signal.alarm(seconds)  # For code that never lets that thread run.
+    signal.alarm(seconds)  # A backstop for code that holds the GIL, which would starve `_end_with`.
     os.chdir(task.folder)
     os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = task.folder
     connection.send_bytes(msgspec.msgpack.encode(_answer(task, RemoteScrubber(connection))))

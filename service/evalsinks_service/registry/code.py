@@ -58,7 +58,7 @@ def content_of(definition: "ReportDefinition") -> Content:
 
 
 def data_schema(content: Content) -> "list[Column]":
-    """From what is stored, so that none of the report's code runs."""
+    """The stored data schema, so that none of the report's code runs."""
     from evalsinks.analytics import Column
 
     return msgspec.convert(content.data_schema, list[Column])
@@ -66,7 +66,7 @@ def data_schema(content: Content) -> "list[Column]":
 
 @cache
 def built_in_names(suffix: str) -> list[str]:
-    """Of the reports (`.py`) or the dashboards (`.toml`). Without the analytics extra there are none."""
+    """The built-in reports (`.py`) or dashboards (`.toml`). Without the analytics extra there are none."""
     names = (file.name for file in (ANALYTICS / "library").iterdir()) if find_spec("duckdb") else ()
     return sorted(name.removesuffix(suffix) for name in names if name.endswith(suffix) and name[0] != "_")
 

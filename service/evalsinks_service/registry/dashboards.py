@@ -1,4 +1,4 @@
-"""Named dashboards, and what any name stands for when it is run."""
+"""Named dashboards, and resolving a name to the report versions that a job runs."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -106,7 +106,7 @@ def plan_of(version: Version) -> DashboardPlan:
 
 
 def for_challengers(db: Registry, given: DashboardPlan) -> DashboardPlan:
-    """With the comparison report too, if that is how its data compares."""
+    """Add the comparison report, if the plan reads verdicts and none of its reports handles challengers."""
     from evalsinks.analytics.catalog import lacks_comparison
 
     described = [(each.content.source, code.data_schema(each.content)) for each in given.versions]
@@ -128,7 +128,7 @@ def fitting_runs(db: Registry, page: int = 1) -> Page[Dashboard]:
 
 
 def approved_plan(db: Registry, names: Sequence[str]) -> DashboardPlan:
-    """What the service may run by itself: nothing but approved and built-in reports."""
+    """The plan of the automatic dashboards, which may use only approved and built-in reports."""
     try:
         whole, *others = (plan(db, name) for name in dict.fromkeys(names))
     except NotFoundError:
@@ -162,7 +162,7 @@ def uses(db: Registry, plan: DashboardPlan, parameters: Mapping[str, Value], col
 
 
 def _resolved(db: Registry, pin: Pin, version: Version, *, complete: bool) -> dict[str, Value]:
-    """Checked from the stored schema, so that none of the report's code runs here."""
+    """The pin's parameters, checked against the stored schema so that none of the report's code runs here."""
     code.require_analytics()
     from evalsinks.analytics import Parameter
 

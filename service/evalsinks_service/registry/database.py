@@ -1,4 +1,4 @@
-"""The registry's database. Each change is one transaction that starts with the write lock, so processes take turns."""
+"""The registry's database. Each change is one `BEGIN IMMEDIATE` transaction, so processes can share it."""
 
 import os
 import re
@@ -34,7 +34,7 @@ _PERSON = re.compile(r"[\w.@-]{1,64}")
 
 
 class Registry:
-    """One connection, made at first use, which threads share."""
+    """The registry's SQLite database: one connection, opened at first use and shared by threads under a lock."""
 
     def __init__(self, state_dir: Path, settings: ServiceConfig, redactor: Redactor) -> None:
         self.state_dir, self.settings, self.redactor = state_dir, settings, redactor
@@ -53,7 +53,7 @@ class Registry:
 
     @property
     def owner(self) -> str:
-        """This process's name, on which it holds a lock for as long as it lives."""
+        """This process's random id in the jobs table. It holds `<id>.lock` while it lives."""
         with self._connected():
             if not self._owner:
                 name = os.urandom(8).hex()
@@ -150,22 +150,22 @@ class Registry:
         request: int | None = None,
         note: str = "",
     ) -> None:
-        """Add to the record."""
+        """Append to the audit log."""
         values = now(), self.person(actor.name), actor.via, action, subject, version, request, self.text(note)
         self.rows("INSERT INTO record VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", *values)
 
     def record(self, subject: str = "", page: int = 1) -> Page[Event]:
-        """Who did what, newest first."""
+        """The audit log, newest first."""
         return self.page(Event, page, "SELECT * FROM record WHERE ? IN ('', subject) ORDER BY id DESC", subject)
 
     def text(self, text: str) -> str:
-        """A person's text as it may be stored."""
+        """Free text, limited in length and scrubbed for storage."""
         if len(text) > MAX_TEXT:
             raise RegistryError(f"a text can have {MAX_TEXT:,} characters at most; attach a longer one as a file")
         return self.redactor.scrub(text.encode(errors="replace").decode().replace("\r\n", "\n").strip())
 
     def exact(self, value: T, what: str) -> T:
-        """A value that is used as it is written, and so cannot be stored masked."""
+        """Refuse a value that redaction would change, since it must be stored verbatim."""
         if isinstance(value, dict):
             for item in (*value, *value.values()):
                 self.exact(item, what)
@@ -174,7 +174,7 @@ class Registry:
         return value
 
     def parameters(self, values: Mapping[str, object]) -> None:
-        """Refuse what cannot be stored. A password has no shape of its own, so each value is read with its key too."""
+        """Refuse secrets in parameters. A password has no recognisable pattern, so `key=value` is checked too."""
         self.exact(dict(values), "a parameter")
         for pair in (f"{key}={value}" for key, value in values.items() if isinstance(value, str)):
             if self.redactor.scrubber.scrub_credentials(pair) != pair:
@@ -186,7 +186,7 @@ class Registry:
         return self.exact(name, "the name")
 
     def person(self, name: str) -> str:
-        """The record must say who acted, so a name may be an address."""
+        """Check a user's name. It may be an email address, since the audit log must say who acted."""
         if not _PERSON.fullmatch(name) or self.redactor.scrubber.scrub_credentials(name) != name:
             raise RegistryError("a person's name is that of their token: up to 64 letters, digits and . @ - _")
         return name
@@ -205,5 +205,5 @@ def paged(items: list[T], number: int) -> Page[T]:
 
 
 def as_id(text: str | int) -> int:
-    """0, which nothing has, for what is no id."""
+    """Parse a row id. Invalid text gives 0, which matches no row."""
     return int(text) if re.fullmatch(r"[0-9]{1,15}", str(text)) else 0

@@ -1,4 +1,4 @@
-"""Messages for those who are not at a command line. The library's own name its flags."""
+"""Rewriting error messages for the API and the pages, since the library's messages name command-line flags."""
 
 import re
 

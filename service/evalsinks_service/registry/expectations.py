@@ -1,4 +1,4 @@
-"""A simulation's expected values, held against the numbers that a report gave."""
+"""A simulation's expected values, checked against the numbers that a report gave."""
 
 import math
 import re

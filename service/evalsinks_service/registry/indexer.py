@@ -53,6 +53,8 @@ class Standing(msgspec.Struct, frozen=True):
 
 
 class RunIndexer:
+    """Buffers the runs that intake accepts, writes them to the index, and scans the store for others."""
+
     def __init__(self, do: Do, intake: Intake, store: IndexedStore | None, *, makes_dashboards: bool) -> None:
         self._do, self._intake, self._store, self._makes_dashboards = do, intake, store, makes_dashboards
         self._arrived: list[Run] = []
@@ -72,7 +74,7 @@ class RunIndexer:
         return {self._store.name: Outcome("delivered")} if run.seen and self._store else {}
 
     def notice(self, payload: Payload, delivery: str) -> None:
-        """On the path of every request, so it only takes a note."""
+        """Buffer an accepted payload's run for `index`. Every request calls this, so it does no I/O."""
         when = payload.stamp // 1000
         if payload.kind == "report" and not payload.streamed:
             head, id = read_head(payload.body), payload.key.removesuffix(".json")
@@ -102,7 +104,7 @@ class RunIndexer:
                             await self._thin(run)
 
     async def _thin(self, run: Run) -> None:
-        """A live run's outcome is the worst of its batches', so a few of those that a sink still lacks are enough."""
+        """Prune a run's delivery ids. Its outcome is the worst of its batches', so a few undelivered ones suffice."""
         *earlier, last = run.delivery.split(JOINER)
         lacking: dict[tuple[str, str], list[str]] = {}
         for id in earlier:

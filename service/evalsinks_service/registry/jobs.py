@@ -34,7 +34,7 @@ def add(db: Registry, job: Job) -> Job:
 def advance(db: Registry, job: Job, state: JobState) -> Job:
     job.state, job.history[state] = state, now()
     owner, ended = (None, job.history[state]) if state in ("completed", "failed") else (db.owner, None)
-    # The term is fixed now, or else a command run without the service's settings could cut it short.
+    # The expiry is stored now, or a command run without the service's settings could shorten the retention.
     term = f"+{db.settings.service.registry.keep_job_days} days"
     sql = "UPDATE jobs SET owner = ?, expires = datetime(?, ?), body = ? WHERE id = ?"
     db.rows(sql, owner, ended, term, as_body(job), job.id)
@@ -53,7 +53,7 @@ def prune(db: Registry) -> None:
 
 
 def fail_abandoned(db: Registry) -> None:
-    """A process's lock ends with it, so a free lock means that its jobs will never finish."""
+    """Fail the jobs of dead processes, which are known by their lock files being free."""
     for (owner,) in db.rows("SELECT DISTINCT owner FROM jobs WHERE owner IS NOT NULL"):
         if lock := Lock.take(db.folder / f"{owner}.lock"):
             try:
@@ -79,7 +79,7 @@ def listed(db: Registry, page: int = 1, *, run: str = "") -> Page[Job]:
         return db.page(
             Job, page, "SELECT body FROM job_runs JOIN jobs ON id = job WHERE run = ? ORDER BY job DESC", run
         )
-    # A late page steps over the earlier jobs in the narrow index, and not in the table.
+    # OFFSET scans the rows that it skips, so it runs on the small index instead of the table.
     first = "SELECT id FROM jobs INDEXED BY jobs_in_order ORDER BY id DESC LIMIT 1 OFFSET ?"
     found = db.page(Job, 1, f"SELECT body FROM jobs WHERE id <= ({first}) ORDER BY id DESC", (page - 1) * PAGE_SIZE)
     return Page(found.items, page, found.more)

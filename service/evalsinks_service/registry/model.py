@@ -38,15 +38,15 @@ class ConflictError(RegistryError):
 
 
 class ForbiddenError(RegistryError):
-    """This person may not do it."""
+    """The actor lacks permission."""
 
 
 class UnavailableError(RegistryError):
-    """The call may be repeated later."""
+    """A transient failure: the call may be retried."""
 
 
 class Actor(Struct, frozen=True):
-    """A token vouches for a name over HTTP. On the command line, the name is the user's own word."""
+    """Who acts. Over HTTP the name is the token's; on the command line it is not authenticated."""
 
     name: str
     via: Literal["command line", "http", "service"]

@@ -15,13 +15,13 @@ from evalsinks_service.registry.database import Registry
 from evalsinks_service.registry.protocol import JobResult, JobSpec, Question
 
 _INHERITED = ("PATH", "LANG", "LC_ALL", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
-# Hashing and sums on several threads would make the numbers vary.
+# Hash randomisation and multi-threaded sums would make results differ between runs.
 _FIXED = {"PYTHONHASHSEED": "0", "TZ": "UTC", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _MESSAGES: "msgspec.msgpack.Decoder[Question | JobResult]" = msgspec.msgpack.Decoder(Question | JobResult)
 
 
 class Process:
-    """It serves one job. Loading the libraries is most of a small job's time, so it can be started beforehand."""
+    """A child process for one job. Imports are most of a small job's time, so it can be started in advance."""
 
     def __init__(self, db: Registry) -> None:
         self._db, self._limits = db, db.settings.service.registry
@@ -40,7 +40,7 @@ class Process:
 
     @property
     def is_waiting(self) -> bool:
-        """A child says nothing before it has a task, so there is something to read only once it has died."""
+        """Whether the idle child is alive. It sends nothing before its job, so a readable pipe means EOF."""
         return not self._connection.poll()
 
     def answer(self, task: JobSpec) -> JobResult:

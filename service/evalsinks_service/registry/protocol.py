@@ -1,4 +1,4 @@
-"""What passes between a job's process and its parent."""
+"""The messages between a job's process and its parent."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ class ReportSpec(Struct, frozen=True):
 
 
 class JobSpec(Struct, frozen=True):
-    """`data` has the sources of the subject, and then those of each challenger. `folder` is the job's own."""
+    """A job's input. `data` has the subject's sources and then each challenger's. `folder` is its scratch space."""
 
     title: str
     description: str

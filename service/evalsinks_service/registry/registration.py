@@ -1,4 +1,4 @@
-"""The one way in for code: files on the machine that has the database. Nothing under HTTP may import this."""
+"""Registering a report's code from local files, the only way to add code. The HTTP packages must not import this."""
 
 import io
 import os
@@ -81,7 +81,7 @@ def register(
 
 
 def _carried_over(new: Content, old: Content) -> Content:
-    """An edit to a field stands until the source changes that field."""
+    """Merge new source into old content. An edited metadata field is kept until the source changes that field."""
     metadata = {key: old.metadata[key] if old.declared[key] == text else text for key, text in new.declared.items()}
     schemas = {"data_schema": new.data_schema, "parameter_schema": new.parameter_schema}
     return replace(old, source=new.source, metadata=metadata, declared=new.declared, **schemas)

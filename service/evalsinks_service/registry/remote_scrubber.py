@@ -16,23 +16,23 @@ T = TypeVar("T")
 
 
 def reply(redactor: Redactor, literals: Collection[str], question: Question) -> object:
-    """The parent's side."""
+    """Answer a job's redaction request, in the parent process."""
     if isinstance(question, Scrub):
         return redactor.scrubber.changes(question.texts)
     if isinstance(question, Mark):
         return redactor.scrubber.marker(question.kind, question.value)
-    redactor.scrub("-")  # Scrubbing is what takes note of the environment's secrets.
+    redactor.scrub("-")  # Scrubbing registers the environment's secrets.
     secrets = {spelling: each for each in (*remembered_secrets(), *literals) if each for spelling in _spellings(each)}
     return {spelling: redactor.scrub(secret) for spelling, secret in secrets.items() if spelling in question.text}
 
 
 def _spellings(secret: str) -> tuple[str, str]:
-    """As it is, and as it stands in a nested value."""
+    """The secret verbatim, and JSON-escaped as in a nested value."""
     return secret, json.dumps(secret, ensure_ascii=False)[1:-1]
 
 
 class RemoteScrubber:
-    """The job's side, which stands in for a `Scrubber`."""
+    """A job's stand-in for `Scrubber`, which forwards each call to the parent process."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

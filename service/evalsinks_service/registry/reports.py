@@ -173,7 +173,7 @@ def _add(db: Registry, actor: Actor, name: str, number: int, content: Content, r
 
 def keep_request(db: Registry, request: Request) -> None:
     """Store it, and give its version the state that follows from it."""
-    # REPLACE would meet the rule of one open request by deleting the other.
+    # REPLACE would satisfy the unique index on open requests by deleting the other request.
     upsert = """INSERT INTO requests VALUES (?, ?, ?, ?)
         ON CONFLICT (id) DO UPDATE SET state = excluded.state, body = excluded.body"""
     db.rows(upsert, request.id, request.report, request.state, as_body(request))

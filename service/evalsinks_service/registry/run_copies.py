@@ -17,7 +17,7 @@ _SMALL_BYTES = 1 << 20
 
 
 async def copy_runs(url: str, ids: Collection[str | None], folder: Path) -> None:
-    """None among the ids stands for all that the store has."""
+    """Copy these runs' objects from a store into `folder`. An id of None means every run."""
     async with open_results(url) as results:
         listed = await _listed(results.store, ids)
         small = [each for each in listed if each.size <= _SMALL_BYTES]

@@ -36,7 +36,7 @@ Source = str | Table | StoredRuns
 
 
 class Queued(NamedTuple):
-    """A job, and what it needs that is not recorded."""
+    """A recorded job, with the inputs that exist only in memory."""
 
     job: Job
     parts: list[ReportSpec]
@@ -72,7 +72,7 @@ def start(
 
 
 def example(db: Registry, plan: DashboardPlan) -> Table:
-    """That of a built-in dashboard, or of the first report that has any."""
+    """The example data of a built-in dashboard, or of the first report that has any."""
     if code.is_built_in(plan.dashboard.name) and (path := code.built_in(plan.dashboard.name).example_data):
         return Table(path.name, path.read_bytes())
     for version in plan.versions:
@@ -86,7 +86,7 @@ def example(db: Registry, plan: DashboardPlan) -> Table:
 def simulate(
     db: Registry, actor: Actor, reference: str, expected: Mapping[str, str] = {}, parameters: Mapping[str, Value] = {}
 ) -> Queued:
-    """A job on the example data, held against the snapshot's expected values and these further ones."""
+    """Record a job on the example data, checked against the snapshot's expected values and these further ones."""
     version = reports.find(db, reference)
     further = expectations.checked(db, expected)
     if any(version.content.expected.get(figure, value) != value for figure, value in further.items()):
@@ -119,7 +119,7 @@ def run(db: Registry, queued: Queued, process: Callable[[Registry], Process] = P
 
 
 def finish(db: Registry, job: Job, answer: JobResult, expected: Mapping[str, str]) -> None:
-    # The child has run other people's code, so what it says is scrubbed like anything else that arrives.
+    # The child has run other people's code, so its result is scrubbed like any other input.
     answer = msgspec.convert(scrubbed(db.redactor, msgspec.to_builtins(answer))[0], JobResult)
     job.data, job.error, job.has_dashboard = answer.data, answer.error, answer.document is not None
     if job.kind == "simulation":

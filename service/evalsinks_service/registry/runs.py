@@ -56,9 +56,9 @@ _WRITE = f"REPLACE INTO runs SELECT {_CELLS} FROM json_each(?)"
 
 
 def index(db: Registry, arrived: Sequence[Run]) -> list[Run]:
-    """Take in what was accepted, or found in the store. Of two accounts of a run, the later stands.
+    """Upsert runs that were accepted, or found in the store. Of two records of a run, the newer wins.
 
-    It takes two statements however many there are, since after each row this thread would wait for a busy loop.
+    It uses two statements in all, since sqlite3 releases the GIL at each row and a busy event loop is slow to yield it.
     """
     with db.change():
         known = db.value(_READ, as_body([run.id for run in arrived]))
@@ -121,7 +121,7 @@ def due(db: Registry) -> list[Run]:
 
 
 def postpone(db: Registry, run: Run) -> None:
-    """The store was down, or lacks the run until its dead letter is sent again."""
+    """Defer the run's dashboard until a scan finds the run: the store was down, or the run is a dead letter."""
     due = -run.due if run.due < _MAX_TRIES else 0
     db.rows("UPDATE runs SET due = ?, seen = 0 WHERE id = ? AND updated = ?", due, run.id, run.updated)
 

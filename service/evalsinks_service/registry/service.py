@@ -51,6 +51,8 @@ class Order(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class RegistryService:
+    """Runs the registry's blocking functions on threads, queues jobs, and keeps the run index up to date."""
+
     def __init__(self, db: Registry, sinks: Sequence[str]) -> None:
         """Raises `SettingsError` if the settings ask for automatic dashboards that it may not make."""
         self.db = db
@@ -97,7 +99,7 @@ class RegistryService:
                 await self._threads.run(self._end_spares)
 
     async def do(self, action: Callable[Concatenate[Registry, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call one of the registry's functions, off the loop."""
+        """Call one of the registry's functions, on a worker thread."""
         try:
             return await self._threads.run(action, self.db, *args, **kwargs)
         except OSError:
@@ -143,7 +145,7 @@ class RegistryService:
             del self._waiting[place]
 
     def _run(self, queued: runner.Queued) -> Job:
-        """A service that has run one job keeps a process ready for the next."""
+        """Run a job, and then start a spare process so that the next job need not wait for imports."""
         job = runner.run(self.db, queued, self._ready_process)
         if not self._spare:
             with suppress(OSError):
@@ -168,7 +170,7 @@ class RegistryService:
         return runner.StoredRuns(self._store.url, keys.checked_id(id))
 
     async def _make_due_dashboards(self) -> None:
-        """What is due is in the database, so neither an outage of the store nor a restart loses a dashboard."""
+        """Make the pending automatic dashboards. The database lists them, so they survive outages and restarts."""
         for run in await self.do(runs.due):
             outcome = (await self.indexer.outcomes(run)).get(self._store.name if self._store else "")
             if outcome and outcome.state == "pending":
@@ -191,7 +193,7 @@ def _sealed(db: Registry, job: Job, run: Run) -> Payload:
 
 
 async def _repeat(action: Callable[[], Awaitable[None]], seconds: float) -> None:
-    """A failure is logged once, and never reaches intake. The sinks' health already tells of a store that is down."""
+    """Call `action` periodically. A streak of failures is logged once, except outages, which health checks show."""
     failing = False
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Every page and form, and the role that it needs. A handler gives a view, or the path to go to next."""
+"""Every page and form, and the role that it needs. A handler returns a view, or a path to redirect to."""
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -35,7 +35,7 @@ _DECIMAL_MARKS: dict[str, Literal[".", ","]] = {"point": ".", "comma": ","}
 
 
 class PageRoute(NamedTuple):
-    """If a form is refused, `again` shows it with the reason and with what was typed."""
+    """A page or a form's target. If a form is refused, `again` renders it with the error and the user's input."""
 
     method: Literal["GET", "POST"]
     path: str

@@ -1,4 +1,4 @@
-"""Answering for a page: the session, the role, the guard against other sites' forms, and rendering."""
+"""Serving a page: the session cookie, the role check, CSRF protection and rendering."""
 
 import hmac
 from datetime import UTC, datetime
@@ -83,7 +83,7 @@ class Site:
         headers = visit.request.headers
         if site := headers.get("sec-fetch-site"):
             is_ours = site in ("same-origin", "none")
-        else:  # Over plain HTTP, a browser says only this.
+        else:  # Over plain HTTP, browsers send Origin but no Sec-Fetch-Site.
             is_ours = "origin" not in headers or headers["origin"].partition("://")[2] == headers.get("host")
         if not is_ours:
             raise Refusal(403, "cross_site", "This form came from another site, so nothing was done.")

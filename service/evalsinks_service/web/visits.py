@@ -20,7 +20,7 @@ _MAX_FIELDS = 2000
 
 
 class Session(NamedTuple):
-    """`proof` is in each form that the session is shown, where no other site can read it."""
+    """A signed-in browser. `proof` is its CSRF token, which each form carries."""
 
     identity: Identity
     proof: str
@@ -28,7 +28,7 @@ class Session(NamedTuple):
 
 
 class Sessions:
-    """In memory, so a restart signs everyone out, and a token that has been removed is then of no use."""
+    """The open sessions, in memory: a restart signs everyone out, including the holders of a removed token."""
 
     def __init__(self) -> None:
         self._open: dict[str, Session] = {}
@@ -58,7 +58,7 @@ class Visit(Call):
 
     @property
     def cookie(self) -> str:
-        """Browsers share a host's cookies between its ports, so the name tells services apart."""
+        """The session cookie's name. It includes the port, since browsers share a host's cookies between ports."""
         return f"evalsinks-{self.request.url.port or 0}"
 
     @property

@@ -80,14 +80,14 @@ class DashboardDefinition:
         return replace(self, entries=entries)
 
     def for_challengers(self) -> Self:
-        """With the comparison report too, if that is how its data compares."""
+        """Add the comparison report, if these read verdicts and none of them handles challengers."""
         reports = [(entry.definition.source, entry.definition.data_schema) for entry in self.entries]
         more = find_dashboard("comparison").entries if lacks_comparison(reports) else ()
         return replace(self, entries=[*self.entries, *more])
 
 
 def compares(source: str) -> bool:
-    """Whether a report sets challengers against the current data by itself."""
+    """Whether a report's source handles challengers itself."""
     return "challengers" in source
 
 

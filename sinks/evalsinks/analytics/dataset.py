@@ -23,7 +23,7 @@ HOLDS_TEXT = re.compile("VARCHAR|BLOB|ENUM|JSON|VARIANT")
 
 
 def connect() -> duckdb.DuckDBPyConnection:
-    """One thread gives the same sums every time. Nothing is downloaded, and no raw text spills to disk."""
+    """An in-memory DuckDB. One thread keeps sums deterministic; it downloads nothing and never spills to disk."""
     settings = {
         "threads": 1,
         "autoinstall_known_extensions": False,
@@ -40,12 +40,12 @@ def quoted(name: str) -> str:
 
 
 def literal(text: str) -> str:
-    """Text as an SQL expression, which stays text whatever it holds."""
+    """Text as an SQL expression, hex-encoded so that it cannot inject SQL."""
     return f"decode(from_hex('{text.encode().hex()}'))"
 
 
 def is_nameable(header: str) -> bool:
-    """In a file with no header, the columns' names are content. Those of a few short words are unlikely to be."""
+    """Whether a column's name is short enough to show. In a file with no header, the names are really content."""
     return IDENTIFIER.fullmatch(re.sub(r"[ ()%]+", "_", header, count=2)) is not None
 
 
@@ -151,7 +151,7 @@ class Dataset:
             except AnalyticsError:
                 if name in kinds:
                     raise
-                value = f"source.{quoted(name)}"  # Doubt about a column that nobody asked for stops nothing.
+                value = f"source.{quoted(name)}"  # An ambiguous column outside the schema stays as text.
             columns.append(f"{value} AS {quoted(name)}")
         relation = self.connection.sql(f"SELECT {', '.join(columns)} FROM {' POSITIONAL JOIN '.join(tables)}")
         types = zip(origins, relation.types, strict=True)

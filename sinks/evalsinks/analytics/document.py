@@ -1,4 +1,4 @@
-"""A dashboard as data: all that its page shows, and nothing that can run."""
+"""A dashboard as data: all that its page shows, with no executable code."""
 
 from typing import Any
 

@@ -35,7 +35,7 @@ def explain(error: BaseException, filename: str, source: str, *, may_quote_conte
     if isinstance(error, SyntaxError) and error.filename == filename:
         lines, message = [error.lineno or 1], error.msg
     if may_quote_content and not isinstance(error, AnalyticsError | ImportError):
-        # A name that the definition itself spells is no content, and is usually the whole story.
+        # A name that appears in the definition's source is not content, and usually explains the error.
         quoted = dict.fromkeys(re.findall(r"""['"](\w+)['"]""", message))
         spelled = ", ".join(repr(name) for name in quoted if re.search(rf"\b{name}\b", source))
         if message != f"name {spelled} is not defined":
@@ -45,5 +45,5 @@ def explain(error: BaseException, filename: str, source: str, *, may_quote_conte
         return f"{filename}: {what}"
     code = "".join(source.split("\n")[lines[-1] - 1 : lines[-1]]).strip()
     if isinstance(error, AnalyticsError) and code.startswith("raise "):
-        return what  # The definition is speaking to its user, and has no mistake to point at.
+        return what  # The definition raised this on purpose, so its line is not shown.
     return f"{filename}, line {lines[-1]}: {what}\n    {code}"

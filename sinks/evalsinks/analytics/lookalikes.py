@@ -1,4 +1,4 @@
-"""What a table only seems to have: a run's column under the same name, or one label under two spellings."""
+"""Heuristics for tables: columns named like a run's that mean something else, and labels spelled two ways."""
 
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
@@ -40,7 +40,7 @@ def settled(
 
 
 def _count_targets(table: DuckDBPyRelation, name: str, scenario: str) -> int:
-    """Zero unless the column behaves like targets, each of which meets most scenarios. An answer meets few."""
+    """The number of targets in the column, or 0 unless its values each occur with most scenarios, as targets do."""
     places = (table.columns.index(each) + 1 for each in (name, scenario))
     pairs = table.select("#{} AS t, #{} AS s".format(*places)).filter("t NOTNULL").distinct()
     count, targets, scenarios = pairs.aggregate("count(*), count(DISTINCT t), count(DISTINCT s)").fetchall()[0]

@@ -1,4 +1,4 @@
-"""From what an output returns to a block of the page. Users' text stays text in each kind."""
+"""Converting an output's value to a block of the page. Text from the data is escaped in every kind of block."""
 
 import html
 import math
@@ -143,7 +143,7 @@ def _figure(figure: BaseFigure) -> dict[str, Any]:
 
 
 def _as_text(value: Any, key: str = "") -> Any:
-    """Plotly reads tags in any string. Only `<br>` in a title, and a template's own tags, are left to it."""
+    """Escape the tags that Plotly would interpret, except `<br>` in a title and a template's own."""
     if isinstance(value, dict):
         return {name: _as_text(item, name) for name, item in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""A dashboard's page. Its policy lets only our own scripts run, and lets nothing load."""
+"""A dashboard's page. Its Content-Security-Policy allows only our inline scripts, and no network requests."""
 
 import base64
 import hashlib
@@ -57,7 +57,7 @@ def tile_text(tile: Tile) -> tuple[str, str]:
 
 
 def _figure(value: float, tile: Tile) -> str:
-    """A share is never rounded to none or all."""
+    """Format a tile's number. A share is never rounded to 0% or 100%."""
     whole = float(value).is_integer() and tile.low is None
     value *= 1 + 1e-12  # Halves round away from zero, as in the page's charts and grids.
     if tile.percent:

@@ -50,7 +50,7 @@ class Guard:
         self.withholds = not show_content and any(bound.content for bound in data)
         self._own_words = set(re.findall(r"\w+", f"{source} {_LIBRARY_WORDS}"))
         self.texts: set[str] = set()
-        """All the text that has passed."""
+        """Every string that the guard has let through."""
 
     def frame(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A copy that shares nothing with the frame but its numbers."""

@@ -1,4 +1,4 @@
-"""From what the user names to a dataset."""
+"""Loading a dataset from paths and URLs."""
 
 import os
 import re
@@ -60,7 +60,7 @@ def store_and_id(url: str) -> tuple[str, str | None]:
 
 
 def last_step(url: str) -> tuple[str, str | None]:
-    """The URL without its last step, and that step, which is a run's id if no run is stored under it."""
+    """The URL without its last path segment, and that segment, which is a run's id if no run is stored under it."""
     found = _LAST_STEP.fullmatch(url)
     return (found[1] + (found[3] or ""), unquote(found[2])) if found else (url, None)
 

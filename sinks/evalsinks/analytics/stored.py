@@ -1,4 +1,4 @@
-"""The runs in a folder or a bucket, for code that blocks."""
+"""Reading the runs in a folder or a bucket from synchronous code."""
 
 from bisect import bisect_left
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence

@@ -118,7 +118,7 @@ def _relation(frame: pd.DataFrame, columns: Sequence[str]) -> DuckDBPyRelation:
 
 
 def _mean(values: Sequence[float], clusters: Sequence[object] | None) -> statistics.Estimate:
-    """Values that happen not to vary prove no certainty, and with no bounds they give no interval."""
+    """The mean of unbounded values. It has no interval if they do not vary, since that does not mean certainty."""
     found = statistics.mean(values, clusters)
     return found._replace(low=None, high=None) if found.low == found.high else found
 
@@ -140,7 +140,7 @@ def score_estimates(data: DuckDBPyRelation, by: Sequence[str]) -> pd.DataFrame:
 
 
 def _clusters(names: Sequence[str | None]) -> list[object] | None:
-    """A scenario with no cluster is one of its own."""
+    """Each scenario's cluster, where one that has none is a cluster by itself."""
     return [index if name is None else name for index, name in enumerate(names)] if any(names) else None
 
 

@@ -16,7 +16,7 @@ from evalsinks.report.record import Record
 MAX_BYTES = 64 << 20
 VERSION: Literal["report/v1"] = "report/v1"
 
-_DECODED_TOGETHER = 4096  # msgspec keeps the interpreter's lock for the whole of a call.
+_DECODED_TOGETHER = 4096  # msgspec holds the GIL for a whole call.
 _ESCAPES = [(char.encode(), b"\\u%04x" % ord(char)) for char in "<>&\u2028\u2029"]
 
 
@@ -65,7 +65,7 @@ def canonical(report: Report) -> Report:
 def decode_samples(lines: Sequence[bytes]) -> tuple[Sample, ...]:
     """Read wire samples, one for each line."""
     if len(lines) > _DECODED_TOGETHER:
-        with suppress(ReportError):  # Read whole below, the error then names the right sample.
+        with suppress(ReportError):  # Decoding them all at once, below, gives the error the right index.
             slices = (lines[start : start + _DECODED_TOGETHER] for start in range(0, len(lines), _DECODED_TOGETHER))
             return tuple(sample for some in slices for sample in decode_samples(some))
     data = b"[%b]" % b",".join(lines)

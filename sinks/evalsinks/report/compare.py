@@ -1,4 +1,4 @@
-"""A candidate set against a baseline."""
+"""Comparing a candidate report with a baseline."""
 
 from collections import Counter
 from functools import cached_property
@@ -19,7 +19,7 @@ class Side(NamedTuple):
 
 
 class Comparison:
-    """`cases` has report/v1's eight classes, in the order of scenario and evaluator. Ids are matched as they are."""
+    """Two reports compared. `cases` is sorted by scenario and evaluator, whose ids must match exactly."""
 
     def __init__(self, baseline: Side, candidate: Side) -> None:
         self.baseline = Side(codec.canonical(baseline.report), baseline.status)
@@ -36,7 +36,7 @@ class Comparison:
 
     @cached_property
     def changes(self) -> list[CaseChange]:
-        """The cases and target errors that are worth a look, starting with what got worse."""
+        """The cases and target errors that changed, still fail or cannot be judged, with regressions first."""
         return changes_of(self.baseline.report, self.candidate.report, self.cases)
 
     @cached_property

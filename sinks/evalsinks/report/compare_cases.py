@@ -147,6 +147,6 @@ def _distribution(values: Sequence[float]) -> Distribution:
 
 
 def mean(values: Sequence[float]) -> float:
-    """Added left to right, as the format's reference does. From Python 3.12, `sum` rounds differently."""
+    """The mean, summed left to right as the format's reference does. From Python 3.12, `sum` rounds differently."""
     total: float = reduce(add, values)
     return total / len(values) if math.isfinite(total) else reduce(add, [value / len(values) for value in values])

@@ -1,6 +1,6 @@
-"""What got worse or better, and what cannot be told.
+"""Classifying each case as worse, better or not comparable.
 
-A class does not say this: `failed` covers a case that failed before too, and one whose target crashed is `removed`.
+report/v1's classes do not: `failed` covers a case that failed before too, and one whose target crashed is `removed`.
 """
 
 from collections import Counter
@@ -41,7 +41,7 @@ class TrialCounts(NamedTuple):
 
 
 class CaseChange(NamedTuple):
-    """A case that is worth a look. For a scenario's target errors `case` is None, and `passed` counts the rest."""
+    """How a case changed. For a scenario's target errors `case` is None, and `passed` counts the rest."""
 
     kind: ChangeKind
     scenario_id: str
@@ -93,7 +93,7 @@ def _target_changes(baseline: Report, candidate: Report, crashed: Counter[str]) 
             yield CaseChange("still failing", scenario, None, before, after)
         elif after.assessed:
             yield CaseChange("better", scenario, None, before, after)
-        elif not before.passed:  # Otherwise its cases are missing, and say so themselves.
+        elif not before.passed:  # Otherwise each of its cases is reported as missing.
             yield CaseChange("missing", scenario, None, before, after)
 
 

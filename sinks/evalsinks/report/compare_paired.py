@@ -41,5 +41,5 @@ def _score_change(scores: Sequence[Difference]) -> statistics.Estimate:
     if all({s.baseline.min, s.baseline.max, s.candidate.min, s.candidate.max} <= {0, 1} for s in scores):
         return statistics.rate_change(moved)
     estimate = statistics.mean(moved)
-    # A sample that happens not to vary proves no certainty, and nothing bounds what an unseen score could do.
+    # Zero variance in a sample does not mean certainty, and scores are unbounded, so there is no interval.
     return estimate._replace(low=None, high=None) if estimate.low == estimate.high else estimate

@@ -1,4 +1,4 @@
-"""Whether a candidate may pass. What cannot be judged does not pass, unless the user has said that it may."""
+"""The quality gate. It fails closed: what cannot be judged fails, unless an option allows it."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -40,7 +40,9 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Gate:
-    """`fail_on` takes `regression` and the classes. Whatever it holds, a case that got worse by an error fails.
+    """The conditions under which a comparison fails.
+
+    `fail_on` takes `regression` and the classes. Whatever it holds, a case that got worse by an error fails.
     It also takes `significant`: a pass rate whose paired change has its whole 95% interval below zero.
 
     `max_drop` and `max_rise` bound the change in a score's mean. A key is an evaluator, a score, `evaluator.score`,
@@ -90,7 +92,7 @@ class Gate:
 
     def _conditions(self, comparison: Comparison) -> Iterator[Reason]:
         for condition in (each for each in CONDITIONS[1:] if each in self.fail_on):
-            # A class hides what ranks below it: an added case, or one with an error, may have a failed trial too.
+            # A case has only one class, but an added case, or one with an error, may have a failed trial too.
             if status := _STATUS_OF_CONDITION.get(condition):
                 found = sum(any(trial.status == status for trial in case.candidate) for case in comparison.cases)
             else:
@@ -182,7 +184,7 @@ def score_name(evaluator: str, score: str) -> str:
 
 
 def _partly_unbounded(totals: Iterable[EvaluatorTotal], limits: Iterable[_Limit]) -> set[str]:
-    """A threshold on one of an evaluator's scores says nothing of its others."""
+    """The evaluators that have a score which no threshold covers."""
     bounded = {(limit.evaluator, limit.score.name) for limit in limits}
     return {t.evaluator for t in totals for score in t.scores if (t.evaluator, score.name) not in bounded}
 

@@ -35,7 +35,7 @@ R = TypeVar("R", bound="Record")
 class _RecordMeta(msgspec.StructMeta):
     """Lets a struct define `__new__`, which msgspec forbids.
 
-    The fields mirror the wire exactly, so that msgspec decodes straight into the model. People call `__new__`,
+    The fields mirror the wire format exactly, so that msgspec decodes straight into the model. People call `__new__`,
     which takes friendlier arguments; the decoder never does.
     """
 

@@ -62,7 +62,7 @@ def checked_samples(samples: Iterable[Sample]) -> tuple[Sample, ...]:
 
 
 def _set_aside_non_finite(samples: Sequence[Sample]) -> None:
-    # A verdict worked out from NaN, as in `score > 0.5`, is an accident, so it goes too.
+    # A verdict computed from NaN, as in `score > 0.5`, is meaningless, so it is dropped too.
     def mended(assessment: Assessment) -> Assessment:
         finite = all(isinstance(m.value, int) or math.isfinite(m.value) for m in assessment.measurements)
         return assessment if finite else scores.without_verdict(assessment)
@@ -72,7 +72,7 @@ def _set_aside_non_finite(samples: Sequence[Sample]) -> None:
 
 
 def carry_over(given: Sequence[Sample], copies: Sequence[Sample]) -> None:
-    """Give the copies what exists only in memory."""
+    """Copy the attributes that are not fields: errors, observations and findings' messages."""
     for index, (sample, copy) in enumerate(zip(given, copies, strict=True)):
         if not isinstance(sample, Sample):
             raise ReportError("must be a Sample", f"samples[{index}]")

@@ -64,7 +64,7 @@ def rate(values: Collection[float], clusters: Sequence[Hashable] | None = None) 
     if estimate.value is None or estimate.low is None or estimate.high is None:
         return estimate
     units = len(values if clusters is None else set(clusters))
-    if estimate.high - estimate.low < 1e-12:  # A sample that happens not to vary proves no certainty.
+    if estimate.high - estimate.low < 1e-12:  # Zero variance in a sample does not mean certainty.
         return wilson(estimate.value * units, units)._replace(value=estimate.value, n=estimate.n)
     variance = (estimate.standard_error or 0.0) ** 2 * (units - 1)
     low, high = (_towards(bound, estimate.value, variance, units) for bound in (0, 1))

@@ -43,7 +43,7 @@ def _texts(records: Sequence[Record]) -> list[str]:
 
 @cache
 def _collector(cls: type, *, by_field: bool) -> tuple[list[Field], Callable[[Sequence[Record]], list[Any]]]:
-    """Plain nested loops, which run three times as fast as walking the types. Only field names go into them."""
+    """Generate code that collects the strings, three times as fast as walking the types. It holds only field names."""
     fields: list[Field] = []
 
     def lines(kind: inspect.Type, path: Path) -> Iterator[str]:
