@@ -43,7 +43,7 @@ def run(*command, env=None):
 def test_each_settings_file_loads(tmp_path, text):
     (tmp_path / "evalsinks.toml").write_text(text)
     settings = ServiceConfig.load(tmp_path / "evalsinks.toml")
-    assert library.ServiceConfig.load(tmp_path / "evalsinks.toml").to == settings.to
+    assert library.Settings.load(tmp_path / "evalsinks.toml").to == settings.to
     assert len(wiring.resolve_sinks(settings.sinks())) == len(settings.to)
     assert (settings.service.shutdown_timeout, settings.service.tokens, settings.redaction.key) == (DRAIN, [], None)
 
