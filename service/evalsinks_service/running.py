@@ -97,19 +97,16 @@ async def _publishing(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
 @asynccontextmanager
 async def _delivering(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
     from evalsinks_service.queues.jetstream.queue import open_queue
-    from evalsinks_service.queues.jetstream.worker import Consumer
+    from evalsinks_service.queues.jetstream.worker import run_consumers
 
-    policy = plan.settings.delivery
-    outlets = wiring.make_outlets(wiring.resolve_sinks(plan.sinks), plan.redactor, policy, plan.state_dir)
-    async with open_queue(plan.settings.service.queue, [outlet.name for outlet in outlets]) as queue:
-        consumers = [Consumer(queue, outlet, policy, metrics.delivered) for outlet in outlets]
-        try:
-            await asyncio.gather(*(consumer.start() for consumer in consumers))
-        except QueueError as error:
-            raise SettingsError(f"the queue's consumers cannot be made. {error}") from None
-        log.info("delivering", sinks=[outlet.name for outlet in outlets])
+    delivery, service = plan.settings.delivery, plan.settings.service
+    sinks = wiring.make_outlets(wiring.resolve_sinks(plan.sinks), plan.redactor, delivery, plan.state_dir)
+    async with (
+        open_queue(service.queue, [sink.name for sink in sinks]) as queue,
+        run_consumers(queue, sinks, delivery, metrics.delivered, service.shutdown_timeout),
+    ):
+        log.info("delivering", sinks=[sink.name for sink in sinks])
         yield queue
-        await asyncio.gather(*(consumer.stop(plan.settings.service.shutdown_timeout) for consumer in consumers))
 
 
 def _run(plan: Plan, opener: _Opener, routes: Sequence[Route]) -> None:

@@ -1,13 +1,13 @@
 """What the HTTP API needs of a queue."""
 
-import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from typing import Protocol, TypeVar, cast
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Protocol
+
+import anyio
 
 from evalsinks import Payload, Receipt, SinkStats
-
-T = TypeVar("T")
 
 UNLISTED = "(unlisted sink"
 
@@ -59,15 +59,6 @@ class Queue(Protocol):
         """Give back the space of what a crash left half-written."""
 
 
-async def all_of(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Like `gather`, but a failure is raised only when all have ended, so that nothing goes on unowned."""
-    results = await asyncio.gather(*calls, return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return cast(list[T], results)
-
-
 def identity_of(payload: Payload) -> str:
     """The same for a repeat of one write, and for nothing else."""
     described = f"{payload.key}\0{payload.stamp}\0{payload.streamed}\0{payload.digest}"
@@ -85,11 +76,10 @@ def shelf_name(run: str) -> str:
 
 async def polled(read: Callable[[], Awaitable[Receipt | None]], wait: float) -> Receipt | None:
     """Read a receipt, at growing intervals, until nothing is pending or the time is up."""
-    loop = asyncio.get_running_loop()
-    deadline, pause = loop.time() + wait, 0.01
+    deadline, pause = time.monotonic() + wait, 0.01
     while (receipt := await read()) and any(outcome.state == "pending" for outcome in receipt.outcomes.values()):
-        if (left := deadline - loop.time()) <= 0:
+        if (left := deadline - time.monotonic()) <= 0:
             break
-        await asyncio.sleep(min(pause, left))
+        await anyio.sleep(min(pause, left))
         pause = min(pause * 1.5, 0.5)
     return receipt

@@ -6,7 +6,7 @@ import pytest
 from evalsinks.delivery.guard import GuardedSink
 from evalsinks.delivery.settings import DeliverySettings
 from evalsinks_service.queues.jetstream.queue import open_queue
-from evalsinks_service.queues.jetstream.worker import Consumer
+from evalsinks_service.queues.jetstream.worker import run_consumers
 from evalsinks_service.settings import QueueSettings
 from tests.support.nats import Cluster
 
@@ -27,12 +27,10 @@ class Harness:
         settings = QueueSettings(**{"url": self._cluster.url, "name": self.name, "max_bytes": 32 << 20, **changes})
         return await self._stack.enter_async_context(open_queue(settings, sinks or ["memory"]))
 
-    async def work(self, queue, sink, **limits):
-        policy = DeliverySettings(**limits)
-        consumer = Consumer(queue, GuardedSink(sink, sink.name, policy), policy, lambda name, stamp: None)
-        await consumer.start()
-        self._stack.push_async_callback(consumer.stop, 5)
-        return consumer
+    async def work(self, queue, sink, on_delivered=lambda name, stamp: None, **limits):
+        settings = DeliverySettings(**limits)
+        running = run_consumers(queue, [GuardedSink(sink, sink.name, settings)], settings, on_delivered, 5)
+        return (await self._stack.enter_async_context(running))[0]
 
 
 @pytest.fixture

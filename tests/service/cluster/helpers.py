@@ -14,6 +14,11 @@ def of_size(size, id="sized"):
     return Packed("report", f"{id}.json", os.urandom(size), next_stamp()).restore()
 
 
+async def submit_together(queue, names, size=100):
+    payloads = [of_size(size + place, name) for place, name in enumerate(names)]
+    return payloads, await asyncio.gather(*(queue.submit(payload, is_unique=True) for payload in payloads))
+
+
 async def until(condition):
     async with asyncio.timeout(60):
         while not await condition():

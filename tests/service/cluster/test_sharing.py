@@ -8,20 +8,15 @@ import pytest
 from evalsinks import SinkError
 from evalsinks.testing import MemorySink
 from evalsinks_service.queues.base import QueueError
-from tests.service.cluster.helpers import Fussy, is_empty, of_size, until
+from tests.service.cluster.helpers import Fussy, is_empty, of_size, submit_together, until
 from tests.support import sinks as scripted
 from tests.support.nats import needs_nats
 
 pytestmark = needs_nats
 
 
-async def submit_together(queue, names, size=100):
-    payloads = [of_size(size + place, name) for place, name in enumerate(names)]
-    return payloads, await asyncio.gather(*(queue.submit(payload, is_unique=True) for payload in payloads))
-
-
 async def messages_in(queue):
-    return (await queue.api.call(f"STREAM.INFO.{queue.layout.queue.name}"))["state"]["messages"]
+    return (await queue.api.info(queue.layout.queue.name)).state.messages
 
 
 async def states(queue, ids, wait=0):

@@ -15,30 +15,36 @@ from tests.support.nats import needs_nats
 pytestmark = needs_nats
 
 
+async def update_stream(queue, config, **changes):
+    await queue.api.call(lambda js: js.update_stream(config, **changes))
+
+
 async def test_writes_are_synced_on_three_nodes_and_a_stream_that_would_drop_them_is_refused(harness, cluster):
     queue = await harness.queue()
     assert [node.monitor("/jsz")["config"]["sync_always"] for node in cluster.nodes] == [True] * 3
     name = queue.layout.queue.name
-    config = (await queue.api.call(f"STREAM.INFO.{name}"))["config"]
-    assert (config["num_replicas"], config["storage"], config["discard"]) == (3, "file", "new")
+    config = (await queue.api.info(name)).config
+    assert (config.num_replicas, config.storage, config.discard) == (3, "file", "new")
     for size in (64 << 20, 1 << 20):
         await harness.queue(max_bytes=size)
-        assert (await queue.api.call(f"STREAM.INFO.{name}"))["config"]["max_bytes"] == 64 << 20
-    for key, value in [("discard", "old"), ("max_age", 10**12), ("max_msgs_per_subject", 5)]:
-        await queue.api.call(f"STREAM.UPDATE.{name}", **config | {key: value})
+        assert (await queue.api.info(name)).config.max_bytes == 64 << 20
+    for key, value in [("discard", "old"), ("max_age", 1000), ("max_msgs_per_subject", 5)]:
+        await update_stream(queue, config, **{key: value})
         with pytest.raises(SettingsError, match=f"could lose data: its {key} must be"):
             await harness.queue()
 
 
 async def test_a_stream_of_a_later_server_that_acknowledges_before_it_writes_is_refused(harness, monkeypatch):
     queue = await harness.queue()
-    call = queue.api.call
+    client = queue.api.connection.client
+    request = client.request
 
-    async def as_2_12_answers(name, **body):
-        answer = await call(name, **body)
-        return answer | {"config": answer["config"] | {"persist_mode": "async"}}
+    async def as_2_12_answers(*args, **options):
+        reply = await request(*args, **options)
+        reply.data = reply.data.replace(b'"config":{', b'"config":{"persist_mode":"async",')
+        return reply
 
-    monkeypatch.setattr(queue.api, "call", as_2_12_answers)
+    monkeypatch.setattr(client, "request", as_2_12_answers)
     with pytest.raises(SettingsError, match="its persist_mode must be default"):
         await queue.layout.prepare(queue.api)
 
@@ -77,7 +83,7 @@ async def test_only_a_true_repeat_is_dropped_and_nothing_is_for_want_of_a_consum
     assert [payload.stamp for payload in sink.payloads] == [again.stamp, first.stamp, between.stamp]
     assert sink.objects["example.json"].stamp == again.stamp
 
-    await queue.api.call(f"CONSUMER.DELETE.{queue.layout.queue.name}.{KEY}")
+    await queue.api.call(lambda js: js.delete_consumer(queue.layout.queue.name, KEY))
     assert (await queue.receipt(await queue.submit(sealed(example_report("later"))), 60)).ok
     await queue.api.connection.client.close()  # As nats-py does, for good, after most of a server's errors.
     assert (await queue.receipt(await queue.submit(sealed(example_report("last"))), 60)).ok

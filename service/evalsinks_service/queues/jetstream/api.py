@@ -1,23 +1,29 @@
-"""JetStream's requests, repeated through a change of leader, with every failure as `QueueError`."""
+"""What nats-py's JetStream client lacks: retries through a change of leader, and failures as `QueueError`."""
 
-import asyncio
+import json
 import secrets
-from datetime import datetime
-from typing import Any
+import time
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
 
-import msgspec
+import anyio
 import nats.errors
+from nats.js import JetStreamContext
+from nats.js.api import Header, StreamInfo
+from nats.js.errors import APIError
 
 from evalsinks_service.queues.base import QueueError
 from evalsinks_service.queues.jetstream.connection import Connection
 
+T = TypeVar("T")
+
 NO_STREAM = 10059
 NO_CONSUMER = 10014
 _NO_MESSAGE = 10037
-# No peers yet; no leader; not the leader; offline; the same id is still being stored; the stream's inbox is full.
-_NOT_YET = {10005, 10008, 10009, 10118, 10158, 10167}
+# No responders; no peers yet; no leader; not the leader; offline; the same id is still being stored; a full inbox.
+_NOT_YET = {0, 10005, 10008, 10009, 10118, 10158, 10167}
 _NO_ROOM = {10002, 10023, 10047, 10077}
-_PATIENCE = 20.0  # An election takes five to nine seconds.
+PATIENCE = 20.0  # An election takes five to nine seconds.
 _ONE_TRY = 2.0
 _HEADER_ROOM = 2048
 _NOT_STORED = "The queue acknowledged a message without storing it."
@@ -30,17 +36,19 @@ class ApiError(QueueError):
         self.code = code
 
 
-def require_leader(info: dict[str, Any]) -> None:
+def require_leader(info: StreamInfo) -> None:
     """A stream without one is described by a node that may be behind."""
-    if "cluster" in info and not info["cluster"].get("leader"):
+    if info.cluster and not info.cluster.leader:
         raise QueueError("The queue has no leader. Check that most of its nodes are up.")
 
 
-class Stored(msgspec.Struct):
+class Stored(NamedTuple):
+    """nats-py's `RawStreamMsg`, with no field optional. `time` is in seconds since 1970."""
+
     subject: str
     seq: int
-    time: datetime
-    data: bytes = b""
+    time: float
+    data: bytes
 
 
 class Api:
@@ -52,71 +60,86 @@ class Api:
         """Headers count towards the server's limit, but nats-py checks only the body, and an excess closes it."""
         return min(self.connection.client.max_payload, 1 << 20) - _HEADER_ROOM
 
-    async def request(
-        self, subject: str, data: bytes, headers: dict[str, str] | None = None, patience: float = _PATIENCE
-    ) -> dict[str, Any]:
+    async def call(self, request: Callable[[JetStreamContext], Awaitable[T]], patience: float = PATIENCE) -> T:
         """Only for what may be done twice."""
-        clock = asyncio.get_running_loop().time
-        deadline, timeout = clock() + patience, _ONE_TRY
+        deadline, timeout = time.monotonic() + patience, _ONE_TRY
         while True:
+            code = 0
             try:
                 if (client := self.connection.client).is_connected:
-                    reply = await client.request(subject, data, min(timeout, patience), headers=headers)
-                    answer: dict[str, Any] = msgspec.json.decode(reply.data or b"{}")
-                    if "error" not in answer:
-                        return answer
-                    if (code := answer["error"].get("err_code", 0)) not in _NOT_YET:
-                        raise ApiError(code)
+                    return await request(client.jetstream(timeout=min(timeout, patience)))
+            except APIError as error:
+                code = error.err_code or 0
             except TimeoutError:
                 timeout = min(timeout * 1.5, 5)  # If the servers are only slow, repeats must not slow them further.
-            except (nats.errors.Error, OSError):
+            except (nats.errors.Error, OSError, json.JSONDecodeError):
                 pass
-            if clock() > deadline:
+            if code not in _NOT_YET:
+                raise ApiError(code)
+            if time.monotonic() > deadline:
                 raise QueueError("The queue does not answer. Check that JetStream is on, and most of its nodes are up.")
-            await asyncio.sleep(0.1)
-
-    async def call(self, name: str, /, patience: float = _PATIENCE, **body: object) -> dict[str, Any]:
-        return await self.request(f"$JS.API.{name}", msgspec.json.encode(body), patience=patience)
+            await anyio.sleep(0.1)
 
     async def publish(self, subject: str, data: bytes, id: str | None = None) -> int:
         """Its sequence number once it is stored. One with the same id in the last two minutes stands for it."""
-        id = id or secrets.token_hex(12)
+        headers = {Header.MSG_ID.value: id or secrets.token_hex(12)}
         for _ in range(3):
-            answer = await self.request(subject, data, {"Nats-Msg-Id": id})
-            if answer.get("seq"):
-                return int(answer["seq"])
+            if sequence := (await self.call(lambda js: js.publish(subject, data, headers=headers))).seq:
+                return sequence
             # The server remembers the id of a publish that it refused, and acknowledges a repeat without storing it.
-            id = secrets.token_hex(12)
+            headers[Header.MSG_ID.value] = secrets.token_hex(12)
         raise QueueError(_NOT_STORED)
 
     async def append(self, subject: str, data: bytes) -> None:
         """For where a double does no harm. Without an id, the server has none to remember."""
-        if not (await self.request(subject, data)).get("seq"):
+        if not (await self.call(lambda js: js.publish(subject, data))).seq:
             raise QueueError(_NOT_STORED)
 
-    async def get(self, stream: str, patience: float = _PATIENCE, **which: object) -> Stored | None:
+    async def get(self, stream: str, sequence: int) -> Stored | None:
+        return await self._get(stream, sequence, None)
+
+    async def first(self, stream: str, subject: str, after: int = 0, patience: float = PATIENCE) -> Stored | None:
+        return await self._get(stream, after + 1, subject, patience)
+
+    async def last(self, stream: str, subject: str) -> Stored | None:
+        return await self._get(stream, None, subject)
+
+    async def _get(
+        self, stream: str, sequence: int | None, subject: str | None, patience: float = PATIENCE
+    ) -> Stored | None:
         """From the leader, so that it is never stale."""
+        is_next = bool(sequence and subject)
         try:
-            answer = await self.call(f"STREAM.MSG.GET.{stream}", patience, **which)
+            raw = await self.call(lambda js: js.get_msg(stream, sequence, subject, next=is_next), patience)
         except ApiError as error:
             if error.code == _NO_MESSAGE:
                 return None
             raise
-        return msgspec.convert(answer["message"], Stored)
+        return Stored(raw.subject or "", raw.seq or 0, raw.time.timestamp() if raw.time else 0.0, raw.data or b"")
 
-    async def first(self, stream: str, subject: str, after: int = 0, patience: float = _PATIENCE) -> Stored | None:
-        return await self.get(stream, patience, seq=after + 1, next_by_subj=subject)
+    async def info(self, stream: str, subjects: str | None = None, patience: float = PATIENCE) -> StreamInfo:
+        return await self.call(lambda js: js.stream_info(stream, subjects), patience)
 
     async def subjects(self, stream: str, matching: str) -> list[str]:
-        """Those that have a message. The server lists 100,000 at a time."""
+        """Those that have a message. The server lists 100,000 at a time, and `stream_info` takes no offset."""
         found: list[str] = []
+
+        async def next_page(_: JetStreamContext) -> tuple[StreamInfo, int]:
+            body = json.dumps({"subjects_filter": matching, "offset": len(found)}).encode()
+            reply = await self.connection.client.request(f"$JS.API.STREAM.INFO.{stream}", body, 5)
+            if "error" in (answer := json.loads(reply.data)):
+                raise APIError(err_code=answer["error"].get("err_code"))
+            return StreamInfo.from_response(answer), answer["total"]
+
         while True:
-            info = await self.call(f"STREAM.INFO.{stream}", subjects_filter=matching, offset=len(found))
+            info, total = await self.call(next_page)
             require_leader(info)
-            page = info["state"].get("subjects", {})
-            found += page
-            if not page or len(found) >= info["total"]:
+            found += info.state.subjects or ()
+            if not info.state.subjects or len(found) >= total:
                 return found
 
+    async def delete(self, stream: str, sequence: int) -> None:
+        await self.call(lambda js: js.delete_msg(stream, sequence))
+
     async def purge(self, stream: str, subject: str) -> None:
-        await self.call(f"STREAM.PURGE.{stream}", filter=subject)
+        await self.call(lambda js: js.purge_stream(stream, subject=subject))

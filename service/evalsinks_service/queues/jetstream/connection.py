@@ -1,19 +1,22 @@
 """A connection to NATS that comes back by itself."""
 
-import asyncio
 import os
 import ssl
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+import anyio
 import nats.errors
 from nats.aio.client import Client
 
 from evalsinks import SettingsError
 from evalsinks.redaction.scrubbing import remember_secret
+from evalsinks.runtime.tasks import Notifier
 from evalsinks.state import absolute
 from evalsinks_service.logs import log
+from evalsinks_service.queues.jetstream.background import in_background
 from evalsinks_service.settings import QueueSettings
 
 _START_SECONDS = 20
@@ -21,6 +24,7 @@ _REFUSED = (
     "the queue refused the credentials; set EVALSINKS_QUEUE_USER and EVALSINKS_QUEUE_PASSWORD, "
     "EVALSINKS_QUEUE_TOKEN, or service.queue.credentials_file"
 )
+_TOO_OLD = "the queue needs nats-server 2.10 or later; earlier ones acknowledge before they sync"
 _UNTRUSTED = "the TLS handshake with the queue failed; see service.queue.certificate and client_certificate"
 _UNREACHABLE = "the queue cannot be reached; check its URL, that it is running, and that both sides agree on TLS"
 
@@ -31,41 +35,54 @@ class Connection:
     def __init__(self, settings: QueueSettings) -> None:
         self.client = Client()
         self._options = _options(settings)
-        self._hopeless: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._connecting: asyncio.Task[None] | None = None
-        self._is_closing = self._is_lost = False
+        self._closed = Notifier()
+        self._has_connected = self._is_lost = False
 
-    async def open(self) -> None:
-        self._connecting = asyncio.create_task(self._connect())
-        either: list[asyncio.Future[Any]] = [self._connecting, self._hopeless]
-        await asyncio.wait(either, timeout=_START_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-        if not self.client.is_connected:
-            raise SettingsError(self._hopeless.result() if self._hopeless.done() else _UNREACHABLE)
-        version = self.client.connected_server_version
-        if (version.major or 0, version.minor or 0) < (2, 10):
-            raise SettingsError("the queue needs nats-server 2.10 or later; earlier ones acknowledge before they sync")
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        """Raises `SettingsError` if there is no first connection, or the server is too old."""
+        try:
+            with anyio.move_on_after(_START_SECONDS):
+                await self._connect()
+            if not self.client.is_connected:
+                raise SettingsError(_UNREACHABLE)
+            version = self.client.connected_server_version
+            if (version.major, version.minor) < (2, 10):
+                raise SettingsError(_TOO_OLD)
+            async with in_background(self._replace_closed_clients):
+                yield
+        finally:
+            with anyio.move_on_after(2, shield=True), suppress(Exception):  # It may never have opened.
+                await self.client.close()
 
     async def _connect(self) -> None:
-        while not self._is_closing:
+        while True:
             self.client = Client()
             try:
                 await self.client.connect(
-                    **self._options,
-                    error_cb=self._on_error,
-                    closed_cb=self._on_closed,
-                    reconnected_cb=self._on_back,
+                    **self._options, error_cb=self._on_error, closed_cb=self._on_closed, reconnected_cb=self._on_back
                 )
-                self._is_lost = False
-                return
+            except SettingsError:
+                raise
             except Exception as error:
                 await self._on_error(error)
-            await asyncio.sleep(1)
+                await anyio.sleep(1)
+            else:
+                self._has_connected, self._is_lost = True, False
+                return
+
+    async def _replace_closed_clients(self) -> None:
+        while True:
+            await self._closed.until(lambda: self.client.is_closed)
+            log.warning("the queue closed the connection; making a new one")
+            await self._connect()
 
     async def _on_error(self, error: Exception) -> None:
+        """Raising here ends the first `connect`, which would otherwise try wrong credentials for ever."""
         refused = "authorization" in str(error).lower() or isinstance(error, nats.errors.InvalidUserCredentialsError)
-        if (refused or isinstance(error, ssl.SSLError)) and not self._hopeless.done():
-            self._hopeless.set_result(_REFUSED if refused else _UNTRUSTED)
-        elif not (refused or self.client.is_connected or self._is_lost):
+        if (refused or isinstance(error, ssl.SSLError)) and not self._has_connected:
+            raise SettingsError(_REFUSED if refused else _UNTRUSTED) from None
+        if not (refused or self.client.is_connected or self._is_lost):
             self._is_lost = True
             log.warning("a server of the queue cannot be reached; trying on", servers=self._options["servers"])
 
@@ -74,16 +91,7 @@ class Connection:
         log.warning("the connection to the queue was lost, and is back")
 
     async def _on_closed(self) -> None:
-        if not self._is_closing and self._connecting and self._connecting.done():
-            log.warning("the queue closed the connection; making a new one")
-            self._connecting = asyncio.create_task(self._connect())
-
-    async def close(self) -> None:
-        self._is_closing = True
-        if self._connecting:
-            self._connecting.cancel()
-        with suppress(Exception):  # It may never have opened.
-            await asyncio.wait_for(self.client.close(), 2)
+        self._closed.notify()
 
 
 def _servers(urls: str) -> list[str]:

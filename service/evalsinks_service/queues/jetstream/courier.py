@@ -1,42 +1,64 @@
 """Delivering the payloads of one sink's messages. The attempt, its error classes and the back-off are the library's."""
 
-import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+
+import anyio
+from nats.aio.msg import Msg
 
 from evalsinks import Failure, Outcome, Payload
 from evalsinks.delivery.guard import GuardedSink
 from evalsinks.delivery.outcomes import State
-from evalsinks.delivery.retry import Attempt
-from evalsinks_service.logs import log
-from evalsinks_service.queues.base import QueueError, all_of
+from evalsinks.delivery.retry import Attempt, RetryPolicy
+from evalsinks.runtime.tasks import Notifier, gather
+from evalsinks_service.logs import describe, log
+from evalsinks_service.queues.base import QueueError
 from evalsinks_service.queues.jetstream.layout import sink_key
 from evalsinks_service.queues.jetstream.ledger import HEALTH
-from evalsinks_service.queues.jetstream.pace import Pace
-from evalsinks_service.queues.jetstream.parcels import Contents, Label
+from evalsinks_service.queues.jetstream.parcels import Contents, Label, label_of
 from evalsinks_service.queues.jetstream.queue import JetStreamQueue
 
 _HEALTH_SECONDS = 5.0
-_FAILURES_LOGGED = 3
+_LAST_RECORD_SECONDS = 1.0
 _FAILURES_TO_GIVE_BACK = 2  # One may be a single payload's fault.
 _DAMAGED = Failure("damaged", "The queue's copy is damaged, or from a later release, so it was not sent.")
+_PENDING = Outcome("pending")
 
 
-@dataclass(slots=True)
+@contextmanager
+def faults_logged(message: str) -> Iterator[None]:
+    """Suppress any exception. Log it unless it is a `QueueError`, which an outage gives for every message."""
+    try:
+        yield
+    except QueueError:
+        pass
+    except Exception as error:
+        log.error(message, **describe(error))
+
+
+@dataclass(slots=True, eq=False)
 class Claim:
     """A message that this worker holds. `attempts` counts this time too."""
 
     label: Label
     data: bytes
+    reply: str
     sequence: int
     attempts: int
     unattempted: int
-    may_probe: bool
+    may_probe: bool = False
     """Whether one of its payloads is tried even while the sink is failing."""
     outcomes: dict[str, Outcome] = field(default_factory=dict)
-    retry_after: float = 0.0
-    unpacking: asyncio.Future[list[Payload | None]] | None = None
+    payloads: list[Payload | None] = field(default_factory=list)
+    """Once unpacked. A damaged one is None."""
+
+    @classmethod
+    def of(cls, message: Msg) -> "Claim":
+        label, about = label_of(message.data) or Label(0), message.metadata
+        count = len(label.payloads) or 1
+        return cls(label, message.data, message.reply, about.sequence.stream, about.num_delivered, count)
 
     @property
     def is_shared(self) -> bool:
@@ -50,14 +72,16 @@ class Courier:
     def __init__(
         self,
         queue: JetStreamQueue,
-        outlet: GuardedSink,
-        pace: Pace,
-        on_attempted: Callable[[], None],
+        guarded: GuardedSink,
+        policy: RetryPolicy,
+        changed: Notifier,
         on_delivered: Callable[[str, int], None],
     ) -> None:
-        self._queue, self._outlet, self._pace = queue, outlet, pace
-        self._on_attempted, self._on_delivered = on_attempted, on_delivered
-        self._key, self._ledger = sink_key(outlet.name), queue.ledger
+        self._queue, self._guarded, self._policy = queue, guarded, policy
+        self._changed, self._on_delivered = changed, on_delivered
+        self._key, self._ledger = sink_key(guarded.name), queue.ledger
+        self._next_in_line = anyio.Lock(fast_acquire=True)
+        self._in_flight = self._bytes_in_flight = 0
         self._health_due, self._was_failing = 0.0, False
 
     async def deliver(self, claim: Claim) -> bool:
@@ -66,84 +90,115 @@ class Courier:
             await self._bury(claim, None, _DAMAGED)
             return True
         for sequence in claim.label.after:
-            if await self._queue.api.get(self._queue.layout.queue.name, seq=sequence):
+            if await self._queue.api.get(self._queue.layout.queue.name, sequence):
                 return False
-        if not claim.is_shared:
-            await self._settle(claim, 0)
-            return not claim.count("pending")
+        await (self._settle_shared(claim) if claim.is_shared else self._settle(claim, 0))
+        return not claim.count("pending")
+
+    async def _settle_shared(self, claim: Claim) -> None:
         if claim.attempts > 1:
             claim.outcomes = await self._ledger.recorded_shared(claim.sequence, self._key)
+        await self._unpack(claim)
         before = len(claim.outcomes)
         places = [place for place, each in enumerate(claim.label.payloads) if each.identity not in claim.outcomes]
         first = (claim.attempts - 1) % (len(places) or 1)  # They take turns to be the probe.
-        try:
-            await all_of(self._settle(claim, place) for place in places[first:] + places[:first])
-        finally:  # Whatever became of the others, these must not be sent again.
+
+        async def record_delivered() -> None:
             delivered = {identity: each for identity, each in claim.outcomes.items() if each.state == "delivered"}
             if len(delivered) > before:
                 await self._ledger.record_shared(claim.sequence, self._key, delivered)
-        return not claim.count("pending")
+
+        try:
+            await gather(self._settle(claim, place) for place in places[first:] + places[:first])
+        except anyio.get_cancelled_exc_class():  # Or the next worker would send the delivered ones again.
+            with anyio.move_on_after(_LAST_RECORD_SECONDS, shield=True), suppress(QueueError):
+                await record_delivered()
+            raise
+        await record_delivered()
 
     async def _settle(self, claim: Claim, place: int) -> None:
+        """Put a payload's outcome in the claim. A fault leaves it pending, and cancels no other payload's write."""
+        identity = claim.label.payloads[place].identity
+        claim.outcomes[identity] = _PENDING
+        with faults_logged("a payload could not be handled, and will come again"):
+            # On a redelivery, the acknowledgement may be all that was lost.
+            if claim.attempts > 1 and (earlier := await self._earlier_outcome(claim, identity)):
+                claim.outcomes[identity] = earlier
+            elif attempt := await self._attempt(claim, place):
+                claim.outcomes[identity] = await self._record(claim, place, attempt)
+                await self._publish_health(attempt)
+
+    async def _earlier_outcome(self, claim: Claim, identity: str) -> Outcome | None:
+        """A dead letter counts only in a shared message, which comes again for the sake of the others."""
+        earlier = await self._ledger.recorded(identity, self._key)
+        is_final = earlier and (earlier.state == "delivered" or (earlier.state == "dead" and claim.is_shared))
+        return earlier if is_final else None
+
+    async def _attempt(self, claim: Claim, place: int) -> Attempt | None:
+        """None if the sink is failing, so that the payload goes back for another worker to try."""
         described = claim.label.payloads[place]
-        if claim.attempts > 1 and await self._was_settled(claim, described.identity):
-            return  # The acknowledgement may be all that was lost.
-        async with self._pace.slot(described.size):
-            may_probe, claim.may_probe = claim.may_probe, False
-            if self._pace.failures >= _FAILURES_TO_GIVE_BACK and not may_probe:
-                claim.outcomes[described.identity] = Outcome("pending")  # Another worker may have more luck.
-                return
-            claim.unpacking = claim.unpacking or asyncio.ensure_future(self._unpack(claim))
-            payload = (await claim.unpacking)[place]
-            attempt = await self._attempt(payload) if payload else Attempt(_DAMAGED)
-        claim.unattempted -= 1
-        self._on_attempted()
-        if payload is None and await self._was_settled(claim, described.identity):
-            return  # Its chunks went when a double of it was delivered.
-        state: State = "pending" if not attempt.is_final else "dead" if attempt.failure else "delivered"
-        outcome = claim.outcomes[described.identity] = Outcome(state, claim.attempts, attempt.failure, attempt.notes)
-        claim.retry_after = max(claim.retry_after, attempt.retry_after)
+        if not await self._wait_for_turn(claim, described.size):
+            return None
+        try:
+            await self._unpack(claim)  # Not before its turn, which bounds the bytes in memory.
+            payload = claim.payloads[place]
+            return await self._write(payload, described.identity) if payload else Attempt(_DAMAGED)
+        finally:
+            self._in_flight, self._bytes_in_flight = self._in_flight - 1, self._bytes_in_flight - described.size
+            claim.unattempted -= 1
+            self._changed.notify()
+
+    async def _wait_for_turn(self, claim: Claim, size: int) -> bool:
+        """Count the payload as in flight once the policy allows it. Payloads go in the order in which they ask."""
+        async with self._next_in_line:
+            while self._policy.failures < _FAILURES_TO_GIVE_BACK or claim.may_probe:
+                pause = self._policy.pause(time.monotonic())
+                if not pause and self._policy.has_room(self._in_flight, self._bytes_in_flight):
+                    self._in_flight, self._bytes_in_flight = self._in_flight + 1, self._bytes_in_flight + size
+                    claim.may_probe = False
+                    return True
+                await self._changed.wait(pause or None)
+        return False
+
+    async def _unpack(self, claim: Claim) -> None:
+        if not claim.payloads:
+            claim.payloads = claim.label.restore(await self._queue.parcels.unpack(claim.label, claim.data) or b"")
+
+    async def _write(self, payload: Payload, identity: str) -> Attempt:
+        name, started = self._guarded.name, time.monotonic()
+        attempt = await self._guarded.write(payload)
+        if self._policy.record(attempt, identity, started, time.monotonic()):
+            log.warning("a sink is failing; its payloads are kept", sink=name, error=str(attempt.failure))
+        if attempt.failure is None:
+            self._queue.delivered[name] += 1
+            with faults_logged("a delivery could not be measured"):
+                self._on_delivered(name, payload.stamp)
+        elif not attempt.is_final:
+            self._queue.retried[name] += 1
+        return attempt
+
+    async def _record(self, claim: Claim, place: int, attempt: Attempt) -> Outcome:
+        identity, payload = claim.label.payloads[place].identity, claim.payloads[place]
+        if payload is None and (earlier := await self._earlier_outcome(claim, identity)):
+            return earlier  # Its chunks went when a double of it was delivered.
+        outcome = Outcome(attempt.state, claim.attempts, attempt.failure, attempt.notes)
         if attempt.failure and attempt.is_final:
             await self._bury(claim, payload, attempt.failure)
         if attempt.failure or not claim.is_shared:
-            await self._ledger.record(described.identity, self._key, outcome)
-        await self._publish_health(attempt)
-
-    async def _was_settled(self, claim: Claim, identity: str) -> bool:
-        """A dead letter counts only in a shared message, which comes again for the sake of the others."""
-        earlier = await self._ledger.recorded(identity, self._key)
-        if earlier and (earlier.state == "delivered" or (earlier.state == "dead" and claim.is_shared)):
-            claim.outcomes[identity] = earlier
-        return identity in claim.outcomes
-
-    async def _unpack(self, claim: Claim) -> list[Payload | None]:
-        return claim.label.restore(await self._queue.parcels.unpack(claim.label, claim.data) or b"")
-
-    async def _attempt(self, payload: Payload) -> Attempt:
-        name, started = self._outlet.name, self._pace.clock()
-        attempt, failures = await self._outlet.write(payload), self._pace.failures
-        self._pace.note(attempt, started)
-        if attempt.failure is None:
-            self._queue.delivered[name] += 1
-            self._on_delivered(name, payload.stamp)
-        elif not attempt.is_final:
-            self._queue.retried[name] += 1
-            if failures < self._pace.failures == _FAILURES_LOGGED:
-                log.warning("a sink is failing; its payloads are kept", sink=name, error=str(attempt.failure))
-        return attempt
+            await self._ledger.record(identity, self._key, outcome)
+        return outcome
 
     async def _bury(self, claim: Claim, payload: Payload | None, failure: Failure) -> None:
         data = claim.data
         if payload and claim.is_shared:
             data = await self._queue.parcels.pack(await Contents.of(payload.body, [payload]), self._key)
         await self._queue.bury(self._key, data, failure)
-        log.warning("a payload is kept as a dead letter", sink=self._outlet.name, error=str(failure))
+        log.warning("a payload is kept as a dead letter", sink=self._guarded.name, error=str(failure))
 
     async def _publish_health(self, attempt: Attempt) -> None:
         """Tell the replicas when it changes, and from time to time."""
-        now, is_failing = self._pace.clock(), not attempt.is_final
+        now, is_failing = time.monotonic(), not attempt.is_final
         if is_failing != self._was_failing or now > self._health_due:
             self._health_due, self._was_failing = now + _HEALTH_SECONDS, is_failing
-            health = Outcome("pending", self._pace.failures, attempt.failure) if is_failing else Outcome("delivered")
-            with suppress(QueueError):
-                await self._ledger.record(HEALTH, self._key, health)
+            health = Outcome("pending", self._policy.failures, attempt.failure) if is_failing else Outcome("delivered")
+            await self._ledger.record(HEALTH, self._key, health)

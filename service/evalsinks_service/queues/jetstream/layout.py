@@ -3,14 +3,16 @@
 import hashlib
 from typing import Any, NamedTuple
 
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, StreamConfig
+
 from evalsinks import SettingsError
-from evalsinks_service.queues.base import QueueError, all_of
-from evalsinks_service.queues.jetstream.api import NO_STREAM, Api, ApiError
+from evalsinks.runtime.tasks import gather
+from evalsinks_service.queues.base import QueueError
+from evalsinks_service.queues.jetstream.api import NO_STREAM, PATIENCE, Api, ApiError
 from evalsinks_service.settings import QueueSettings
 
-_OUTCOME_NANOS = 86400 * 10**9
+_OUTCOME_SECONDS = 86400
 _NEEDS_CLUSTER = 10074
-_SAFE_CONSUMER = {"ack_policy": "explicit", "deliver_policy": "all", "max_deliver": -1, "inactive_threshold": 0}
 
 
 class Stream(NamedTuple):
@@ -45,7 +47,7 @@ class Layout:
     def _configs(self) -> dict[Stream, dict[str, Any]]:
         size = self.settings.max_bytes
         safe = {"storage": "file", "retention": "limits", "discard": "new", "max_age": 0, "max_msgs_per_subject": -1}
-        recent = {"discard": "old", "max_age": _OUTCOME_NANOS, "max_msgs_per_subject": 1}
+        recent = {"discard": "old", "max_age": _OUTCOME_SECONDS, "max_msgs_per_subject": 1}
         return {
             # A work queue keeps a message that no consumer wants yet. Interest retention acknowledges and drops it.
             self.queue: safe | {"retention": "workqueue", "max_bytes": size},
@@ -58,7 +60,7 @@ class Layout:
     async def prepare(self, api: Api) -> None:
         """Raises `SettingsError`."""
         try:
-            await all_of(self._prepare(api, stream, config) for stream, config in self._configs().items())
+            await gather(self._prepare(api, stream, config) for stream, config in self._configs().items())
         except QueueError as error:
             if isinstance(error, ApiError) and error.code == _NEEDS_CLUSTER:
                 raise SettingsError("the queue is one server, not a cluster; set service.queue.replicas = 1") from None
@@ -68,36 +70,39 @@ class Layout:
     async def _prepare(self, api: Api, stream: Stream, config: dict[str, Any]) -> None:
         wanted: dict[str, Any] = config | {"subjects": [stream.subject(">")]}
         try:
-            found = (await api.call(f"STREAM.INFO.{stream.name}"))["config"]
+            found = (await api.info(stream.name)).config
         except ApiError as error:
             if error.code != NO_STREAM:
                 raise
-            await api.call(
-                f"STREAM.CREATE.{stream.name}",
-                name=stream.name,
-                num_replicas=self.settings.replicas,
-                **wanted,
-            )
+            await api.call(lambda js: js.add_stream(name=stream.name, num_replicas=self.settings.replicas, **wanted))
             return
         size = wanted.pop("max_bytes")
         # From 2.12, a stream can be set to acknowledge before it writes, whatever the server's sync_interval.
-        _require({"persist_mode": "default"} | found, wanted | {"persist_mode": "default"}, f"stream {stream.name}")
+        _require(found, wanted | ({"persist_mode": "default"} if found.persist_mode else {}))
         # The server would drop the oldest messages to fit a smaller size, so a stream only ever grows.
-        replicas = max(found["num_replicas"], self.settings.replicas)
-        grown = found | {"max_bytes": max(size, found["max_bytes"]), "num_replicas": replicas}
+        size = max(size, found.max_bytes or 0)
+        grown = found.evolve(max_bytes=size, num_replicas=max(found.num_replicas or 1, self.settings.replicas))
         if grown != found:
-            await api.call(f"STREAM.UPDATE.{stream.name}", **grown)
+            await api.call(lambda js: js.update_stream(grown))
 
-    async def prepare_consumer(self, api: Api, key: str) -> None:
+    async def prepare_consumer(self, api: Api, key: str, patience: float = PATIENCE) -> None:
         """Make the sink's durable consumer, or bring it up to date."""
-        config = _SAFE_CONSUMER | {"filter_subject": self.queue.subject(key, "*"), "durable_name": key}
-        # Without a bound on what is unacknowledged, payloads that wait for a retry hold up none behind them.
-        config |= {"ack_wait": int(self.settings.ack_wait * 1e9), "max_ack_pending": -1}
-        await api.call(f"CONSUMER.CREATE.{self.queue.name}.{key}", stream_name=self.queue.name, config=config)
+        config = ConsumerConfig(
+            name=key,
+            durable_name=key,
+            filter_subject=self.queue.subject(key, "*"),
+            deliver_policy=DeliverPolicy.ALL,
+            ack_policy=AckPolicy.EXPLICIT,
+            ack_wait=self.settings.ack_wait,
+            max_deliver=-1,
+            max_ack_pending=-1,  # So that payloads which wait for a retry hold up none behind them.
+            inactive_threshold=0,
+        )
+        await api.call(lambda js: js.add_consumer(self.queue.name, config), patience)
 
 
-def _require(found: dict[str, Any], wanted: dict[str, Any], what: str) -> None:
+def _require(found: StreamConfig, wanted: dict[str, Any]) -> None:
     for key, value in wanted.items():
-        if found.get(key) != value:
+        if getattr(found, key) != value:
             advice = "correct it, or choose another service.queue.name"
-            raise SettingsError(f"the queue's {what} could lose data: its {key} must be {value}; {advice}")
+            raise SettingsError(f"the queue's stream {found.name} could lose data: its {key} must be {value}; {advice}")

@@ -34,14 +34,14 @@ class Ledger:
         return await self._read(sequence, key, dict[str, Outcome]) or {}
 
     async def _read(self, name: str | int, key: str, kind: type[T]) -> T | None:
-        stored = await self._api.get(self._outcomes.name, last_by_subj=self._outcomes.subject(name, key))
+        stored = await self._api.last(self._outcomes.name, self._outcomes.subject(name, key))
         return msgspec.json.decode(stored.data, type=kind) if stored else None
 
     async def outcome(self, identity: str, key: str, sequence: int) -> Outcome | None:
         """None if the payload is not known."""
         if outcome := await self._latest(identity, key, sequence):
             return outcome
-        stored = await self._api.get(self._queue.name, seq=sequence) if sequence else None
+        stored = await self._api.get(self._queue.name, sequence) if sequence else None
         if stored and (label := label_of(stored.data)) and any(each.identity == identity for each in label.payloads):
             return Outcome("pending")
         return await self._latest(identity, key, sequence)  # A worker records an outcome before it lets the message go.

@@ -122,7 +122,7 @@ class Parcels:
         """The body, or None if it is damaged or a chunk is missing."""
         pieces = [data.partition(b"\n")[2]]
         for number in range(label.chunk_count):
-            if (chunk := await self._api.get(self._stream.name, last_by_subj=f"{label.chunks}.{number}")) is None:
+            if (chunk := await self._api.last(self._stream.name, f"{label.chunks}.{number}")) is None:
                 return None
             pieces.append(chunk.data)
         return await _sized(label.size, lambda: _decompressed(b"".join(pieces), label.size))

@@ -1,14 +1,18 @@
 """Putting payloads into the queue: a message for each sink, shared by payloads that arrive together."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
+from typing import TypeVar
 
 from evalsinks import Payload
-from evalsinks.delivery.group_commit import GroupCommit
-from evalsinks_service.queues.base import QueueError, all_of
+from evalsinks.runtime.batching import Batcher
+from evalsinks.runtime.tasks import gather
+from evalsinks_service.queues.base import QueueError
 from evalsinks_service.queues.jetstream.api import Api
 from evalsinks_service.queues.jetstream.layout import Layout
 from evalsinks_service.queues.jetstream.parcels import Contents, Parcels
+
+T = TypeVar("T")
 
 _ID = re.compile(r"[0-9a-f]{32}(?:-[0-9a-f]{1,15})+")
 _MOST_SHARING = 16
@@ -21,7 +25,7 @@ class Publisher:
 
     def __init__(self, api: Api, layout: Layout, parcels: Parcels, keys: Sequence[str]) -> None:
         self._api, self._layout, self._parcels, self._keys = api, layout, parcels, keys
-        self._together = GroupCommit(self._publish_together)
+        self._together = Batcher(self._publish_together)
 
     def sequences(self, id: str) -> dict[str, int]:
         """By sink. Empty unless the id is of this set of sinks."""
@@ -38,13 +42,10 @@ class Publisher:
         return (await self._publish([payload], list(filter(None, map(self.sequences, after)))))[0]
 
     async def _publish_together(self, payloads: list[Payload]) -> list[str | Exception]:
-        async def publish(some: list[Payload]) -> Sequence[str | Exception]:
-            try:
-                return await self._publish(some)
-            except QueueError as error:
-                return [error] * len(some)
-
-        return [result for results in await all_of(map(publish, self._shares(payloads))) for result in results]
+        shares, results = list(self._shares(payloads)), list[str | Exception]()
+        for share, ids in zip(shares, await _each([self._publish(share) for share in shares]), strict=True):
+            results += [ids] * len(share) if isinstance(ids, QueueError) else ids
+        return results
 
     def _shares(self, payloads: list[Payload]) -> Iterator[list[Payload]]:
         step = max(1, min(_MOST_SHARING, self._api.max_data // _LABEL_BYTES))
@@ -62,5 +63,21 @@ class Publisher:
             subject = self._layout.queue.subject(key, len(payloads))
             return await self._api.publish(subject, data, f"{identities[0]}-{key}" if is_whole else None)
 
-        numbers = "".join(f"-{sequence:x}" for sequence in await all_of(map(send, self._keys)))
+        numbers = ""
+        for sequence in await _each([send(key) for key in self._keys]):
+            if isinstance(sequence, QueueError):
+                raise sequence
+            numbers += f"-{sequence:x}"
         return [identity + numbers for identity in identities]
+
+
+async def _each(calls: Sequence[Awaitable[T]]) -> list[T | QueueError]:
+    """Each call's result or refusal. A refusal cancels no other call, which would strand the chunks it had stored."""
+
+    async def result_of(call: Awaitable[T]) -> T | QueueError:
+        try:
+            return await call
+        except QueueError as error:
+            return error
+
+    return [await result_of(calls[0])] if len(calls) == 1 else await gather(map(result_of, calls))

@@ -4,13 +4,13 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from datetime import datetime
-from typing import Any
 
 import msgspec
+from nats.js.api import StreamInfo, StreamState
 
 from evalsinks import Failure, Outcome, Payload, Receipt, SinkStats
-from evalsinks_service.queues.base import QueueError, all_of, polled, unlisted
+from evalsinks.runtime.tasks import gather
+from evalsinks_service.queues.base import QueueError, polled, unlisted
 from evalsinks_service.queues.jetstream.api import NO_CONSUMER, Api, ApiError, require_leader
 from evalsinks_service.queues.jetstream.connection import Connection
 from evalsinks_service.queues.jetstream.layout import Layout, Stream, sink_key
@@ -58,18 +58,16 @@ class JetStreamQueue:
 
         return await polled(read, wait) if sequences else None
 
-    async def _info(self, stream: Stream, subjects: str = "") -> dict[str, Any]:
-        return await self.api.call(
-            f"STREAM.INFO.{stream.name}", _QUICK, subjects_filter=subjects and stream.subject(subjects)
-        )
+    async def _info(self, stream: Stream, subjects: str = "") -> StreamInfo:
+        return await self.api.info(stream.name, subjects and stream.subject(subjects), _QUICK)
 
     async def stats(self) -> Mapping[str, SinkStats]:
         layout = self.layout
         listed = [(layout.queue, "*.*"), (layout.dead, "*.*"), (layout.chunks, "")]
-        states = [info["state"] for info in await all_of(self._info(*each) for each in listed)]
+        states = [info.state for info in await gather(self._info(*each) for each in listed)]
         pending, dead = map(_payloads_by_sink, states[:2])
         # The server does not count bytes by subject, so they are shared out by the number of payloads.
-        mean_size = sum(state["bytes"] for state in states) / max(1, pending.total() + dead.total())
+        mean_size = sum(state.bytes for state in states) / max(1, pending.total() + dead.total())
         others = {unlisted(key): key for key in sorted({*pending, *dead} - set(self._ordered))}
         stats = {}
         for name, key in (self._keys | others).items():
@@ -89,10 +87,10 @@ class JetStreamQueue:
     async def _oldest_and_error(self, key: str, pending: int, dead: int) -> tuple[float | None, Failure | None]:
         api, layout, times, error = self.api, self.layout, [], None
         if dead and (stored := await api.first(layout.dead.name, layout.dead.subject(key, "*"), 0, _QUICK)):
-            times.append(stored.time.timestamp())
+            times.append(stored.time)
             error = msgspec.json.decode(stored.data.partition(b"\n")[0], type=Failure)
         if pending and (stored := await api.first(layout.queue.name, layout.queue.subject(key, "*"), 0, _QUICK)):
-            times.append(stored.time.timestamp())
+            times.append(stored.time)
             health = await self.ledger.recorded(HEALTH, key)
             error = (health and health.error) or (_UNATTENDED if await self._is_unattended(key) else error)
         return max(0.0, time.time() - min(times)) if times else None, error
@@ -100,18 +98,18 @@ class JetStreamQueue:
     async def _is_unattended(self, key: str) -> bool:
         """A worker asks for messages, or else is busy with some that it got lately."""
         try:
-            info = await self.api.call(f"CONSUMER.INFO.{self.layout.queue.name}.{key}", _QUICK)
+            info = await self.api.call(lambda js: js.consumer_info(self.layout.queue.name, key), _QUICK)
         except QueueError as error:
             return isinstance(error, ApiError) and error.code == NO_CONSUMER
-        active = datetime.fromisoformat(info["delivered"].get("last_active") or info["created"]).timestamp()
-        return not info["num_waiting"] and time.time() - active > _SILENT_WAITS * self.layout.settings.ack_wait
+        active = ((info.delivered and info.delivered.last_active) or info.created).timestamp()
+        return not info.num_waiting and time.time() - active > _SILENT_WAITS * self.layout.settings.ack_wait
 
     async def bury(self, key: str, data: bytes, failure: Failure) -> None:
         await self.api.publish(self.layout.dead.subject(key, 1), b"%b\n%b" % (msgspec.json.encode(failure), data))
 
     async def retry_dead(self, sinks: Collection[str]) -> int:
         dead, count = self.layout.dead, 0
-        last = (await self._info(dead))["state"]["last_seq"]  # What dies again meanwhile is left for next time.
+        last = (await self._info(dead)).state.last_seq  # What dies again meanwhile is left for next time.
         for key in [key for name, key in self._keys.items() if name in sinks]:
             after = 0
             while (stored := await self.api.first(dead.name, dead.subject(key, "*"), after)) and stored.seq <= last:
@@ -121,7 +119,7 @@ class JetStreamQueue:
                     await self.ledger.record(each.identity, key, Outcome("pending"))
                 await self.api.publish(self.layout.queue.subject(key, len(payloads) or 1), data)
                 with suppress(ApiError):  # Another replica was asked too.
-                    await self.api.call(f"STREAM.MSG.DELETE.{dead.name}", seq=stored.seq, no_erase=True)
+                    await self.api.delete(dead.name, stored.seq)
                 count += 1
         return count
 
@@ -131,7 +129,7 @@ class JetStreamQueue:
         for stream in (self.layout.queue, self.layout.chunks):
             info = await self._info(stream)
             require_leader(info)
-            if info["state"]["bytes"] >= info["config"]["max_bytes"] * _NEARLY_FULL > 0:
+            if info.state.bytes >= (info.config.max_bytes or 0) * _NEARLY_FULL > 0:
                 raise QueueError("The queue is full. See the sinks' backlog, and service.queue.max_bytes.")
         self._has_room_until = time.monotonic() + _ROOM_KNOWN_FOR
 
@@ -141,16 +139,14 @@ class JetStreamQueue:
         for key in self._ordered:
             while (chunk := await api.first(layout.chunks.name, layout.chunks.subject(key, ">"))) is not None:
                 places = (layout.queue, layout.dead, layout.queue)  # A message moves between the two, either way.
-                if chunk.time.timestamp() > cutoff or any(
-                    [await api.first(s.name, s.subject(key, "*")) for s in places]
-                ):
+                if chunk.time > cutoff or any([await api.first(s.name, s.subject(key, "*")) for s in places]):
                     break
                 await api.purge(layout.chunks.name, f"{chunk.subject.rpartition('.')[0]}.*")
 
 
-def _payloads_by_sink(state: dict[str, Any]) -> Counter[str]:
+def _payloads_by_sink(state: StreamState) -> Counter[str]:
     counts = Counter[str]()
-    for subject, messages in state.get("subjects", {}).items():
+    for subject, messages in (state.subjects or {}).items():
         *_, key, payloads = subject.split(".")
         counts[key] += messages * (int(payloads) if payloads.isdecimal() else 1)
     return counts
@@ -160,9 +156,6 @@ def _payloads_by_sink(state: dict[str, Any]) -> Counter[str]:
 async def open_queue(settings: QueueSettings, names: Sequence[str]) -> AsyncIterator[JetStreamQueue]:
     """Raises `SettingsError` if the queue cannot be reached, or is not safe to use."""
     connection, layout = Connection(settings), Layout(settings)
-    try:
-        await connection.open()
+    async with connection.opened():
         await layout.prepare(api := Api(connection))
         yield JetStreamQueue(api, layout, names)
-    finally:
-        await connection.close()

@@ -3,7 +3,8 @@
 import time
 from collections.abc import AsyncIterator
 
-from evalsinks_service.queues.base import QueueError, all_of, shelf_name
+from evalsinks.runtime.tasks import gather
+from evalsinks_service.queues.base import QueueError, shelf_name
 from evalsinks_service.queues.jetstream.api import Api, Stored
 from evalsinks_service.queues.jetstream.layout import Stream
 from evalsinks_service.queues.jetstream.parcels import Contents, Parcels, label_of
@@ -44,7 +45,7 @@ class StreamShelf:
         subjects = await self._api.subjects(name, self._subject(run, "batch-*"))
         for start in range(0, len(subjects), _READ_TOGETHER):
             some = subjects[start : start + _READ_TOGETHER]
-            for stored in await all_of(self._api.first(name, subject) for subject in some):
+            for stored in await gather(self._api.first(name, subject) for subject in some):
                 if stored is None:
                     raise QueueError("The run was forgotten while it was being read.")
                 yield await self._content(stored)
@@ -55,12 +56,8 @@ class StreamShelf:
     async def forget_idle(self, seconds: float) -> None:
         # Not the stream's own max_age, which would take the early batches of a run that is still going.
         name, cutoff, after, seen = self._stream.name, time.time() - seconds, 0, set()
-        while (stored := await self._api.first(name, self._stream.subject(">"), after)) and _time(stored) < cutoff:
+        while (stored := await self._api.first(name, self._stream.subject(">"), after)) and stored.time < cutoff:
             after, run = stored.seq, self._stream.subject(stored.subject.split(".")[2], ">")
-            if run not in seen and (last := await self._api.get(name, last_by_subj=run)) and _time(last) < cutoff:
+            if run not in seen and (last := await self._api.last(name, run)) and last.time < cutoff:
                 await self._api.purge(name, run)
             seen.add(run)
-
-
-def _time(stored: Stored) -> float:
-    return stored.time.timestamp()

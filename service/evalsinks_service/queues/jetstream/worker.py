@@ -1,26 +1,31 @@
-"""Claiming one sink's messages, keeping the claims alive, and giving each message up or back."""
+"""One sink's consumer: it fetches messages, renews their claims, and acknowledges each or gives it back."""
 
-import asyncio
 import math
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 
-import msgspec
+import anyio
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.js import JetStreamContext
+from nats.js.errors import FetchTimeoutError
 
+from evalsinks import SettingsError
 from evalsinks.delivery.guard import GuardedSink
-from evalsinks.delivery.settings import DeliverySettings, back_off
-from evalsinks_service.logs import describe, log
+from evalsinks.delivery.retry import RetryPolicy
+from evalsinks.delivery.settings import DeliverySettings
+from evalsinks.runtime.tasks import Notifier, Supervisor, gather
 from evalsinks_service.queues.base import QueueError
-from evalsinks_service.queues.jetstream.courier import Claim, Courier
+from evalsinks_service.queues.jetstream.background import in_background
+from evalsinks_service.queues.jetstream.courier import Claim, Courier, faults_logged
 from evalsinks_service.queues.jetstream.layout import sink_key
-from evalsinks_service.queues.jetstream.pace import Pace
-from evalsinks_service.queues.jetstream.parcels import Label, label_of
 from evalsinks_service.queues.jetstream.queue import JetStreamQueue
 
-_PULL_SECONDS = 1.0
+_FETCH_SECONDS = 1.0
+_BATCH_SECONDS = 0.25  # `fetch` may hold back the messages that it has for this long, waiting for the rest.
+_MAX_PROBE_PAUSE = 2.0  # Short, so that a few payloads which always fail cannot use up all the probes.
 
 
 class Consumer:
@@ -29,121 +34,142 @@ class Consumer:
     def __init__(
         self,
         queue: JetStreamQueue,
-        outlet: GuardedSink,
-        policy: DeliverySettings,
+        guarded: GuardedSink,
+        settings: DeliverySettings,
         on_delivered: Callable[[str, int], None],
     ) -> None:
-        self._queue, self._outlet, self._key = queue, outlet, sink_key(outlet.name)
-        self._pace = Pace(policy.concurrency)
-        self._changed = asyncio.Event()
-        self._courier = Courier(queue, outlet, self._pace, self._changed.set, on_delivered)
-        self._held: dict[asyncio.Task[None], tuple[Msg, Claim]] = {}
-        self._client: Client | None = None
-        self._inbox, self._pulls, self._awaited = "", 0, 0
-        self._per_message = 1
-        self._tasks: list[asyncio.Task[None]] = []
-        self._is_stopping = False
+        self._queue, self._guarded, self._key = queue, guarded, sink_key(guarded.name)
+        self._policy = RetryPolicy(settings.concurrency, max_pause=_MAX_PROBE_PAUSE)
+        self._changed = Notifier()
+        self._courier = Courier(queue, guarded, self._policy, self._changed, on_delivered)
+        self._claims: set[Claim] = set()
+        self._subscription: JetStreamContext.PullSubscription | None = None
+        self._subscribed_on: Client | None = None
+        self._backlog, self._payloads_per_message = 0, 1
+        """Both as of the last message fetched."""
+        self._renewal_seconds = queue.layout.settings.ack_wait / 3
+        self._is_stopping, self._deadline, self._stopped = False, anyio.CancelScope(), anyio.Event()
 
-    async def start(self) -> None:
-        await self._queue.layout.prepare_consumer(self._queue.api, self._key)
-        self._outlet.open()
-        self._tasks = [asyncio.create_task(self._pull_for_ever()), asyncio.create_task(self._keep_claims())]
+    async def run(self) -> None:
+        """Deliver until `stop`."""
+        self._guarded.open()
+        with self._deadline:
+            async with in_background(self._renew_claims), anyio.create_task_group() as group:
+                tasks = Supervisor(group)
+                while count := await self._wait_for_room():
+                    for claim in await self._fetch(count):
+                        self._claims.add(claim)
+                        tasks.start_soon(self._process, claim)
+        if self._subscription:
+            await _best_effort(self._subscription.unsubscribe())
+        for claim in self._claims:
+            await _best_effort(self._message(claim).nak())
+        await self._guarded.close()
+        self._stopped.set()
 
-    async def stop(self, patience: float) -> None:
+    async def stop(self, seconds: float) -> None:
         """Finish what is under way, within the time. The rest goes back to the queue."""
-        self._is_stopping = True
-        self._tasks[0].cancel()
-        if self._held:
-            await asyncio.wait(self._held, timeout=patience)
-        self._tasks[1].cancel()
-        for task, (message, _) in list(self._held.items()):
-            task.cancel()
-            await self._tell(message, b"-NAK")
-        await self._outlet.close()
+        self._is_stopping, self._deadline.deadline = True, anyio.current_time() + seconds
+        self._changed.notify()
+        await self._stopped.wait()
+
+    async def _wait_for_room(self) -> int:
+        """How many messages to fetch, or zero to stop."""
+        while not self._is_stopping:
+            if self._subscription and self._subscription.pending_msgs:
+                return 1  # It came after its fetch had ended, and nothing renews its claim yet.
+            pause = self._policy.pause(time.monotonic())
+            if not pause and (room := self._room()) > 0:
+                return max(1, min(room, self._backlog))
+            await self._changed.wait(min(pause or math.inf, self._renewal_seconds))
+        return 0
 
     def _room(self) -> int:
-        """How many messages to ask for. Asking for several at once spares the servers a synced write for each."""
-        if self._pace.failures:
-            return 1 - len(self._held)
-        width, unattempted = self._pace.width, sum(claim.unattempted for _, claim in self._held.values())
-        payloads = min(2 * width - unattempted, (4 * width - len(self._held)) * self._per_message)
-        return math.ceil(payloads / self._per_message) if 2 * payloads >= width else 0
+        """In messages. Asking for several at once spares the servers a synced write for each."""
+        if self._policy.failures:
+            return 1 - len(self._claims)
+        width, unattempted = self._policy.concurrency, sum(claim.unattempted for claim in self._claims)
+        payloads = min(2 * width - unattempted, (4 * width - len(self._claims)) * self._payloads_per_message)
+        return math.ceil(payloads / self._payloads_per_message) if 2 * payloads >= width else 0
 
-    async def _until(self, condition: Callable[[], bool]) -> None:
-        while not condition():
-            self._changed.clear()
-            await self._changed.wait()
+    async def _fetch(self, count: int) -> list[Claim]:
+        self._backlog = 0
+        with faults_logged("messages could not be fetched"), suppress(nats.errors.Error, OSError):
+            messages = await self._pull(count)
+            claims = [Claim.of(message) for message in messages]
+            if claims:
+                claims[0].may_probe = not self._claims
+                self._backlog, self._payloads_per_message = messages[-1].metadata.num_pending, claims[-1].unattempted
+            return claims
+        await anyio.sleep(0.2)
+        with faults_logged("a consumer could not be made"):  # It has no leader, or was deleted.
+            await self._queue.layout.prepare_consumer(self._queue.api, self._key, _FETCH_SECONDS)
+        return []
 
-    async def _pull_for_ever(self) -> None:
-        while not self._is_stopping:
-            await self._until(lambda: self._room() > 0)
-            if (pause := self._pace.pause) > 0:
-                await asyncio.sleep(min(pause, _PULL_SECONDS))
-                continue
-            try:
-                await self._pull(self._room())
-            except (nats.errors.Error, OSError):  # TimeoutError too: the consumer is leaderless, or was deleted.
-                await asyncio.sleep(0.2)
-                with suppress(QueueError):
-                    await self._queue.layout.prepare_consumer(self._queue.api, self._key)
+    async def _pull(self, count: int) -> list[Msg]:
+        """Empty if the consumer has nothing. Raises if it does not answer, which its heartbeats tell."""
+        client = self._queue.api.connection.client
+        if not client.is_connected:  # A subscription made now would not outlive a failed handshake.
+            raise nats.errors.ConnectionClosedError
+        if self._subscription is None or client is not self._subscribed_on:
+            self._subscription = await client.jetstream().pull_subscribe_bind(self._key, self._queue.layout.queue.name)
+            self._subscribed_on = client
+        if count > 1:
+            with suppress(TimeoutError):  # Other workers took the backlog.
+                return await self._subscription.fetch(count, _BATCH_SECONDS)
+        else:
+            with suppress(FetchTimeoutError):
+                return await self._subscription.fetch(1, _FETCH_SECONDS, heartbeat=_FETCH_SECONDS * 0.4)
+        return []
 
-    async def _pull(self, count: int) -> None:
-        """Messages start as they arrive. This returns when all have come, or the request has lapsed."""
-        if (client := self._queue.api.connection.client) is not self._client:
-            self._inbox = client.new_inbox()
-            await client.subscribe(f"{self._inbox}.*", cb=self._arrive)
-            self._client = client
-        self._pulls, self._awaited = self._pulls + 1, count
-        await client.publish(
-            f"$JS.API.CONSUMER.MSG.NEXT.{self._queue.layout.queue.name}.{self._key}",
-            msgspec.json.encode({"batch": count, "expires": int(_PULL_SECONDS * 1e9)}),
-            f"{self._inbox}.{self._pulls}",
-        )
-        async with asyncio.timeout(2 * _PULL_SECONDS):
-            await self._until(lambda: self._awaited <= 0)
+    async def _process(self, claim: Claim) -> None:
+        """A cancelled one keeps its claim, for `run` to give back."""
+        is_settled = False
+        with faults_logged("a message could not be handled, and will come again"):
+            is_settled = await self._courier.deliver(claim)
+        self._claims.remove(claim)
+        self._changed.notify()
+        if not is_settled:
+            delay = max(self._policy.delay(claim.attempts), self._policy.pause(time.monotonic()))
+            await _best_effort(self._message(claim).nak(delay))
+            return
+        await _best_effort(self._message(claim).ack())
+        if not claim.count("dead"):  # A dead letter has the same chunks.
+            await self._queue.parcels.discard(claim.label)
 
-    async def _arrive(self, message: Msg) -> None:
-        if message.reply and self._is_stopping:
-            await self._tell(message, b"-NAK")
-        elif message.reply:
-            label, about = label_of(message.data) or Label(0), message.metadata
-            self._awaited, self._per_message = self._awaited - 1, len(label.payloads) or 1
-            claim = Claim(
-                label, message.data, about.sequence.stream, about.num_delivered, self._per_message, not self._held
-            )
-            self._held[asyncio.create_task(self._handle(message, claim))] = message, claim
-        elif message.subject.endswith(f".{self._pulls}") and (message.headers or {}).get("Status") == "408":
-            self._awaited = 0
-        self._changed.set()
-
-    async def _keep_claims(self) -> None:
+    async def _renew_claims(self) -> None:
         """Otherwise the server would give a slow write's payload to another worker as well."""
         while True:
-            await asyncio.sleep(self._queue.layout.settings.ack_wait / 3)
-            for message, _ in list(self._held.values()):
-                await self._tell(message, b"+WPI")
+            await anyio.sleep(self._renewal_seconds)
+            for claim in list(self._claims):
+                await _best_effort(self._message(claim).in_progress())
 
-    async def _tell(self, message: Msg, what: bytes) -> None:
-        with suppress(nats.errors.Error, OSError):  # If this is lost, the message comes again.
-            await self._queue.api.connection.client.publish(message.reply, what)
+    def _message(self, claim: Claim) -> Msg:
+        """Bound to the current client, since the one that fetched it may have been replaced."""
+        return Msg(self._queue.api.connection.client, reply=claim.reply)
 
-    async def _handle(self, message: Msg, claim: Claim) -> None:
+
+async def _best_effort(call: Awaitable[None]) -> None:
+    with suppress(nats.errors.Error, OSError):  # At worst, a message comes again.
+        await call
+
+
+@asynccontextmanager
+async def run_consumers(
+    queue: JetStreamQueue,
+    sinks: Sequence[GuardedSink],
+    settings: DeliverySettings,
+    on_delivered: Callable[[str, int], None],
+    shutdown_timeout: float,
+) -> AsyncIterator[list[Consumer]]:
+    """Deliver to the sinks during the block, and then stop them all within the time. Raises `SettingsError`."""
+    try:
+        await gather(queue.layout.prepare_consumer(queue.api, sink_key(sink.name)) for sink in sinks)
+    except QueueError as error:
+        raise SettingsError(f"the queue's consumers cannot be made. {error}") from None
+    consumers = [Consumer(queue, sink, settings, on_delivered) for sink in sinks]
+    async with in_background(*(consumer.run for consumer in consumers)):
         try:
-            if await self._is_settled(claim):
-                await self._tell(message, b"+ACK")
-                if not claim.count("dead"):  # A dead letter has the same chunks.
-                    await self._queue.parcels.discard(claim.label)
-            else:
-                seconds = max(back_off(claim.attempts), claim.retry_after)
-                await self._tell(message, b'-NAK {"delay": %d}' % (seconds * 1e9))
+            yield consumers
         finally:
-            del self._held[asyncio.current_task()]  # type: ignore[arg-type]
-            self._changed.set()
-
-    async def _is_settled(self, claim: Claim) -> bool:
-        try:
-            return await self._courier.deliver(claim)
-        except Exception as error:
-            if not isinstance(error, QueueError):
-                log.error("a message could not be handled, and will come again", **describe(error))
-            return False
+            await gather([consumer.stop(shutdown_timeout) for consumer in consumers])
