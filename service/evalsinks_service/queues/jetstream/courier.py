@@ -80,7 +80,7 @@ class Courier:
         self._queue, self._guarded, self._policy = queue, guarded, policy
         self._changed, self._on_delivered = changed, on_delivered
         self._key, self._ledger = sink_key(guarded.name), queue.ledger
-        self._next_in_line = anyio.Lock(fast_acquire=True)
+        self._turns = anyio.Semaphore(policy.concurrency, fast_acquire=True)  # So that few wait on `changed`.
         self._in_flight = self._bytes_in_flight = 0
         self._health_due, self._was_failing = 0.0, False
 
@@ -137,27 +137,26 @@ class Courier:
     async def _attempt(self, claim: Claim, place: int) -> Attempt | None:
         """None if the sink is failing, so that the payload goes back for another worker to try."""
         described = claim.label.payloads[place]
-        if not await self._wait_for_turn(claim, described.size):
-            return None
-        try:
-            await self._unpack(claim)  # Not before its turn, which bounds the bytes in memory.
-            payload = claim.payloads[place]
-            return await self._write(payload, described.identity) if payload else Attempt(_DAMAGED)
-        finally:
-            self._in_flight, self._bytes_in_flight = self._in_flight - 1, self._bytes_in_flight - described.size
-            claim.unattempted -= 1
-            self._changed.notify()
+        async with self._turns:
+            if not await self._wait_for_room(claim):
+                return None
+            self._in_flight, self._bytes_in_flight = self._in_flight + 1, self._bytes_in_flight + described.size
+            try:
+                await self._unpack(claim)  # Not before its turn, which bounds the bytes in memory.
+                payload = claim.payloads[place]
+                return await self._write(payload, described.identity) if payload else Attempt(_DAMAGED)
+            finally:
+                self._in_flight, self._bytes_in_flight = self._in_flight - 1, self._bytes_in_flight - described.size
+                claim.unattempted -= 1
+                self._changed.notify()
 
-    async def _wait_for_turn(self, claim: Claim, size: int) -> bool:
-        """Count the payload as in flight once the policy allows it. Payloads go in the order in which they ask."""
-        async with self._next_in_line:
-            while self._policy.failures < _FAILURES_TO_GIVE_BACK or claim.may_probe:
-                pause = self._policy.pause(time.monotonic())
-                if not pause and self._policy.has_room(self._in_flight, self._bytes_in_flight):
-                    self._in_flight, self._bytes_in_flight = self._in_flight + 1, self._bytes_in_flight + size
-                    claim.may_probe = False
-                    return True
-                await self._changed.wait(pause or None)
+    async def _wait_for_room(self, claim: Claim) -> bool:
+        while self._policy.failures < _FAILURES_TO_GIVE_BACK or claim.may_probe:
+            pause = self._policy.pause(time.monotonic())
+            if not pause and self._policy.has_room(self._in_flight, self._bytes_in_flight):
+                claim.may_probe = False
+                return True
+            await self._changed.wait(pause or None)
         return False
 
     async def _unpack(self, claim: Claim) -> None:
