@@ -8,6 +8,7 @@ import subprocess
 import nkeys
 import pytest
 import trustme
+from nats.aio.client import Client, ServerVersion
 
 from evalsinks import SettingsError
 from evalsinks.testing import example_report, sealed
@@ -47,6 +48,21 @@ async def test_mutual_tls_a_token_and_a_low_message_limit(tmp_path, monkeypatch)
         with pytest.raises(SettingsError, match="replicas = 1"):
             await publish(**good, replicas=3)
         await publish(**good)
+    finally:
+        server.stop()
+
+
+@needs_nats
+async def test_a_server_that_does_not_sync_its_raft_log_is_refused(tmp_path, monkeypatch):
+    server, port = single_server(tmp_path, "")
+    try:
+        for version in ("2.9.25", "2.10.0", "2.10.22"):
+            monkeypatch.setattr(Client, "connected_server_version", ServerVersion(version))
+            with pytest.raises(SettingsError, match=r"2\.10\.23 or later"):
+                await publish(url=f"nats://{HOST}:{port}")
+        for version in ("2.10.23", "2.11.0", "3.0.0"):
+            monkeypatch.setattr(Client, "connected_server_version", ServerVersion(version))
+            await publish(url=f"nats://{HOST}:{port}")
     finally:
         server.stop()
 

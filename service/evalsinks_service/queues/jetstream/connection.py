@@ -24,7 +24,7 @@ _REFUSED = (
     "the queue refused the credentials; set EVALSINKS_QUEUE_USER and EVALSINKS_QUEUE_PASSWORD, "
     "EVALSINKS_QUEUE_TOKEN, or service.queue.credentials_file"
 )
-_TOO_OLD = "the queue needs nats-server 2.10 or later; earlier ones acknowledge before they sync"
+_TOO_OLD = "the queue needs nats-server 2.10.23 or later; earlier ones acknowledge before they sync"
 _UNTRUSTED = "the TLS handshake with the queue failed; see service.queue.certificate and client_certificate"
 _UNREACHABLE = "the queue cannot be reached; check its URL, that it is running, and that both sides agree on TLS"
 
@@ -47,7 +47,7 @@ class Connection:
             if not self.client.is_connected:
                 raise SettingsError(_UNREACHABLE)
             version = self.client.connected_server_version
-            if (version.major, version.minor) < (2, 10):
+            if (version.major, version.minor, version.patch) < (2, 10, 23):
                 raise SettingsError(_TOO_OLD)
             async with in_background(self._replace_closed_clients):
                 yield

@@ -13,6 +13,7 @@ from evalsinks_service.settings import QueueSettings
 
 _OUTCOME_SECONDS = 86400
 _NEEDS_CLUSTER = 10074
+_UNLIMITED = -1
 
 
 class Stream(NamedTuple):
@@ -80,7 +81,7 @@ class Layout:
         # From 2.12, a stream can be set to acknowledge before it writes, whatever the server's sync_interval.
         _require(found, wanted | ({"persist_mode": "default"} if found.persist_mode else {}))
         # The server would drop the oldest messages to fit a smaller size, so a stream only ever grows.
-        size = max(size, found.max_bytes or 0)
+        size = _UNLIMITED if found.max_bytes == _UNLIMITED else max(size, found.max_bytes or 0)
         grown = found.evolve(max_bytes=size, num_replicas=max(found.num_replicas or 1, self.settings.replicas))
         if grown != found:
             await api.call(lambda js: js.update_stream(grown))
