@@ -17,6 +17,7 @@ from evalsinks import Redactor, SettingsError
 from evalsinks.api import wiring
 from evalsinks.api.relay import Relay
 from evalsinks.api.router import RouterOptions
+from evalsinks.delivery.abilities import kinds_of
 from evalsinks.destinations.http import TOKEN_VARIABLE
 from evalsinks.redaction.key import KEY_VARIABLE
 from evalsinks.runtime.threads import Threads
@@ -89,8 +90,9 @@ async def _outbox(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
 async def _publishing(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
     from evalsinks_service.queues.jetstream.queue import open_queue  # One machine need not load nats-py.
 
-    names = [address.name for address in wiring.addresses(wiring.resolve_sinks(plan.sinks), plan.redactor)]
-    async with open_queue(plan.settings.service.queue, names) as queue:
+    sinks = wiring.resolve_sinks(plan.sinks)
+    names = [address.name for address in wiring.addresses(sinks, plan.redactor)]
+    async with open_queue(plan.settings.service.queue, dict(zip(names, map(kinds_of, sinks), strict=True))) as queue:
         yield queue
 
 
@@ -102,7 +104,7 @@ async def _delivering(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
     delivery, service = plan.settings.delivery, plan.settings.service
     sinks = wiring.make_outlets(wiring.resolve_sinks(plan.sinks), plan.redactor, delivery, plan.state_dir)
     async with (
-        open_queue(service.queue, [sink.name for sink in sinks]) as queue,
+        open_queue(service.queue, {sink.name: sink.kinds for sink in sinks}) as queue,
         run_consumers(queue, sinks, delivery, metrics.delivered, service.shutdown_timeout),
     ):
         log.info("delivering", sinks=[sink.name for sink in sinks])

@@ -46,7 +46,10 @@ class Queue(Protocol):
         """
 
     async def receipt(self, id: str, wait: float) -> Receipt | None:
-        """The receipt, once nothing is pending or the time is up. None if the id is not known."""
+        """The receipt, once nothing is pending or the time is up. None if the id is not known.
+
+        It names only the sinks that take the payload's kind.
+        """
 
     async def stats(self) -> Mapping[str, SinkStats]: ...
 

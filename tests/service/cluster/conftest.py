@@ -3,6 +3,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from evalsinks.delivery.abilities import kinds_of
 from evalsinks.delivery.guard import GuardedSink
 from evalsinks.delivery.settings import DeliverySettings
 from evalsinks_service.queues.jetstream.queue import open_queue
@@ -24,8 +25,10 @@ class Harness:
         self.name, self._cluster, self._stack = f"t{secrets.token_hex(4)}", cluster, stack
 
     async def queue(self, *sinks, **changes):
+        """Each of `sinks` is a sink, or the name of one that takes the usual kinds."""
         settings = QueueSettings(**{"url": self._cluster.url, "name": self.name, "max_bytes": 32 << 20, **changes})
-        return await self._stack.enter_async_context(open_queue(settings, sinks or ["memory"]))
+        kinds = {getattr(sink, "name", sink): kinds_of(sink) for sink in sinks or ["memory"]}
+        return await self._stack.enter_async_context(open_queue(settings, kinds))
 
     async def work(self, queue, sink, on_delivered=lambda name, stamp: None, **limits):
         settings = DeliverySettings(**limits)

@@ -20,7 +20,8 @@ from tests.support.service import ServiceProcess
 
 
 async def publish(**settings):
-    async with open_queue(QueueSettings(**{"replicas": 1, "max_bytes": 1 << 20, **settings}), ["memory"]) as queue:
+    defaults = {"replicas": 1, "max_bytes": 1 << 20}
+    async with open_queue(QueueSettings(**defaults | settings), {"memory": {"report"}}) as queue:
         assert await queue.receipt(await queue.submit(sealed(example_report(samples=400))), 0)
 
 

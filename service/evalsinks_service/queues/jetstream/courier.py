@@ -16,7 +16,7 @@ from evalsinks.runtime.tasks import Notifier, gather
 from evalsinks_service.logs import describe, log
 from evalsinks_service.queues.base import QueueError
 from evalsinks_service.queues.jetstream.layout import sink_key
-from evalsinks_service.queues.jetstream.ledger import HEALTH
+from evalsinks_service.queues.jetstream.ledger import DECLINED, HEALTH
 from evalsinks_service.queues.jetstream.parcels import Contents, Label, label_of
 from evalsinks_service.queues.jetstream.queue import JetStreamQueue
 
@@ -65,7 +65,7 @@ class Claim:
         return len(self.label.payloads) > 1
 
     def count(self, state: State) -> int:
-        return sum(outcome.state == state for outcome in self.outcomes.values())
+        return sum(outcome.state == state and outcome != DECLINED for outcome in self.outcomes.values())
 
 
 class Courier:
@@ -118,12 +118,14 @@ class Courier:
 
     async def _settle(self, claim: Claim, place: int) -> None:
         """Put a payload's outcome in the claim. A fault leaves it pending, and cancels no other payload's write."""
-        identity = claim.label.payloads[place].identity
+        identity, kind = claim.label.payloads[place].identity, claim.label.payloads[place].kind
         claim.outcomes[identity] = _PENDING
         with faults_logged("a payload could not be handled, and will come again"):
-            # On a redelivery, the acknowledgement may be all that was lost.
             if claim.attempts > 1 and (earlier := await self._earlier_outcome(claim, identity)):
-                claim.outcomes[identity] = earlier
+                claim.outcomes[identity] = earlier  # The acknowledgement may be all that was lost.
+            elif kind not in self._guarded.kinds:
+                await self._ledger.record(identity, self._key, DECLINED)
+                claim.outcomes[identity] = DECLINED
             elif attempt := await self._attempt(claim, place):
                 claim.outcomes[identity] = await self._record(claim, place, attempt)
                 await self._publish_health(attempt)

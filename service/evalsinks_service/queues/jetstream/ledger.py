@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from evalsinks import Outcome
+from evalsinks import Failure, Outcome
 from evalsinks_service.queues.jetstream.api import Api
 from evalsinks_service.queues.jetstream.layout import Layout
 from evalsinks_service.queues.jetstream.parcels import label_of
@@ -13,6 +13,8 @@ from evalsinks_service.queues.jetstream.parcels import label_of
 T = TypeVar("T")
 
 HEALTH = "health"
+DECLINED = Outcome("dead", 0, Failure("dropped", "The sink does not take this kind of payload."))
+"""Recorded for a message that was published all the same. It has no dead letter, and receipts leave the sink out."""
 
 
 class Ledger:
@@ -41,7 +43,7 @@ class Ledger:
         """None if the payload is not known."""
         if outcome := await self._latest(identity, key, sequence):
             return outcome
-        stored = await self._api.get(self._queue.name, sequence) if sequence else None
+        stored = await self._api.get(self._queue.name, sequence)
         if stored and (label := label_of(stored.data)) and any(each.identity == identity for each in label.payloads):
             return Outcome("pending")
         return await self._latest(identity, key, sequence)  # A worker records an outcome before it lets the message go.

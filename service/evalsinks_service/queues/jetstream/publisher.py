@@ -1,10 +1,11 @@
-"""Putting payloads into the queue: a message for each sink, shared by payloads that arrive together."""
+"""Putting payloads into the queue: a message for each sink, shared by payloads of one kind that arrive together."""
 
 import re
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Collection, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from evalsinks import Payload
+from evalsinks.report.kinds import KINDS
 from evalsinks.runtime.batching import Batcher
 from evalsinks.runtime.tasks import gather
 from evalsinks_service.queues.base import QueueError
@@ -21,16 +22,22 @@ _LABEL_BYTES = 2048  # More than the description of any payload takes.
 
 
 class Publisher:
-    """A delivery's id is the payload's identity and the numbers of its messages, in the order of `keys`."""
+    """A delivery's id is the payload's identity and its messages' sequence numbers, in the order of the sinks' keys.
 
-    def __init__(self, api: Api, layout: Layout, parcels: Parcels, keys: Sequence[str]) -> None:
-        self._api, self._layout, self._parcels, self._keys = api, layout, parcels, keys
-        self._together = Batcher(self._publish_together)
+    The number is zero for a sink that does not take the payload's kind.
+    """
 
-    def sequences(self, id: str) -> dict[str, int]:
-        """By sink. Empty unless the id is of this set of sinks."""
+    def __init__(self, api: Api, layout: Layout, parcels: Parcels, kinds: Mapping[str, Collection[str]]) -> None:
+        self._api, self._layout, self._parcels, self._keys = api, layout, parcels, sorted(kinds)
+        self._takers = {kind: [key for key in self._keys if kind in kinds[key]] for kind in KINDS}
+        self._batchers = {kind: Batcher(self._publish_together) for kind in KINDS}
+
+    def sequences(self, id: str) -> dict[str, int] | None:
+        """By the key of each sink that has a message. None unless the id is of this set of sinks."""
         numbers = [int(number, 16) for number in id.split("-")[1:]] if _ID.fullmatch(id) else []
-        return dict(zip(self._keys, numbers, strict=True)) if len(numbers) == len(self._keys) else {}
+        if len(numbers) != len(self._keys) or (not any(numbers) and all(self._takers.values())):
+            return None
+        return {key: number for key, number in zip(self._keys, numbers, strict=True) if number}
 
     async def submit(self, payload: Payload, after: Sequence[str], *, is_unique: bool) -> str:
         """A message costs each node several synced writes, whatever its size, so small payloads share one.
@@ -38,7 +45,7 @@ class Publisher:
         Not one that may be repeated, since the server tells repeats by whole messages, nor one whose order matters.
         """
         if is_unique and not (after or payload.streamed) and len(payload.body) <= _SHARED_BYTES:
-            return await self._together.submit(payload)
+            return await self._batchers[payload.kind].submit(payload)
         return (await self._publish([payload], list(filter(None, map(self.sequences, after)))))[0]
 
     async def _publish_together(self, payloads: list[Payload]) -> list[str | Exception]:
@@ -56,18 +63,19 @@ class Publisher:
         identities = [each.identity for each in contents.label.payloads]
 
         async def send(key: str) -> int:
-            data = await self._parcels.pack(contents, key, [sequences[key] for sequences in earlier])
+            data = await self._parcels.pack(contents, key, [each[key] for each in earlier if key in each])
             # The server compares ids alone, so the id covers the content, its place and the sink. One with chunks of
             # its own is never a double: that would leave them without an owner.
             is_whole = len(payloads) == 1 and data.endswith(contents.compressed)
             subject = self._layout.queue.subject(key, len(payloads))
             return await self._api.publish(subject, data, f"{identities[0]}-{key}" if is_whole else None)
 
-        numbers = ""
-        for sequence in await _each([send(key) for key in self._keys]):
+        keys, sequences = self._takers[payloads[0].kind], {}
+        for key, sequence in zip(keys, await _each([send(key) for key in keys]), strict=True):
             if isinstance(sequence, QueueError):
                 raise sequence
-            numbers += f"-{sequence:x}"
+            sequences[key] = sequence
+        numbers = "".join(f"-{sequences.get(key, 0):x}" for key in self._keys)
         return [identity + numbers for identity in identities]
 
 

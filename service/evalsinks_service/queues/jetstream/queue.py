@@ -14,7 +14,7 @@ from evalsinks_service.queues.base import QueueError, polled, unlisted
 from evalsinks_service.queues.jetstream.api import NO_CONSUMER, Api, ApiError, require_leader
 from evalsinks_service.queues.jetstream.connection import Connection
 from evalsinks_service.queues.jetstream.layout import Layout, Stream, sink_key
-from evalsinks_service.queues.jetstream.ledger import HEALTH, Ledger
+from evalsinks_service.queues.jetstream.ledger import DECLINED, HEALTH, Ledger
 from evalsinks_service.queues.jetstream.parcels import Parcels, label_of
 from evalsinks_service.queues.jetstream.publisher import Publisher
 from evalsinks_service.queues.jetstream.shelf import StreamShelf
@@ -29,7 +29,7 @@ _UNATTENDED = Failure("unavailable", "No worker is delivering this. Check that o
 
 
 class JetStreamQueue:
-    def __init__(self, api: Api, layout: Layout, names: Sequence[str]) -> None:
+    def __init__(self, api: Api, layout: Layout, kinds: Mapping[str, Collection[str]]) -> None:
         self.api, self.layout = api, layout
         self.runs = StreamShelf(api, layout.runs)
         self.parcels = Parcels(api, layout.chunks)
@@ -37,26 +37,28 @@ class JetStreamQueue:
         self.delivered: Counter[str] = Counter()
         self.retried: Counter[str] = Counter()
         """By this process, if it is a worker."""
-        self._keys = {name: sink_key(name) for name in names}
+        self._keys = {name: sink_key(name) for name in kinds}
         self._ordered = sorted(self._keys.values())
-        self._publisher = Publisher(api, layout, self.parcels, self._ordered)
+        self._publisher = Publisher(api, layout, self.parcels, {self._keys[name]: kinds[name] for name in kinds})
         self._has_room_until = 0.0
 
     async def submit(self, payload: Payload, after: Sequence[str] = (), *, is_unique: bool = False) -> str:
         return await self._publisher.submit(payload, after, is_unique=is_unique)
 
     async def receipt(self, id: str, wait: float) -> Receipt | None:
-        sequences, outcomes = self._publisher.sequences(id), dict[str, Outcome]()
+        if (sequences := self._publisher.sequences(id)) is None:
+            return None
+        outcomes = {name: Outcome("pending") for name, key in self._keys.items() if key in sequences}
 
         async def read() -> Receipt | None:
-            for name, key in self._keys.items():
-                if name not in outcomes or outcomes[name].state == "pending":
-                    if (outcome := await self.ledger.outcome(id[:32], key, sequences[key])) is None:
-                        return None
-                    outcomes[name] = outcome
-            return Receipt(outcomes)
+            for name in [name for name, outcome in outcomes.items() if outcome.state == "pending"]:
+                key = self._keys[name]
+                if (outcome := await self.ledger.outcome(id[:32], key, sequences[key])) is None:
+                    return None
+                outcomes[name] = outcome
+            return Receipt({name: outcome for name, outcome in outcomes.items() if outcome != DECLINED})
 
-        return await polled(read, wait) if sequences else None
+        return await polled(read, wait)
 
     async def _info(self, stream: Stream, subjects: str = "") -> StreamInfo:
         return await self.api.info(stream.name, subjects and stream.subject(subjects), _QUICK)
@@ -153,9 +155,9 @@ def _payloads_by_sink(state: StreamState) -> Counter[str]:
 
 
 @asynccontextmanager
-async def open_queue(settings: QueueSettings, names: Sequence[str]) -> AsyncIterator[JetStreamQueue]:
-    """Raises `SettingsError` if the queue cannot be reached, or is not safe to use."""
+async def open_queue(settings: QueueSettings, kinds: Mapping[str, Collection[str]]) -> AsyncIterator[JetStreamQueue]:
+    """`kinds` are those that each sink takes, by name. Raises `SettingsError` if the queue is unreachable or unsafe."""
     connection, layout = Connection(settings), Layout(settings)
     async with connection.opened():
         await layout.prepare(api := Api(connection))
-        yield JetStreamQueue(api, layout, names)
+        yield JetStreamQueue(api, layout, kinds)
