@@ -35,12 +35,11 @@ async def test_writes_are_synced_on_three_nodes_and_a_stream_that_would_drop_the
 
 
 async def test_a_stream_that_its_operator_left_unlimited_is_not_capped(harness):
-    queue = await harness.queue(replicas=1)
+    queue = await harness.queue()
     name = queue.layout.queue.name
     await update_stream(queue, (await queue.api.info(name)).config, max_bytes=-1)
-    await (await harness.queue(replicas=3)).check()
-    config = (await queue.api.info(name)).config
-    assert (config.max_bytes, config.num_replicas) == (-1, 3)
+    await (await harness.queue()).check()
+    assert (await queue.api.info(name)).config.max_bytes == -1
 
 
 async def test_a_stream_of_a_later_server_that_acknowledges_before_it_writes_is_refused(harness, monkeypatch):

@@ -67,7 +67,7 @@ async def test_retry_after_is_honoured(harness):
 
 async def test_a_stamp_travels_exactly_however_implausible(harness, caplog):
     queue, sink, metrics, now = await harness.queue(), MemorySink(), Metrics(Redactor()), stamps.next_stamp()
-    sent = [stamps.as_partial(now), now + 365 * 86400 * 10**9, 1000, stamps.as_partial(2**63 - 2000)]
+    sent = [stamps.as_partial(now), now + 365 * 86400 * 10**9, 1000, stamps.as_partial(10**30)]
     await harness.work(queue, sink, metrics.delivered)
     for stamp in sent:
         assert (await queue.receipt(await queue.submit(restamped(of_size(10, f"r{stamp}"), stamp)), 60)).ok
