@@ -99,13 +99,13 @@ async def _publishing(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
 @asynccontextmanager
 async def _delivering(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
     from evalsinks_service.queues.jetstream.queue import open_queue
-    from evalsinks_service.queues.jetstream.worker import run_consumers
+    from evalsinks_service.queues.jetstream.worker import run_workers
 
     delivery, service = plan.settings.delivery, plan.settings.service
     sinks = wiring.make_outlets(wiring.resolve_sinks(plan.sinks), plan.redactor, delivery, plan.state_dir)
     async with (
         open_queue(service.queue, {sink.name: sink.kinds for sink in sinks}) as queue,
-        run_consumers(queue, sinks, delivery, metrics.delivered, service.shutdown_timeout),
+        run_workers(queue, sinks, delivery, metrics.delivered, service.shutdown_timeout),
     ):
         log.info("delivering", sinks=[sink.name for sink in sinks])
         yield queue

@@ -8,7 +8,8 @@ import pytest
 from evalsinks import decode
 from evalsinks.report.runs import RunHead, decode_batch, decode_manifest
 from evalsinks_service.intake.agreement import Agreement, RunConflictError
-from evalsinks_service.queues.base import QueueError, shelf_name
+from evalsinks_service.queues.base import QueueError
+from evalsinks_service.queues.base import hashed_name as shelf_name
 from evalsinks_service.queues.local import RunFolder
 from tests.service.helpers import all_bytes, fake_key, samples
 

@@ -10,7 +10,8 @@ import msgspec
 from evalsinks import ReportError
 from evalsinks.delivery.group_commit import GroupCommit
 from evalsinks.report.runs import RunHead
-from evalsinks_service.queues.base import RunShelf, shelf_name
+from evalsinks_service.queues.base import RunStore as RunShelf
+from evalsinks_service.queues.base import hashed_name as shelf_name
 
 _REMEMBERED = 100_000
 

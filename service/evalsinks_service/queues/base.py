@@ -16,7 +16,7 @@ class QueueError(Exception):
     """The queue is full or out of reach. The message is fixed text, and the call may be repeated."""
 
 
-class RunShelf(Protocol):
+class RunStore(Protocol):
     """The sealed batches of live runs, kept apart from the sinks so that a finish needs none that can be read."""
 
     async def keep(self, run: str, name: str, content: bytes) -> bytes:
@@ -37,7 +37,7 @@ class Queue(Protocol):
     """Any call may raise `QueueError`."""
 
     @property
-    def runs(self) -> RunShelf: ...
+    def runs(self) -> RunStore: ...
 
     async def submit(self, payload: Payload, after: Sequence[str] = (), *, is_unique: bool = False) -> str:
         """Return a delivery's id once the payload is durable. No sink gets it before the deliveries in `after`.
@@ -73,7 +73,7 @@ def unlisted(name: str) -> str:
     return f"{UNLISTED} {name})"
 
 
-def shelf_name(run: str) -> str:
+def hashed_name(run: str) -> str:
     return hashlib.sha256(run.encode()).hexdigest()[:32]
 
 

@@ -17,7 +17,8 @@ from evalsinks.api.relay import Relay
 from evalsinks.delivery.outbox.places import Place
 from evalsinks.runtime.threads import Threads
 from evalsinks.state import write_once
-from evalsinks_service.queues.base import QueueError, identity_of, polled, shelf_name, unlisted
+from evalsinks_service.queues.base import QueueError, identity_of, polled, unlisted
+from evalsinks_service.queues.base import hashed_name as shelf_name
 
 P = ParamSpec("P")
 T = TypeVar("T")

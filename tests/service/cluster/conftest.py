@@ -7,7 +7,7 @@ from evalsinks.delivery.abilities import kinds_of
 from evalsinks.delivery.guard import GuardedSink
 from evalsinks.delivery.settings import DeliverySettings
 from evalsinks_service.queues.jetstream.queue import open_queue
-from evalsinks_service.queues.jetstream.worker import run_consumers
+from evalsinks_service.queues.jetstream.worker import run_workers
 from evalsinks_service.settings import QueueSettings
 from tests.support.nats import Cluster
 
@@ -32,7 +32,7 @@ class Harness:
 
     async def work(self, queue, sink, on_delivered=lambda name, stamp: None, **limits):
         settings = DeliverySettings(**limits)
-        running = run_consumers(queue, [GuardedSink(sink, sink.name, settings)], settings, on_delivered, 5)
+        running = run_workers(queue, [GuardedSink(sink, sink.name, settings)], settings, on_delivered, 5)
         return (await self._stack.enter_async_context(running))[0]
 
 

@@ -26,7 +26,7 @@ async def until(condition):
 
 
 async def is_empty(queue, *streams):
-    return not any([await queue.api.first(stream.name, stream.subject(">")) for stream in streams])
+    return not any([await queue.jetstream.first(stream.name, stream.subject(">")) for stream in streams])
 
 
 class Fussy(MemorySink):

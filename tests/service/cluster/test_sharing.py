@@ -16,7 +16,7 @@ pytestmark = needs_nats
 
 
 async def messages_in(queue):
-    return (await queue.api.info(queue.layout.queue.name)).state.messages
+    return (await queue.jetstream.info(queue.layout.queue.name)).state.messages
 
 
 async def states(queue, ids, wait=0):
@@ -92,9 +92,9 @@ async def test_payloads_that_always_fail_do_not_use_up_the_probes_of_their_messa
     queue, sink = await harness.queue(), Fussy()
     sink.error = "unavailable"
     _, ids = await submit_together(queue, ["bad-1", "bad-2", "good"])
-    consumer = await harness.work(queue, sink, concurrency=1)
+    worker = await harness.work(queue, sink, concurrency=1)
     assert await states(queue, ids[2:], 60) == ["delivered"]
-    await consumer.stop(0)
+    await worker.stop(0)
 
 
 async def test_a_dead_letter_that_cannot_be_stored_stays_in_the_queue(harness, monkeypatch):
@@ -103,10 +103,10 @@ async def test_a_dead_letter_that_cannot_be_stored_stays_in_the_queue(harness, m
     async def full(*_):
         tries.append(None)
         if len(tries) == 2:
-            monkeypatch.delattr(queue, "bury")
+            monkeypatch.delattr(queue, "dead_letter")
         raise QueueError("The queue is full.")
 
-    sink.error, queue.bury = "rejected", full
+    sink.error, queue.dead_letter = "rejected", full
     _, ids = await submit_together(queue, ["bad", "good"])
     await harness.work(queue, sink)
     assert await states(queue, ids, 60) == ["dead", "delivered"]

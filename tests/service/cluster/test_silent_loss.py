@@ -8,7 +8,7 @@ import pytest
 from evalsinks import SettingsError
 from evalsinks.testing import MemorySink, example_report, sealed
 from evalsinks_service.queues.base import QueueError
-from evalsinks_service.queues.jetstream.parcels import Contents
+from evalsinks_service.queues.jetstream.codec import CompressedBody
 from tests.service.cluster.helpers import KEY, Fussy, is_empty, of_size, until
 from tests.support.nats import needs_nats
 
@@ -16,18 +16,18 @@ pytestmark = needs_nats
 
 
 async def update_stream(queue, config, **changes):
-    await queue.api.call(lambda js: js.update_stream(config, **changes))
+    await queue.jetstream.call(lambda js: js.update_stream(config, **changes))
 
 
 async def test_writes_are_synced_on_three_nodes_and_a_stream_that_would_drop_them_is_refused(harness, cluster):
     queue = await harness.queue()
     assert [node.monitor("/jsz")["config"]["sync_always"] for node in cluster.nodes] == [True] * 3
     name = queue.layout.queue.name
-    config = (await queue.api.info(name)).config
+    config = (await queue.jetstream.info(name)).config
     assert (config.num_replicas, config.storage, config.discard) == (3, "file", "new")
     for size in (64 << 20, 1 << 20):
         await harness.queue(max_bytes=size)
-        assert (await queue.api.info(name)).config.max_bytes == 64 << 20
+        assert (await queue.jetstream.info(name)).config.max_bytes == 64 << 20
     for key, value in [("discard", "old"), ("max_age", 1000), ("max_msgs_per_subject", 5)]:
         await update_stream(queue, config, **{key: value})
         with pytest.raises(SettingsError, match=f"could lose data: its {key} must be"):
@@ -37,14 +37,14 @@ async def test_writes_are_synced_on_three_nodes_and_a_stream_that_would_drop_the
 async def test_a_stream_that_its_operator_left_unlimited_is_not_capped(harness):
     queue = await harness.queue()
     name = queue.layout.queue.name
-    await update_stream(queue, (await queue.api.info(name)).config, max_bytes=-1)
+    await update_stream(queue, (await queue.jetstream.info(name)).config, max_bytes=-1)
     await (await harness.queue()).check()
-    assert (await queue.api.info(name)).config.max_bytes == -1
+    assert (await queue.jetstream.info(name)).config.max_bytes == -1
 
 
 async def test_a_stream_of_a_later_server_that_acknowledges_before_it_writes_is_refused(harness, monkeypatch):
     queue = await harness.queue()
-    client = queue.api.connection.client
+    client = queue.jetstream.connection.client
     request = client.request
 
     async def as_2_12_answers(*args, **options):
@@ -54,7 +54,7 @@ async def test_a_stream_of_a_later_server_that_acknowledges_before_it_writes_is_
 
     monkeypatch.setattr(client, "request", as_2_12_answers)
     with pytest.raises(SettingsError, match="its persist_mode must be default"):
-        await queue.layout.prepare(queue.api)
+        await queue.layout.prepare(queue.jetstream)
 
 
 async def test_a_full_stream_refuses_and_an_empty_acknowledgement_is_not_believed(harness):
@@ -91,15 +91,15 @@ async def test_only_a_true_repeat_is_dropped_and_nothing_is_for_want_of_a_consum
     assert [payload.stamp for payload in sink.payloads] == [again.stamp, first.stamp, between.stamp]
     assert sink.objects["example.json"].stamp == again.stamp
 
-    await queue.api.call(lambda js: js.delete_consumer(queue.layout.queue.name, KEY))
+    await queue.jetstream.call(lambda js: js.delete_consumer(queue.layout.queue.name, KEY))
     assert (await queue.receipt(await queue.submit(sealed(example_report("later"))), 60)).ok
-    await queue.api.connection.client.close()  # As nats-py does, for good, after most of a server's errors.
+    await queue.jetstream.connection.client.close()  # As nats-py does, for good, after most of a server's errors.
     assert (await queue.receipt(await queue.submit(sealed(example_report("last"))), 60)).ok
 
 
 async def test_payloads_around_and_past_the_message_limit_arrive(harness):
     queue, sink = await harness.queue(), MemorySink()
-    client = queue.api.connection.client
+    client = queue.jetstream.connection.client
     await harness.work(queue, sink)
     for size in [(1 << 20) - less for less in (3500, 3300, 3200, 100, 0)] + [5 << 20]:
         payload = of_size(size, f"r{size}")
@@ -128,8 +128,8 @@ async def test_a_rejected_payload_is_kept_and_any_replica_can_send_it_again(harn
     assert sink.objects["bad.json"].body == bad.body
     assert (await other.stats())["memory"].dead == 0
 
-    await queue.parcels.pack(
-        await Contents.of(bad.body), KEY
+    await queue.codec.pack(
+        await CompressedBody.of(bad.body), KEY
     )  # As if a replica had died before publishing the message.
     await until(lambda: is_empty(queue, queue.layout.queue))
     await other.tidy(older_than=-60)
@@ -139,11 +139,11 @@ async def test_a_rejected_payload_is_kept_and_any_replica_can_send_it_again(harn
 async def test_damage_is_a_dead_letter_and_never_sent(harness):
     queue, sink = await harness.queue(), MemorySink()
     id = await queue.submit(of_size(2 << 20))
-    await queue.api.purge(queue.layout.chunks.name, queue.layout.chunks.subject(KEY, "*", 1))
-    await queue.api.publish(queue.layout.queue.subject(KEY, 1), b"not ours")
-    flipped = bytearray(await queue.parcels.pack(await Contents.of((small := of_size(99)).body, [small]), KEY))
+    await queue.jetstream.purge(queue.layout.chunks.name, queue.layout.chunks.subject(KEY, "*", 1))
+    await queue.jetstream.publish(queue.layout.queue.subject(KEY, 1), b"not ours")
+    flipped = bytearray(await queue.codec.pack(await CompressedBody.of((small := of_size(99)).body, [small]), KEY))
     flipped[-9] ^= 1
-    await queue.api.publish(queue.layout.queue.subject(KEY, 1), bytes(flipped))
+    await queue.jetstream.publish(queue.layout.queue.subject(KEY, 1), bytes(flipped))
     await harness.work(queue, sink)
     assert (await queue.receipt(id, 60)).outcomes["memory"].error.kind == "damaged"
     await until(lambda: is_empty(queue, queue.layout.queue))
@@ -189,22 +189,22 @@ async def test_a_backlog_that_no_worker_takes_is_not_shown_as_healthy(harness):
 
     id = await queue.submit(of_size(10))
     assert await is_unattended()
-    consumer = await harness.work(queue, sink)
+    worker = await harness.work(queue, sink)
     assert (await queue.receipt(id, 60)).ok
     assert not await is_unattended()
-    await consumer.stop(5)
+    await worker.stop(5)
     await queue.submit(of_size(10))
     await until(is_unattended)
 
 
-async def test_the_shelf_keeps_the_first_under_a_name_and_forgets_whole_runs(harness):
-    shelf, large = (await harness.queue()).runs, os.urandom(2 << 20)
-    assert await shelf.keep("run", "batch-a", large) == await shelf.keep("run", "batch-a", b"second") == large
-    await shelf.keep("run", "batch-b", b"small")
-    await shelf.keep("other", "batch-a", b"other")
-    await shelf.forget_idle(3600)
-    assert [batch async for batch in shelf.batches("run")] == [large, b"small"]
-    await shelf.forget("run")
-    assert (await shelf.read("run", "batch-a"), await shelf.read("other", "batch-a")) == (None, b"other")
-    await shelf.forget_idle(-60)
-    assert await shelf.read("other", "batch-a") is None
+async def test_the_run_store_keeps_the_first_under_a_name_and_forgets_whole_runs(harness):
+    runs, large = (await harness.queue()).runs, os.urandom(2 << 20)
+    assert await runs.keep("run", "batch-a", large) == await runs.keep("run", "batch-a", b"second") == large
+    await runs.keep("run", "batch-b", b"small")
+    await runs.keep("other", "batch-a", b"other")
+    await runs.forget_idle(3600)
+    assert [batch async for batch in runs.batches("run")] == [large, b"small"]
+    await runs.forget("run")
+    assert (await runs.read("run", "batch-a"), await runs.read("other", "batch-a")) == (None, b"other")
+    await runs.forget_idle(-60)
+    assert await runs.read("other", "batch-a") is None

@@ -7,7 +7,7 @@ from evalsinks.redaction import stamps
 from evalsinks.redaction.payload import restamped
 from evalsinks.testing import MemorySink
 from evalsinks_service.metrics import Metrics
-from evalsinks_service.queues.jetstream.courier import Claim
+from evalsinks_service.queues.jetstream.handler import ClaimedMessage
 from tests.service.cluster.helpers import is_empty, of_size, submit_together, until
 from tests.support import sinks as scripted
 from tests.support.nats import needs_nats
@@ -29,8 +29,8 @@ def fail_once(monkeypatch, owner, name):
 @pytest.mark.parametrize("method", ["of", "unpack", "write"])
 async def test_an_unexpected_exception_is_logged_and_its_message_comes_again(harness, monkeypatch, caplog, method):
     queue, sink = await harness.queue(ack_wait=1), MemorySink()
-    consumer = await harness.work(queue, sink)
-    owner = {"of": Claim, "unpack": queue.parcels, "write": consumer._guarded}[method]
+    worker = await harness.work(queue, sink)
+    owner = {"of": ClaimedMessage, "unpack": queue.codec, "write": worker._guarded}[method]
     fail_once(monkeypatch, owner, method)
     _, ids = await submit_together(queue, "abc")
     assert [(await queue.receipt(id, 30)).ok for id in ids] == [True] * 3
@@ -47,9 +47,9 @@ async def test_a_stopping_worker_gives_back_at_once_only_what_it_has_not_deliver
     queue, stuck, done, later = await harness.queue(ack_wait=600), Stuck("memory"), MemorySink(), MemorySink()
     stuck.gate.clear()
     await submit_together(queue, ["stuck", "done"])
-    consumer = await harness.work(queue, stuck)
+    worker = await harness.work(queue, stuck)
     await scripted.until(lambda: done.payloads and stuck.attempts)
-    await consumer.stop(0.2)
+    await worker.stop(0.2)
     await harness.work(queue, later)
     await until(lambda: is_empty(queue, queue.layout.queue))
     assert [payload.key for payload in later.payloads] == ["stuck.json"]

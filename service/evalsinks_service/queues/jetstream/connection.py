@@ -29,7 +29,7 @@ _UNTRUSTED = "the TLS handshake with the queue failed; see service.queue.certifi
 _UNREACHABLE = "the queue cannot be reached; check its URL, that it is running, and that both sides agree on TLS"
 
 
-class Connection:
+class NatsConnection:
     """`client` is replaced if the server ends it for good, which nats-py does not recover from."""
 
     def __init__(self, settings: QueueSettings) -> None:

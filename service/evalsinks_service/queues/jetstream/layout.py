@@ -8,7 +8,7 @@ from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, StreamConfig
 from evalsinks import SettingsError
 from evalsinks.runtime.tasks import gather
 from evalsinks_service.queues.base import QueueError
-from evalsinks_service.queues.jetstream.api import NO_STREAM, PATIENCE, Api, ApiError
+from evalsinks_service.queues.jetstream.client import NO_STREAM, RETRY_SECONDS, JetStreamError, RetryingClient
 from evalsinks_service.settings import QueueSettings
 
 _OUTCOME_SECONDS = 86400
@@ -16,7 +16,7 @@ _NEEDS_CLUSTER = 10074
 _UNLIMITED = -1
 
 
-class Stream(NamedTuple):
+class StreamName(NamedTuple):
     name: str
     prefix: str
 
@@ -29,7 +29,7 @@ def sink_key(name: str) -> str:
     return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:12]
 
 
-class Layout:
+class StreamLayout:
     """
     queue     <sink>.<count>                this many payloads for one sink, until that sink has them
     chunks    <sink>.<parcel>.<n>           the body of one that is past the message limit
@@ -41,11 +41,11 @@ class Layout:
     def __init__(self, settings: QueueSettings) -> None:
         self.settings = settings
         self.queue, self.chunks, self.dead, self.outcomes, self.runs = (
-            Stream(f"{settings.name}_{part}".upper(), f"{settings.name}.{part}")
+            StreamName(f"{settings.name}_{part}".upper(), f"{settings.name}.{part}")
             for part in ("queue", "chunks", "dead", "outcomes", "runs")
         )
 
-    def _configs(self) -> dict[Stream, dict[str, Any]]:
+    def _configs(self) -> dict[StreamName, dict[str, Any]]:
         size = self.settings.max_bytes
         safe = {"storage": "file", "retention": "limits", "discard": "new", "max_age": 0, "max_msgs_per_subject": -1}
         recent = {"discard": "old", "max_age": _OUTCOME_SECONDS, "max_msgs_per_subject": 1}
@@ -58,24 +58,26 @@ class Layout:
             self.outcomes: safe | recent | {"max_bytes": size // 2},
         }
 
-    async def prepare(self, api: Api) -> None:
+    async def prepare(self, jetstream: RetryingClient) -> None:
         """Raises `SettingsError`."""
         try:
-            await gather(self._prepare(api, stream, config) for stream, config in self._configs().items())
+            await gather(self._prepare(jetstream, stream, config) for stream, config in self._configs().items())
         except QueueError as error:
-            if isinstance(error, ApiError) and error.code == _NEEDS_CLUSTER:
+            if isinstance(error, JetStreamError) and error.code == _NEEDS_CLUSTER:
                 raise SettingsError("the queue is one server, not a cluster; set service.queue.replicas = 1") from None
             where = "JetStream needs service.queue.replicas nodes in its cluster, each with room for 4 x max_bytes"
             raise SettingsError(f"the queue's streams cannot be made: {where}. {error}") from None
 
-    async def _prepare(self, api: Api, stream: Stream, config: dict[str, Any]) -> None:
+    async def _prepare(self, jetstream: RetryingClient, stream: StreamName, config: dict[str, Any]) -> None:
         wanted: dict[str, Any] = config | {"subjects": [stream.subject(">")]}
         try:
-            found = (await api.info(stream.name)).config
-        except ApiError as error:
+            found = (await jetstream.info(stream.name)).config
+        except JetStreamError as error:
             if error.code != NO_STREAM:
                 raise
-            await api.call(lambda js: js.add_stream(name=stream.name, num_replicas=self.settings.replicas, **wanted))
+            await jetstream.call(
+                lambda js: js.add_stream(name=stream.name, num_replicas=self.settings.replicas, **wanted)
+            )
             return
         size = wanted.pop("max_bytes")
         # From 2.12, a stream can be set to acknowledge before it writes, whatever the server's sync_interval.
@@ -84,9 +86,9 @@ class Layout:
         size = _UNLIMITED if found.max_bytes == _UNLIMITED else max(size, found.max_bytes or 0)
         grown = found.evolve(max_bytes=size, num_replicas=max(found.num_replicas or 1, self.settings.replicas))
         if grown != found:
-            await api.call(lambda js: js.update_stream(grown))
+            await jetstream.call(lambda js: js.update_stream(grown))
 
-    async def prepare_consumer(self, api: Api, key: str, patience: float = PATIENCE) -> None:
+    async def prepare_consumer(self, jetstream: RetryingClient, key: str, retry_for: float = RETRY_SECONDS) -> None:
         """Make the sink's durable consumer, or bring it up to date."""
         config = ConsumerConfig(
             name=key,
@@ -99,7 +101,7 @@ class Layout:
             max_ack_pending=-1,  # So that payloads which wait for a retry hold up none behind them.
             inactive_threshold=0,
         )
-        await api.call(lambda js: js.add_consumer(self.queue.name, config), patience)
+        await jetstream.call(lambda js: js.add_consumer(self.queue.name, config), retry_for)
 
 
 def _require(found: StreamConfig, wanted: dict[str, Any]) -> None:

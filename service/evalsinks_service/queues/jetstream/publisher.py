@@ -9,26 +9,28 @@ from evalsinks.report.kinds import KINDS
 from evalsinks.runtime.batching import Batcher
 from evalsinks.runtime.tasks import gather
 from evalsinks_service.queues.base import QueueError
-from evalsinks_service.queues.jetstream.api import Api
-from evalsinks_service.queues.jetstream.layout import Layout
-from evalsinks_service.queues.jetstream.parcels import Contents, Parcels
+from evalsinks_service.queues.jetstream.client import RetryingClient
+from evalsinks_service.queues.jetstream.codec import CompressedBody, MessageCodec
+from evalsinks_service.queues.jetstream.layout import StreamLayout
 
 T = TypeVar("T")
 
 _ID = re.compile(r"[0-9a-f]{32}(?:-[0-9a-f]{1,15})+")
-_MOST_SHARING = 16
+_MAX_SHARING = 16
 _SHARED_BYTES = 64 << 10
-_LABEL_BYTES = 2048  # More than the description of any payload takes.
+_HEADER_BYTES_EACH = 2048  # More than the description of any payload takes.
 
 
-class Publisher:
+class MessagePublisher:
     """A delivery's id is the payload's identity and its messages' sequence numbers, in the order of the sinks' keys.
 
     The number is zero for a sink that does not take the payload's kind.
     """
 
-    def __init__(self, api: Api, layout: Layout, parcels: Parcels, kinds: Mapping[str, Collection[str]]) -> None:
-        self._api, self._layout, self._parcels, self._keys = api, layout, parcels, sorted(kinds)
+    def __init__(
+        self, jetstream: RetryingClient, layout: StreamLayout, codec: MessageCodec, kinds: Mapping[str, Collection[str]]
+    ) -> None:
+        self._jetstream, self._layout, self._codec, self._keys = jetstream, layout, codec, sorted(kinds)
         self._takers = {kind: [key for key in self._keys if kind in kinds[key]] for kind in KINDS}
         self._batchers = {kind: Batcher(self._publish_together) for kind in KINDS}
 
@@ -55,20 +57,20 @@ class Publisher:
         return results
 
     def _shares(self, payloads: list[Payload]) -> Iterator[list[Payload]]:
-        step = max(1, min(_MOST_SHARING, self._api.max_data // _LABEL_BYTES))
+        step = max(1, min(_MAX_SHARING, self._jetstream.max_data // _HEADER_BYTES_EACH))
         return (payloads[start : start + step] for start in range(0, len(payloads), step))
 
     async def _publish(self, payloads: Sequence[Payload], earlier: Sequence[dict[str, int]] = ()) -> list[str]:
-        contents = await Contents.of(b"".join([payload.body for payload in payloads]), payloads)
-        identities = [each.identity for each in contents.label.payloads]
+        contents = await CompressedBody.of(b"".join([payload.body for payload in payloads]), payloads)
+        identities = [each.identity for each in contents.header.payloads]
 
         async def send(key: str) -> int:
-            data = await self._parcels.pack(contents, key, [each[key] for each in earlier if key in each])
+            data = await self._codec.pack(contents, key, [each[key] for each in earlier if key in each])
             # The server compares ids alone, so the id covers the content, its place and the sink. One with chunks of
             # its own is never a double: that would leave them without an owner.
             is_whole = len(payloads) == 1 and data.endswith(contents.compressed)
             subject = self._layout.queue.subject(key, len(payloads))
-            return await self._api.publish(subject, data, f"{identities[0]}-{key}" if is_whole else None)
+            return await self._jetstream.publish(subject, data, f"{identities[0]}-{key}" if is_whole else None)
 
         keys, sequences = self._takers[payloads[0].kind], {}
         for key, sequence in zip(keys, await _each([send(key) for key in keys]), strict=True):

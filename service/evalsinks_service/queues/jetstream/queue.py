@@ -11,35 +11,37 @@ from nats.js.api import StreamInfo, StreamState
 from evalsinks import Failure, Outcome, Payload, Receipt, SinkStats
 from evalsinks.runtime.tasks import gather
 from evalsinks_service.queues.base import QueueError, polled, unlisted
-from evalsinks_service.queues.jetstream.api import NO_CONSUMER, Api, ApiError, require_leader
-from evalsinks_service.queues.jetstream.connection import Connection
-from evalsinks_service.queues.jetstream.layout import Layout, Stream, sink_key
-from evalsinks_service.queues.jetstream.ledger import DECLINED, HEALTH, Ledger
-from evalsinks_service.queues.jetstream.parcels import Parcels, label_of
-from evalsinks_service.queues.jetstream.publisher import Publisher
-from evalsinks_service.queues.jetstream.shelf import StreamShelf
+from evalsinks_service.queues.jetstream.client import NO_CONSUMER, JetStreamError, RetryingClient, require_leader
+from evalsinks_service.queues.jetstream.codec import MessageCodec, header_of
+from evalsinks_service.queues.jetstream.connection import NatsConnection
+from evalsinks_service.queues.jetstream.layout import StreamLayout, StreamName, sink_key
+from evalsinks_service.queues.jetstream.outcomes import DECLINED, HEALTH, OutcomeStore
+from evalsinks_service.queues.jetstream.publisher import MessagePublisher
+from evalsinks_service.queues.jetstream.runs import StreamRunStore
 from evalsinks_service.settings import QueueSettings
 
-_QUICK = 2.0
+_STATS_RETRY_SECONDS = 2.0
 _NEARLY_FULL = 0.9
-_ROOM_KNOWN_FOR = 0.5
+_CHECK_CACHE_SECONDS = 0.5
 _ORPHAN_SECONDS = 3600
-_SILENT_WAITS = 4
+_IDLE_ACK_WAITS = 4
 _UNATTENDED = Failure("unavailable", "No worker is delivering this. Check that one runs, with this name for the sink.")
 
 
 class JetStreamQueue:
-    def __init__(self, api: Api, layout: Layout, kinds: Mapping[str, Collection[str]]) -> None:
-        self.api, self.layout = api, layout
-        self.runs = StreamShelf(api, layout.runs)
-        self.parcels = Parcels(api, layout.chunks)
-        self.ledger = Ledger(api, layout)
+    def __init__(self, jetstream: RetryingClient, layout: StreamLayout, kinds: Mapping[str, Collection[str]]) -> None:
+        self.jetstream, self.layout = jetstream, layout
+        self.runs = StreamRunStore(jetstream, layout.runs)
+        self.codec = MessageCodec(jetstream, layout.chunks)
+        self.outcome_store = OutcomeStore(jetstream, layout)
         self.delivered: Counter[str] = Counter()
         self.retried: Counter[str] = Counter()
         """By this process, if it is a worker."""
         self._keys = {name: sink_key(name) for name in kinds}
         self._ordered = sorted(self._keys.values())
-        self._publisher = Publisher(api, layout, self.parcels, {self._keys[name]: kinds[name] for name in kinds})
+        self._publisher = MessagePublisher(
+            jetstream, layout, self.codec, {self._keys[name]: kinds[name] for name in kinds}
+        )
         self._has_room_until = 0.0
 
     async def submit(self, payload: Payload, after: Sequence[str] = (), *, is_unique: bool = False) -> str:
@@ -53,15 +55,15 @@ class JetStreamQueue:
         async def read() -> Receipt | None:
             for name in [name for name, outcome in outcomes.items() if outcome.state == "pending"]:
                 key = self._keys[name]
-                if (outcome := await self.ledger.outcome(id[:32], key, sequences[key])) is None:
+                if (outcome := await self.outcome_store.outcome(id[:32], key, sequences[key])) is None:
                     return None
                 outcomes[name] = outcome
             return Receipt({name: outcome for name, outcome in outcomes.items() if outcome != DECLINED})
 
         return await polled(read, wait)
 
-    async def _info(self, stream: Stream, subjects: str = "") -> StreamInfo:
-        return await self.api.info(stream.name, subjects and stream.subject(subjects), _QUICK)
+    async def _info(self, stream: StreamName, subjects: str = "") -> StreamInfo:
+        return await self.jetstream.info(stream.name, subjects and stream.subject(subjects), _STATS_RETRY_SECONDS)
 
     async def stats(self) -> Mapping[str, SinkStats]:
         layout = self.layout
@@ -87,41 +89,49 @@ class JetStreamQueue:
         return stats
 
     async def _oldest_and_error(self, key: str, pending: int, dead: int) -> tuple[float | None, Failure | None]:
-        api, layout, times, error = self.api, self.layout, [], None
-        if dead and (stored := await api.first(layout.dead.name, layout.dead.subject(key, "*"), 0, _QUICK)):
+        jetstream, layout, times, error = self.jetstream, self.layout, [], None
+        if dead and (
+            stored := await jetstream.first(layout.dead.name, layout.dead.subject(key, "*"), 0, _STATS_RETRY_SECONDS)
+        ):
             times.append(stored.time)
             error = msgspec.json.decode(stored.data.partition(b"\n")[0], type=Failure)
-        if pending and (stored := await api.first(layout.queue.name, layout.queue.subject(key, "*"), 0, _QUICK)):
+        if pending and (
+            stored := await jetstream.first(layout.queue.name, layout.queue.subject(key, "*"), 0, _STATS_RETRY_SECONDS)
+        ):
             times.append(stored.time)
-            health = await self.ledger.recorded(HEALTH, key)
+            health = await self.outcome_store.recorded(HEALTH, key)
             error = (health and health.error) or (_UNATTENDED if await self._is_unattended(key) else error)
         return max(0.0, time.time() - min(times)) if times else None, error
 
     async def _is_unattended(self, key: str) -> bool:
         """A worker asks for messages, or else is busy with some that it got lately."""
         try:
-            info = await self.api.call(lambda js: js.consumer_info(self.layout.queue.name, key), _QUICK)
+            info = await self.jetstream.call(
+                lambda js: js.consumer_info(self.layout.queue.name, key), _STATS_RETRY_SECONDS
+            )
         except QueueError as error:
-            return isinstance(error, ApiError) and error.code == NO_CONSUMER
+            return isinstance(error, JetStreamError) and error.code == NO_CONSUMER
         active = ((info.delivered and info.delivered.last_active) or info.created).timestamp()
-        return not info.num_waiting and time.time() - active > _SILENT_WAITS * self.layout.settings.ack_wait
+        return not info.num_waiting and time.time() - active > _IDLE_ACK_WAITS * self.layout.settings.ack_wait
 
-    async def bury(self, key: str, data: bytes, failure: Failure) -> None:
-        await self.api.publish(self.layout.dead.subject(key, 1), b"%b\n%b" % (msgspec.json.encode(failure), data))
+    async def dead_letter(self, key: str, data: bytes, failure: Failure) -> None:
+        await self.jetstream.publish(self.layout.dead.subject(key, 1), b"%b\n%b" % (msgspec.json.encode(failure), data))
 
     async def retry_dead(self, sinks: Collection[str]) -> int:
         dead, count = self.layout.dead, 0
         last = (await self._info(dead)).state.last_seq  # What dies again meanwhile is left for next time.
         for key in [key for name, key in self._keys.items() if name in sinks]:
             after = 0
-            while (stored := await self.api.first(dead.name, dead.subject(key, "*"), after)) and stored.seq <= last:
+            while (
+                stored := await self.jetstream.first(dead.name, dead.subject(key, "*"), after)
+            ) and stored.seq <= last:
                 data, after = stored.data.partition(b"\n")[2], stored.seq
-                payloads = label.payloads if (label := label_of(data)) else ()
+                payloads = header.payloads if (header := header_of(data)) else ()
                 for each in payloads:
-                    await self.ledger.record(each.identity, key, Outcome("pending"))
-                await self.api.publish(self.layout.queue.subject(key, len(payloads) or 1), data)
-                with suppress(ApiError):  # Another replica was asked too.
-                    await self.api.delete(dead.name, stored.seq)
+                    await self.outcome_store.record(each.identity, key, Outcome("pending"))
+                await self.jetstream.publish(self.layout.queue.subject(key, len(payloads) or 1), data)
+                with suppress(JetStreamError):  # Another replica was asked too.
+                    await self.jetstream.delete(dead.name, stored.seq)
                 count += 1
         return count
 
@@ -133,17 +143,17 @@ class JetStreamQueue:
             require_leader(info)
             if info.state.bytes >= (info.config.max_bytes or 0) * _NEARLY_FULL > 0:
                 raise QueueError("The queue is full. See the sinks' backlog, and service.queue.max_bytes.")
-        self._has_room_until = time.monotonic() + _ROOM_KNOWN_FOR
+        self._has_room_until = time.monotonic() + _CHECK_CACHE_SECONDS
 
     async def tidy(self, older_than: float = _ORPHAN_SECONDS) -> None:
         """Old chunks of a sink that has no message at all can belong to none."""
-        api, layout, cutoff = self.api, self.layout, time.time() - older_than
+        jetstream, layout, cutoff = self.jetstream, self.layout, time.time() - older_than
         for key in self._ordered:
-            while (chunk := await api.first(layout.chunks.name, layout.chunks.subject(key, ">"))) is not None:
+            while (chunk := await jetstream.first(layout.chunks.name, layout.chunks.subject(key, ">"))) is not None:
                 places = (layout.queue, layout.dead, layout.queue)  # A message moves between the two, either way.
-                if chunk.time > cutoff or any([await api.first(s.name, s.subject(key, "*")) for s in places]):
+                if chunk.time > cutoff or any([await jetstream.first(s.name, s.subject(key, "*")) for s in places]):
                     break
-                await api.purge(layout.chunks.name, f"{chunk.subject.rpartition('.')[0]}.*")
+                await jetstream.purge(layout.chunks.name, f"{chunk.subject.rpartition('.')[0]}.*")
 
 
 def _payloads_by_sink(state: StreamState) -> Counter[str]:
@@ -157,7 +167,7 @@ def _payloads_by_sink(state: StreamState) -> Counter[str]:
 @asynccontextmanager
 async def open_queue(settings: QueueSettings, kinds: Mapping[str, Collection[str]]) -> AsyncIterator[JetStreamQueue]:
     """`kinds` are those that each sink takes, by name. Raises `SettingsError` if the queue is unreachable or unsafe."""
-    connection, layout = Connection(settings), Layout(settings)
+    connection, layout = NatsConnection(settings), StreamLayout(settings)
     async with connection.opened():
-        await layout.prepare(api := Api(connection))
-        yield JetStreamQueue(api, layout, kinds)
+        await layout.prepare(jetstream := RetryingClient(connection))
+        yield JetStreamQueue(jetstream, layout, kinds)

@@ -19,7 +19,7 @@ from evalsinks.delivery.settings import DeliverySettings
 from evalsinks.runtime.tasks import Notifier, Supervisor, gather
 from evalsinks_service.queues.base import QueueError
 from evalsinks_service.queues.jetstream.background import in_background
-from evalsinks_service.queues.jetstream.courier import Claim, Courier, faults_logged
+from evalsinks_service.queues.jetstream.handler import ClaimedMessage, MessageHandler, faults_logged
 from evalsinks_service.queues.jetstream.layout import sink_key
 from evalsinks_service.queues.jetstream.queue import JetStreamQueue
 
@@ -28,7 +28,7 @@ _BATCH_SECONDS = 0.25  # `fetch` may hold back the messages that it has for this
 _MAX_PROBE_PAUSE = 2.0  # Short, so that a few payloads which always fail cannot use up all the probes.
 
 
-class Consumer:
+class JetStreamWorker:
     """It claims a round ahead, so the sink never waits for the queue. While the sink fails, it holds one message."""
 
     def __init__(
@@ -41,8 +41,8 @@ class Consumer:
         self._queue, self._guarded, self._key = queue, guarded, sink_key(guarded.name)
         self._policy = RetryPolicy(settings.concurrency, max_pause=_MAX_PROBE_PAUSE)
         self._changed = Notifier()
-        self._courier = Courier(queue, guarded, self._policy, self._changed, on_delivered)
-        self._claims: set[Claim] = set()
+        self._handler = MessageHandler(queue, guarded, self._policy, self._changed, on_delivered)
+        self._claims: set[ClaimedMessage] = set()
         self._subscription: JetStreamContext.PullSubscription | None = None
         self._subscribed_on: Client | None = None
         self._backlog, self._payloads_per_message = 0, 1
@@ -92,23 +92,23 @@ class Consumer:
         payloads = min(2 * width - unattempted, (4 * width - len(self._claims)) * self._payloads_per_message)
         return math.ceil(payloads / self._payloads_per_message) if 2 * payloads >= width else 0
 
-    async def _fetch(self, count: int) -> list[Claim]:
+    async def _fetch(self, count: int) -> list[ClaimedMessage]:
         self._backlog = 0
         with faults_logged("messages could not be fetched"), suppress(nats.errors.Error, OSError):
             messages = await self._pull(count)
-            claims = [Claim.of(message) for message in messages]
+            claims = [ClaimedMessage.of(message) for message in messages]
             if claims:
                 claims[0].may_probe = not self._claims
                 self._backlog, self._payloads_per_message = messages[-1].metadata.num_pending, claims[-1].unattempted
             return claims
         await anyio.sleep(0.2)
         with faults_logged("a consumer could not be made"):  # It has no leader, or was deleted.
-            await self._queue.layout.prepare_consumer(self._queue.api, self._key, _FETCH_SECONDS)
+            await self._queue.layout.prepare_consumer(self._queue.jetstream, self._key, _FETCH_SECONDS)
         return []
 
     async def _pull(self, count: int) -> list[Msg]:
         """Empty if the consumer has nothing. Raises if it does not answer, which its heartbeats tell."""
-        client = self._queue.api.connection.client
+        client = self._queue.jetstream.connection.client
         if not client.is_connected:  # A subscription made now would not outlive a failed handshake.
             raise nats.errors.ConnectionClosedError
         if self._subscription is None or client is not self._subscribed_on:
@@ -122,11 +122,11 @@ class Consumer:
                 return await self._subscription.fetch(1, _FETCH_SECONDS, heartbeat=_FETCH_SECONDS * 0.4)
         return []
 
-    async def _process(self, claim: Claim) -> None:
+    async def _process(self, claim: ClaimedMessage) -> None:
         """A cancelled one keeps its claim, for `run` to give back."""
         is_settled = False
         with faults_logged("a message could not be handled, and will come again"):
-            is_settled = await self._courier.deliver(claim)
+            is_settled = await self._handler.deliver(claim)
         self._claims.remove(claim)
         self._changed.notify()
         if not is_settled:
@@ -135,7 +135,7 @@ class Consumer:
             return
         await _best_effort(self._message(claim).ack())
         if not claim.count("dead"):  # A dead letter has the same chunks.
-            await self._queue.parcels.discard(claim.label)
+            await self._queue.codec.discard(claim.header)
 
     async def _renew_claims(self) -> None:
         """Otherwise the server would give a slow write's payload to another worker as well."""
@@ -144,9 +144,9 @@ class Consumer:
             for claim in list(self._claims):
                 await _best_effort(self._message(claim).in_progress())
 
-    def _message(self, claim: Claim) -> Msg:
+    def _message(self, claim: ClaimedMessage) -> Msg:
         """Bound to the current client, since the one that fetched it may have been replaced."""
-        return Msg(self._queue.api.connection.client, reply=claim.reply)
+        return Msg(self._queue.jetstream.connection.client, reply=claim.reply)
 
 
 async def _best_effort(call: Awaitable[None]) -> None:
@@ -155,21 +155,21 @@ async def _best_effort(call: Awaitable[None]) -> None:
 
 
 @asynccontextmanager
-async def run_consumers(
+async def run_workers(
     queue: JetStreamQueue,
     sinks: Sequence[GuardedSink],
     settings: DeliverySettings,
     on_delivered: Callable[[str, int], None],
     shutdown_timeout: float,
-) -> AsyncIterator[list[Consumer]]:
+) -> AsyncIterator[list[JetStreamWorker]]:
     """Deliver to the sinks during the block, and then stop them all within the time. Raises `SettingsError`."""
     try:
-        await gather(queue.layout.prepare_consumer(queue.api, sink_key(sink.name)) for sink in sinks)
+        await gather(queue.layout.prepare_consumer(queue.jetstream, sink_key(sink.name)) for sink in sinks)
     except QueueError as error:
         raise SettingsError(f"the queue's consumers cannot be made. {error}") from None
-    consumers = [Consumer(queue, sink, settings, on_delivered) for sink in sinks]
-    async with in_background(*(consumer.run for consumer in consumers)):
+    workers = [JetStreamWorker(queue, sink, settings, on_delivered) for sink in sinks]
+    async with in_background(*(worker.run for worker in workers)):
         try:
-            yield consumers
+            yield workers
         finally:
-            await gather([consumer.stop(shutdown_timeout) for consumer in consumers])
+            await gather([worker.stop(shutdown_timeout) for worker in workers])

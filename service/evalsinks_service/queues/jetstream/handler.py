@@ -15,9 +15,9 @@ from evalsinks.delivery.retry import Attempt, RetryPolicy
 from evalsinks.runtime.tasks import Notifier, gather
 from evalsinks_service.logs import describe, log
 from evalsinks_service.queues.base import QueueError
+from evalsinks_service.queues.jetstream.codec import CompressedBody, MessageHeader, header_of
 from evalsinks_service.queues.jetstream.layout import sink_key
-from evalsinks_service.queues.jetstream.ledger import DECLINED, HEALTH
-from evalsinks_service.queues.jetstream.parcels import Contents, Label, label_of
+from evalsinks_service.queues.jetstream.outcomes import DECLINED, HEALTH
 from evalsinks_service.queues.jetstream.queue import JetStreamQueue
 
 _HEALTH_SECONDS = 5.0
@@ -39,10 +39,10 @@ def faults_logged(message: str) -> Iterator[None]:
 
 
 @dataclass(slots=True, eq=False)
-class Claim:
+class ClaimedMessage:
     """A message that this worker holds. `attempts` counts this time too."""
 
-    label: Label
+    header: MessageHeader
     data: bytes
     reply: str
     sequence: int
@@ -55,20 +55,20 @@ class Claim:
     """Once unpacked. A damaged one is None."""
 
     @classmethod
-    def of(cls, message: Msg) -> "Claim":
-        label, about = label_of(message.data) or Label(0), message.metadata
-        count = len(label.payloads) or 1
-        return cls(label, message.data, message.reply, about.sequence.stream, about.num_delivered, count)
+    def of(cls, message: Msg) -> "ClaimedMessage":
+        header, about = header_of(message.data) or MessageHeader(0), message.metadata
+        count = len(header.payloads) or 1
+        return cls(header, message.data, message.reply, about.sequence.stream, about.num_delivered, count)
 
     @property
     def is_shared(self) -> bool:
-        return len(self.label.payloads) > 1
+        return len(self.header.payloads) > 1
 
     def count(self, state: State) -> int:
         return sum(outcome.state == state and outcome != DECLINED for outcome in self.outcomes.values())
 
 
-class Courier:
+class MessageHandler:
     def __init__(
         self,
         queue: JetStreamQueue,
@@ -79,34 +79,34 @@ class Courier:
     ) -> None:
         self._queue, self._guarded, self._policy = queue, guarded, policy
         self._changed, self._on_delivered = changed, on_delivered
-        self._key, self._ledger = sink_key(guarded.name), queue.ledger
+        self._key, self._outcome_store = sink_key(guarded.name), queue.outcome_store
         self._turns = anyio.Semaphore(policy.concurrency, fast_acquire=True)  # So that few wait on `changed`.
         self._in_flight = self._bytes_in_flight = 0
         self._health_due, self._was_failing = 0.0, False
 
-    async def deliver(self, claim: Claim) -> bool:
+    async def deliver(self, claim: ClaimedMessage) -> bool:
         """Whether the message may go. Its outcomes are stored by then, so a delivery is never in neither place."""
-        if not claim.label.payloads:
-            await self._bury(claim, None, _DAMAGED)
+        if not claim.header.payloads:
+            await self._dead_letter(claim, None, _DAMAGED)
             return True
-        for sequence in claim.label.after:
-            if await self._queue.api.get(self._queue.layout.queue.name, sequence):
+        for sequence in claim.header.after:
+            if await self._queue.jetstream.get(self._queue.layout.queue.name, sequence):
                 return False
         await (self._settle_shared(claim) if claim.is_shared else self._settle(claim, 0))
         return not claim.count("pending")
 
-    async def _settle_shared(self, claim: Claim) -> None:
+    async def _settle_shared(self, claim: ClaimedMessage) -> None:
         if claim.attempts > 1:
-            claim.outcomes = await self._ledger.recorded_shared(claim.sequence, self._key)
+            claim.outcomes = await self._outcome_store.recorded_shared(claim.sequence, self._key)
         await self._unpack(claim)
         before = len(claim.outcomes)
-        places = [place for place, each in enumerate(claim.label.payloads) if each.identity not in claim.outcomes]
+        places = [place for place, each in enumerate(claim.header.payloads) if each.identity not in claim.outcomes]
         first = (claim.attempts - 1) % (len(places) or 1)  # They take turns to be the probe.
 
         async def record_delivered() -> None:
             delivered = {identity: each for identity, each in claim.outcomes.items() if each.state == "delivered"}
             if len(delivered) > before:
-                await self._ledger.record_shared(claim.sequence, self._key, delivered)
+                await self._outcome_store.record_shared(claim.sequence, self._key, delivered)
 
         try:
             await gather(self._settle(claim, place) for place in places[first:] + places[:first])
@@ -116,29 +116,29 @@ class Courier:
             raise
         await record_delivered()
 
-    async def _settle(self, claim: Claim, place: int) -> None:
+    async def _settle(self, claim: ClaimedMessage, place: int) -> None:
         """Put a payload's outcome in the claim. A fault leaves it pending, and cancels no other payload's write."""
-        identity, kind = claim.label.payloads[place].identity, claim.label.payloads[place].kind
+        identity, kind = claim.header.payloads[place].identity, claim.header.payloads[place].kind
         claim.outcomes[identity] = _PENDING
         with faults_logged("a payload could not be handled, and will come again"):
             if claim.attempts > 1 and (earlier := await self._earlier_outcome(claim, identity)):
                 claim.outcomes[identity] = earlier  # The acknowledgement may be all that was lost.
             elif kind not in self._guarded.kinds:
-                await self._ledger.record(identity, self._key, DECLINED)
+                await self._outcome_store.record(identity, self._key, DECLINED)
                 claim.outcomes[identity] = DECLINED
             elif attempt := await self._attempt(claim, place):
                 claim.outcomes[identity] = await self._record(claim, place, attempt)
                 await self._publish_health(attempt)
 
-    async def _earlier_outcome(self, claim: Claim, identity: str) -> Outcome | None:
+    async def _earlier_outcome(self, claim: ClaimedMessage, identity: str) -> Outcome | None:
         """A dead letter counts only in a shared message, which comes again for the sake of the others."""
-        earlier = await self._ledger.recorded(identity, self._key)
+        earlier = await self._outcome_store.recorded(identity, self._key)
         is_final = earlier and (earlier.state == "delivered" or (earlier.state == "dead" and claim.is_shared))
         return earlier if is_final else None
 
-    async def _attempt(self, claim: Claim, place: int) -> Attempt | None:
+    async def _attempt(self, claim: ClaimedMessage, place: int) -> Attempt | None:
         """None if the sink is failing, so that the payload goes back for another worker to try."""
-        described = claim.label.payloads[place]
+        described = claim.header.payloads[place]
         async with self._turns:
             if not await self._wait_for_room(claim):
                 return None
@@ -152,7 +152,7 @@ class Courier:
                 claim.unattempted -= 1
                 self._changed.notify()
 
-    async def _wait_for_room(self, claim: Claim) -> bool:
+    async def _wait_for_room(self, claim: ClaimedMessage) -> bool:
         while self._policy.failures < _FAILURES_TO_GIVE_BACK or claim.may_probe:
             pause = self._policy.pause(time.monotonic())
             if not pause and self._policy.has_room(self._in_flight, self._bytes_in_flight):
@@ -161,9 +161,9 @@ class Courier:
             await self._changed.wait(pause or None)
         return False
 
-    async def _unpack(self, claim: Claim) -> None:
+    async def _unpack(self, claim: ClaimedMessage) -> None:
         if not claim.payloads:
-            claim.payloads = claim.label.restore(await self._queue.parcels.unpack(claim.label, claim.data) or b"")
+            claim.payloads = claim.header.restore(await self._queue.codec.unpack(claim.header, claim.data) or b"")
 
     async def _write(self, payload: Payload, identity: str) -> Attempt:
         name, started = self._guarded.name, time.monotonic()
@@ -178,22 +178,22 @@ class Courier:
             self._queue.retried[name] += 1
         return attempt
 
-    async def _record(self, claim: Claim, place: int, attempt: Attempt) -> Outcome:
-        identity, payload = claim.label.payloads[place].identity, claim.payloads[place]
+    async def _record(self, claim: ClaimedMessage, place: int, attempt: Attempt) -> Outcome:
+        identity, payload = claim.header.payloads[place].identity, claim.payloads[place]
         if payload is None and (earlier := await self._earlier_outcome(claim, identity)):
             return earlier  # Its chunks went when a double of it was delivered.
         outcome = Outcome(attempt.state, claim.attempts, attempt.failure, attempt.notes)
         if attempt.failure and attempt.is_final:
-            await self._bury(claim, payload, attempt.failure)
+            await self._dead_letter(claim, payload, attempt.failure)
         if attempt.failure or not claim.is_shared:
-            await self._ledger.record(identity, self._key, outcome)
+            await self._outcome_store.record(identity, self._key, outcome)
         return outcome
 
-    async def _bury(self, claim: Claim, payload: Payload | None, failure: Failure) -> None:
+    async def _dead_letter(self, claim: ClaimedMessage, payload: Payload | None, failure: Failure) -> None:
         data = claim.data
         if payload and claim.is_shared:
-            data = await self._queue.parcels.pack(await Contents.of(payload.body, [payload]), self._key)
-        await self._queue.bury(self._key, data, failure)
+            data = await self._queue.codec.pack(await CompressedBody.of(payload.body, [payload]), self._key)
+        await self._queue.dead_letter(self._key, data, failure)
         log.warning("a payload is kept as a dead letter", sink=self._guarded.name, error=str(failure))
 
     async def _publish_health(self, attempt: Attempt) -> None:
@@ -202,4 +202,4 @@ class Courier:
         if is_failing != self._was_failing or now > self._health_due:
             self._health_due, self._was_failing = now + _HEALTH_SECONDS, is_failing
             health = Outcome("pending", self._policy.failures, attempt.failure) if is_failing else Outcome("delivered")
-            await self._ledger.record(HEALTH, self._key, health)
+            await self._outcome_store.record(HEALTH, self._key, health)

@@ -1,4 +1,4 @@
-"""Bytes of any size as one message: a label, and then the compressed body or, if that is too large, nothing more.
+"""Bytes of any size as one message: a header, and then the compressed body or, if that is too large, nothing more.
 
 Every node writes and syncs each byte twice, so compressing costs far less than it saves.
 """
@@ -17,18 +17,18 @@ from evalsinks.redaction.received import Packed
 from evalsinks.report.kinds import Kind
 from evalsinks.runtime.threads import Threads
 from evalsinks_service.queues.base import QueueError, identity_of
-from evalsinks_service.queues.jetstream.api import Api
-from evalsinks_service.queues.jetstream.layout import Stream
+from evalsinks_service.queues.jetstream.client import RetryingClient
+from evalsinks_service.queues.jetstream.layout import StreamName
 
 T = TypeVar("T")
 
 _CHUNK_BYTES = 512 << 10
-_SPARE = 1024  # For the error that a dead letter gains.
+_DEAD_LETTER_BYTES = 1024  # For the error that a dead letter gains.
 _INLINE_BYTES = 1 << 20
 _threads = Threads(2)
 
 
-class Described(msgspec.Struct, frozen=True):
+class PayloadInfo(msgspec.Struct, frozen=True):
     """A payload without its body."""
 
     identity: str
@@ -39,7 +39,7 @@ class Described(msgspec.Struct, frozen=True):
     size: int
 
     @classmethod
-    def of(cls, payload: Payload) -> "Described":
+    def of(cls, payload: Payload) -> "PayloadInfo":
         return cls(identity_of(payload), payload.kind, payload.key, payload.stamp, payload.streamed, len(payload.body))
 
     def restore(self, body: bytes) -> Payload | None:
@@ -48,14 +48,14 @@ class Described(msgspec.Struct, frozen=True):
         return payload if identity_of(payload) == self.identity else None
 
 
-class Label(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="version", tag="parcel/v1"):
+class MessageHeader(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="version", tag="parcel/v1"):
     size: int
-    payloads: Sequence[Described] = ()
+    payloads: Sequence[PayloadInfo] = ()
     """Those whose bodies, one after another, are the parcel's."""
     after: Sequence[int] = ()
     """The sequence numbers of messages that the sink must have first."""
     chunks: str = ""
-    """The subject under which the body is, unless it follows the label."""
+    """The subject under which the body is, unless it follows the header."""
     chunk_count: int = 0
 
     def restore(self, body: bytes) -> list[Payload | None]:
@@ -63,30 +63,30 @@ class Label(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="version"
         return [each.restore(body[end - each.size : end]) for each, end in zip(self.payloads, ends, strict=True)]
 
 
-_decode_label = msgspec.json.Decoder(Label).decode
+_decode_header = msgspec.json.Decoder(MessageHeader).decode
 
 
-def label_of(data: bytes) -> Label | None:
+def header_of(data: bytes) -> MessageHeader | None:
     try:
-        return _decode_label(data[: data.index(b"\n")])
+        return _decode_header(data[: data.index(b"\n")])
     except (ValueError, msgspec.DecodeError):
         return None
 
 
-class Contents(NamedTuple):
+class CompressedBody(NamedTuple):
     """Compressed once, however many sinks they go to."""
 
-    label: Label
+    header: MessageHeader
     compressed: bytes
 
     @classmethod
-    async def of(cls, body: bytes, payloads: Sequence[Payload] = ()) -> "Contents":
+    async def of(cls, body: bytes, payloads: Sequence[Payload] = ()) -> "CompressedBody":
         compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
-        label = Label(len(body), list(map(Described.of, payloads)))
-        return cls(label, await _sized(len(body), lambda: compress(body)))
+        header = MessageHeader(len(body), list(map(PayloadInfo.of, payloads)))
+        return cls(header, await _off_loop_if_large(len(body), lambda: compress(body)))
 
 
-async def _sized(size: int, work: Callable[[], T]) -> T:
+async def _off_loop_if_large(size: int, work: Callable[[], T]) -> T:
     return work() if size <= _INLINE_BYTES else await _threads.run(work)
 
 
@@ -97,37 +97,37 @@ def _decompressed(data: bytes, size: int) -> bytes | None:
     return None
 
 
-class Parcels:
+class MessageCodec:
     """Chunks go to `stream`, and are all stored before the message that names them."""
 
-    def __init__(self, api: Api, stream: Stream) -> None:
-        self._api, self._stream = api, stream
+    def __init__(self, jetstream: RetryingClient, stream: StreamName) -> None:
+        self._jetstream, self._stream = jetstream, stream
 
-    async def pack(self, contents: Contents, owner: str, after: Sequence[int] = ()) -> bytes:
-        label, compressed = msgspec.structs.replace(contents.label, after=after), contents.compressed
-        if len(line := msgspec.json.encode(label)) + len(compressed) + _SPARE <= self._api.max_data:
+    async def pack(self, contents: CompressedBody, owner: str, after: Sequence[int] = ()) -> bytes:
+        header, compressed = msgspec.structs.replace(contents.header, after=after), contents.compressed
+        if len(line := msgspec.json.encode(header)) + len(compressed) + _DEAD_LETTER_BYTES <= self._jetstream.max_data:
             return b"%b\n%b" % (line, compressed)
-        step = min(_CHUNK_BYTES, self._api.max_data)
+        step = min(_CHUNK_BYTES, self._jetstream.max_data)
         starts, subject = range(0, len(compressed), step), self._stream.subject(owner, secrets.token_hex(12))
-        label = msgspec.structs.replace(label, chunks=subject, chunk_count=len(starts))
+        header = msgspec.structs.replace(header, chunks=subject, chunk_count=len(starts))
         try:
             for number, start in enumerate(starts):
-                await self._api.append(f"{subject}.{number}", compressed[start : start + step])
+                await self._jetstream.append(f"{subject}.{number}", compressed[start : start + step])
         except QueueError:
-            await self.discard(label)
+            await self.discard(header)
             raise
-        return msgspec.json.encode(label) + b"\n"
+        return msgspec.json.encode(header) + b"\n"
 
-    async def unpack(self, label: Label, data: bytes) -> bytes | None:
+    async def unpack(self, header: MessageHeader, data: bytes) -> bytes | None:
         """The body, or None if it is damaged or a chunk is missing."""
         pieces = [data.partition(b"\n")[2]]
-        for number in range(label.chunk_count):
-            if (chunk := await self._api.last(self._stream.name, f"{label.chunks}.{number}")) is None:
+        for number in range(header.chunk_count):
+            if (chunk := await self._jetstream.last(self._stream.name, f"{header.chunks}.{number}")) is None:
                 return None
             pieces.append(chunk.data)
-        return await _sized(label.size, lambda: _decompressed(b"".join(pieces), label.size))
+        return await _off_loop_if_large(header.size, lambda: _decompressed(b"".join(pieces), header.size))
 
-    async def discard(self, label: Label) -> None:
-        if label.chunks:
+    async def discard(self, header: MessageHeader) -> None:
+        if header.chunks:
             with suppress(QueueError):  # Tidying removes what is left.
-                await self._api.purge(self._stream.name, f"{label.chunks}.*")
+                await self._jetstream.purge(self._stream.name, f"{header.chunks}.*")

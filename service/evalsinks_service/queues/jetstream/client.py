@@ -13,7 +13,7 @@ from nats.js.api import Header, StreamInfo
 from nats.js.errors import APIError
 
 from evalsinks_service.queues.base import QueueError
-from evalsinks_service.queues.jetstream.connection import Connection
+from evalsinks_service.queues.jetstream.connection import NatsConnection
 
 T = TypeVar("T")
 
@@ -21,15 +21,15 @@ NO_STREAM = 10059
 NO_CONSUMER = 10014
 _NO_MESSAGE = 10037
 # No responders; no peers yet; no leader; not the leader; offline; the same id is still being stored; a full inbox.
-_NOT_YET = {0, 10005, 10008, 10009, 10118, 10158, 10167}
+_TRANSIENT = {0, 10005, 10008, 10009, 10118, 10158, 10167}
 _NO_ROOM = {10002, 10023, 10047, 10077}
-PATIENCE = 20.0  # An election takes five to nine seconds.
-_ONE_TRY = 2.0
-_HEADER_ROOM = 2048
+RETRY_SECONDS = 20.0  # An election takes five to nine seconds.
+_FIRST_TIMEOUT = 2.0
+_NATS_HEADER_BYTES = 2048
 _NOT_STORED = "The queue acknowledged a message without storing it."
 
 
-class ApiError(QueueError):
+class JetStreamError(QueueError):
     def __init__(self, code: int) -> None:
         full = "The queue is full. See the sinks' backlog, service.queue.max_bytes and the servers' storage."
         super().__init__(full if code in _NO_ROOM else f"JetStream refused a request, with error code {code}.")
@@ -42,7 +42,7 @@ def require_leader(info: StreamInfo) -> None:
         raise QueueError("The queue has no leader. Check that most of its nodes are up.")
 
 
-class Stored(NamedTuple):
+class StoredMessage(NamedTuple):
     """nats-py's `RawStreamMsg`, with no field optional. `time` is in seconds since 1970."""
 
     subject: str
@@ -51,31 +51,31 @@ class Stored(NamedTuple):
     data: bytes
 
 
-class Api:
-    def __init__(self, connection: Connection) -> None:
+class RetryingClient:
+    def __init__(self, connection: NatsConnection) -> None:
         self.connection = connection
 
     @property
     def max_data(self) -> int:
         """Headers count towards the server's limit, but nats-py checks only the body, and an excess closes it."""
-        return min(self.connection.client.max_payload, 1 << 20) - _HEADER_ROOM
+        return min(self.connection.client.max_payload, 1 << 20) - _NATS_HEADER_BYTES
 
-    async def call(self, request: Callable[[JetStreamContext], Awaitable[T]], patience: float = PATIENCE) -> T:
+    async def call(self, request: Callable[[JetStreamContext], Awaitable[T]], retry_for: float = RETRY_SECONDS) -> T:
         """Only for what may be done twice."""
-        deadline, timeout = time.monotonic() + patience, _ONE_TRY
+        deadline, timeout = time.monotonic() + retry_for, _FIRST_TIMEOUT
         while True:
             code = 0
             try:
                 if (client := self.connection.client).is_connected:
-                    return await request(client.jetstream(timeout=min(timeout, patience)))
+                    return await request(client.jetstream(timeout=min(timeout, retry_for)))
             except APIError as error:
                 code = error.err_code or 0
             except TimeoutError:
                 timeout = min(timeout * 1.5, 5)  # If the servers are only slow, repeats must not slow them further.
             except (nats.errors.Error, OSError, json.JSONDecodeError):
                 pass
-            if code not in _NOT_YET:
-                raise ApiError(code)
+            if code not in _TRANSIENT:
+                raise JetStreamError(code)
             if time.monotonic() > deadline:
                 raise QueueError("The queue does not answer. Check that JetStream is on, and most of its nodes are up.")
             await anyio.sleep(0.1)
@@ -95,30 +95,34 @@ class Api:
         if not (await self.call(lambda js: js.publish(subject, data))).seq:
             raise QueueError(_NOT_STORED)
 
-    async def get(self, stream: str, sequence: int) -> Stored | None:
+    async def get(self, stream: str, sequence: int) -> StoredMessage | None:
         return await self._get(stream, sequence, None)
 
-    async def first(self, stream: str, subject: str, after: int = 0, patience: float = PATIENCE) -> Stored | None:
-        return await self._get(stream, after + 1, subject, patience)
+    async def first(
+        self, stream: str, subject: str, after: int = 0, retry_for: float = RETRY_SECONDS
+    ) -> StoredMessage | None:
+        return await self._get(stream, after + 1, subject, retry_for)
 
-    async def last(self, stream: str, subject: str) -> Stored | None:
+    async def last(self, stream: str, subject: str) -> StoredMessage | None:
         return await self._get(stream, None, subject)
 
     async def _get(
-        self, stream: str, sequence: int | None, subject: str | None, patience: float = PATIENCE
-    ) -> Stored | None:
+        self, stream: str, sequence: int | None, subject: str | None, retry_for: float = RETRY_SECONDS
+    ) -> StoredMessage | None:
         """From the leader, so that it is never stale."""
         is_next = bool(sequence and subject)
         try:
-            raw = await self.call(lambda js: js.get_msg(stream, sequence, subject, next=is_next), patience)
-        except ApiError as error:
+            raw = await self.call(lambda js: js.get_msg(stream, sequence, subject, next=is_next), retry_for)
+        except JetStreamError as error:
             if error.code == _NO_MESSAGE:
                 return None
             raise
-        return Stored(raw.subject or "", raw.seq or 0, raw.time.timestamp() if raw.time else 0.0, raw.data or b"")
+        return StoredMessage(
+            raw.subject or "", raw.seq or 0, raw.time.timestamp() if raw.time else 0.0, raw.data or b""
+        )
 
-    async def info(self, stream: str, subjects: str | None = None, patience: float = PATIENCE) -> StreamInfo:
-        return await self.call(lambda js: js.stream_info(stream, subjects), patience)
+    async def info(self, stream: str, subjects: str | None = None, retry_for: float = RETRY_SECONDS) -> StreamInfo:
+        return await self.call(lambda js: js.stream_info(stream, subjects), retry_for)
 
     async def subjects(self, stream: str, matching: str) -> list[str]:
         """Those that have a message. The server lists 100,000 at a time, and `stream_info` takes no offset."""

@@ -6,9 +6,9 @@ from typing import TypeVar
 import msgspec
 
 from evalsinks import Failure, Outcome
-from evalsinks_service.queues.jetstream.api import Api
-from evalsinks_service.queues.jetstream.layout import Layout
-from evalsinks_service.queues.jetstream.parcels import label_of
+from evalsinks_service.queues.jetstream.client import RetryingClient
+from evalsinks_service.queues.jetstream.codec import header_of
+from evalsinks_service.queues.jetstream.layout import StreamLayout
 
 T = TypeVar("T")
 
@@ -17,17 +17,17 @@ DECLINED = Outcome("dead", 0, Failure("dropped", "The sink does not take this ki
 """Recorded for a message that was published all the same. It has no dead letter, and receipts leave the sink out."""
 
 
-class Ledger:
+class OutcomeStore:
     """A payload's outcome is under its identity, except that those delivered from a shared message share a record."""
 
-    def __init__(self, api: Api, layout: Layout) -> None:
-        self._api, self._queue, self._outcomes = api, layout.queue, layout.outcomes
+    def __init__(self, jetstream: RetryingClient, layout: StreamLayout) -> None:
+        self._jetstream, self._queue, self._outcomes = jetstream, layout.queue, layout.outcomes
 
     async def record(self, identity: str, key: str, outcome: Outcome) -> None:
-        await self._api.append(self._outcomes.subject(identity, key), msgspec.json.encode(outcome))
+        await self._jetstream.append(self._outcomes.subject(identity, key), msgspec.json.encode(outcome))
 
     async def record_shared(self, sequence: int, key: str, delivered: Mapping[str, Outcome]) -> None:
-        await self._api.append(self._outcomes.subject(sequence, key), msgspec.json.encode(delivered))
+        await self._jetstream.append(self._outcomes.subject(sequence, key), msgspec.json.encode(delivered))
 
     async def recorded(self, identity: str, key: str) -> Outcome | None:
         return await self._read(identity, key, Outcome)
@@ -36,15 +36,15 @@ class Ledger:
         return await self._read(sequence, key, dict[str, Outcome]) or {}
 
     async def _read(self, name: str | int, key: str, kind: type[T]) -> T | None:
-        stored = await self._api.last(self._outcomes.name, self._outcomes.subject(name, key))
+        stored = await self._jetstream.last(self._outcomes.name, self._outcomes.subject(name, key))
         return msgspec.json.decode(stored.data, type=kind) if stored else None
 
     async def outcome(self, identity: str, key: str, sequence: int) -> Outcome | None:
         """None if the payload is not known."""
         if outcome := await self._latest(identity, key, sequence):
             return outcome
-        stored = await self._api.get(self._queue.name, sequence)
-        if stored and (label := label_of(stored.data)) and any(each.identity == identity for each in label.payloads):
+        stored = await self._jetstream.get(self._queue.name, sequence)
+        if stored and (header := header_of(stored.data)) and any(each.identity == identity for each in header.payloads):
             return Outcome("pending")
         return await self._latest(identity, key, sequence)  # A worker records an outcome before it lets the message go.
 
