@@ -34,7 +34,7 @@ class RunStore(Protocol):
 
 
 class Queue(Protocol):
-    """Any call may raise `QueueError`."""
+    """Where accepted payloads wait for their sinks. Any call may raise `QueueError`."""
 
     @property
     def runs(self) -> RunStore: ...
@@ -63,18 +63,19 @@ class Queue(Protocol):
 
 
 def identity_of(payload: Payload) -> str:
-    """The same for a repeat of one write, and for nothing else."""
+    """A digest that is the same for a repeat of one write, and for nothing else."""
     described = f"{payload.key}\0{payload.stamp}\0{payload.streamed}\0{payload.digest}"
     return hashlib.sha256(described.encode()).hexdigest()[:32]
 
 
 def unlisted(name: str) -> str:
-    """How a sink is shown that has a backlog but is not among this process's."""
+    """The name shown for a sink that has a backlog but is not among this process's."""
     return f"{UNLISTED} {name})"
 
 
-def hashed_name(run: str) -> str:
-    return hashlib.sha256(run.encode()).hexdigest()[:32]
+def hashed_name(text: str) -> str:
+    """A name that is safe in a path or a subject."""
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 async def polled(read: Callable[[], Awaitable[Receipt | None]], wait: float) -> Receipt | None:

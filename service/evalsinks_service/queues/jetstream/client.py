@@ -30,6 +30,8 @@ _NOT_STORED = "The queue acknowledged a message without storing it."
 
 
 class JetStreamError(QueueError):
+    """A refusal by the server, with its error code and none of its text."""
+
     def __init__(self, code: int) -> None:
         full = "The queue is full. See the sinks' backlog, service.queue.max_bytes and the servers' storage."
         super().__init__(full if code in _NO_ROOM else f"JetStream refused a request, with error code {code}.")
@@ -37,7 +39,7 @@ class JetStreamError(QueueError):
 
 
 def require_leader(info: StreamInfo) -> None:
-    """A stream without one is described by a node that may be behind."""
+    """Raise unless the stream has a leader. Otherwise a follower has answered, and it may be behind."""
     if info.cluster and not info.cluster.leader:
         raise QueueError("The queue has no leader. Check that most of its nodes are up.")
 
@@ -52,16 +54,18 @@ class StoredMessage(NamedTuple):
 
 
 class RetryingClient:
+    """JetStream calls on the current connection, retried while they fail transiently."""
+
     def __init__(self, connection: NatsConnection) -> None:
         self.connection = connection
 
     @property
     def max_data(self) -> int:
-        """Headers count towards the server's limit, but nats-py checks only the body, and an excess closes it."""
+        """The largest body. Headers count towards the limit, nats-py ignores them, and an excess closes the client."""
         return min(self.connection.client.max_payload, 1 << 20) - _NATS_HEADER_BYTES
 
     async def call(self, request: Callable[[JetStreamContext], Awaitable[T]], retry_for: float = RETRY_SECONDS) -> T:
-        """Only for what may be done twice."""
+        """Make an idempotent request, and retry transient failures for `retry_for` seconds."""
         deadline, timeout = time.monotonic() + retry_for, _FIRST_TIMEOUT
         while True:
             code = 0
@@ -81,7 +85,7 @@ class RetryingClient:
             await anyio.sleep(0.1)
 
     async def publish(self, subject: str, data: bytes, id: str | None = None) -> int:
-        """Its sequence number once it is stored. One with the same id in the last two minutes stands for it."""
+        """Store a message and return its sequence number, or that of one with this id in the last two minutes."""
         headers = {Header.MSG_ID.value: id or secrets.token_hex(12)}
         for _ in range(3):
             if sequence := (await self.call(lambda js: js.publish(subject, data, headers=headers))).seq:
@@ -91,7 +95,7 @@ class RetryingClient:
         raise QueueError(_NOT_STORED)
 
     async def append(self, subject: str, data: bytes) -> None:
-        """For where a double does no harm. Without an id, the server has none to remember."""
+        """Store a message without deduplication, where a duplicate does no harm."""
         if not (await self.call(lambda js: js.publish(subject, data))).seq:
             raise QueueError(_NOT_STORED)
 
@@ -109,7 +113,7 @@ class RetryingClient:
     async def _get(
         self, stream: str, sequence: int | None, subject: str | None, retry_for: float = RETRY_SECONDS
     ) -> StoredMessage | None:
-        """From the leader, so that it is never stale."""
+        """Read a message from the stream's leader, so that it is never stale."""
         is_next = bool(sequence and subject)
         try:
             raw = await self.call(lambda js: js.get_msg(stream, sequence, subject, next=is_next), retry_for)
@@ -125,7 +129,7 @@ class RetryingClient:
         return await self.call(lambda js: js.stream_info(stream, subjects), retry_for)
 
     async def subjects(self, stream: str, matching: str) -> list[str]:
-        """Those that have a message. The server lists 100,000 at a time, and `stream_info` takes no offset."""
+        """The subjects that have a message. They come 100,000 at a time, and `stream_info` takes no offset."""
         found: list[str] = []
 
         async def next_page(_: JetStreamContext) -> tuple[StreamInfo, int]:

@@ -1,4 +1,4 @@
-"""Bytes of any size as one message: a header, and then the compressed body or, if that is too large, nothing more.
+"""The message format: a line of JSON, then the compressed body. A body that is too large is stored in chunks.
 
 Every node writes and syncs each byte twice, so compressing costs far less than it saves.
 """
@@ -43,15 +43,17 @@ class PayloadInfo(msgspec.Struct, frozen=True):
         return cls(identity_of(payload), payload.kind, payload.key, payload.stamp, payload.streamed, len(payload.body))
 
     def restore(self, body: bytes) -> Payload | None:
-        """None if it has been damaged."""
+        """The payload, or None if the body is damaged."""
         payload = Packed(self.kind, self.key, body, self.stamp, self.streamed).restore()
         return payload if identity_of(payload) == self.identity else None
 
 
 class MessageHeader(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="version", tag="parcel/v1"):
+    """A message's first line. `size` is that of the body before compression."""
+
     size: int
     payloads: Sequence[PayloadInfo] = ()
-    """Those whose bodies, one after another, are the parcel's."""
+    """The message's body is these payloads' bodies, joined."""
     after: Sequence[int] = ()
     """The sequence numbers of messages that the sink must have first."""
     chunks: str = ""
@@ -74,7 +76,7 @@ def header_of(data: bytes) -> MessageHeader | None:
 
 
 class CompressedBody(NamedTuple):
-    """Compressed once, however many sinks they go to."""
+    """A body and its header, compressed once for all sinks."""
 
     header: MessageHeader
     compressed: bytes
@@ -98,7 +100,7 @@ def _decompressed(data: bytes, size: int) -> bytes | None:
 
 
 class MessageCodec:
-    """Chunks go to `stream`, and are all stored before the message that names them."""
+    """Packs and unpacks messages. Chunks go to `stream`, and are stored before the message that names them."""
 
     def __init__(self, jetstream: RetryingClient, stream: StreamName) -> None:
         self._jetstream, self._stream = jetstream, stream

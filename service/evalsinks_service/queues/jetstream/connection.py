@@ -1,4 +1,4 @@
-"""A connection to NATS that comes back by itself."""
+"""The connection to NATS: its options, and reconnecting."""
 
 import os
 import ssl
@@ -30,7 +30,7 @@ _UNREACHABLE = "the queue cannot be reached; check its URL, that it is running, 
 
 
 class NatsConnection:
-    """`client` is replaced if the server ends it for good, which nats-py does not recover from."""
+    """Holds a nats-py client, and replaces it when it closes for good, as it does after most server errors."""
 
     def __init__(self, settings: QueueSettings) -> None:
         self.client = Client()

@@ -1,4 +1,4 @@
-"""Delivering the payloads of one sink's messages. The attempt, its error classes and the back-off are the library's."""
+"""Writing a message's payloads to a sink, and recording their outcomes and dead letters."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -40,7 +40,7 @@ def faults_logged(message: str) -> Iterator[None]:
 
 @dataclass(slots=True, eq=False)
 class ClaimedMessage:
-    """A message that this worker holds. `attempts` counts this time too."""
+    """A message that this worker has fetched and not yet answered. `attempts` includes this delivery."""
 
     header: MessageHeader
     data: bytes
@@ -69,6 +69,8 @@ class ClaimedMessage:
 
 
 class MessageHandler:
+    """Delivers one sink's messages, with as many writes at once as the retry policy allows."""
+
     def __init__(
         self,
         queue: JetStreamQueue,
@@ -85,7 +87,7 @@ class MessageHandler:
         self._health_due, self._was_failing = 0.0, False
 
     async def deliver(self, claim: ClaimedMessage) -> bool:
-        """Whether the message may go. Its outcomes are stored by then, so a delivery is never in neither place."""
+        """Return whether to acknowledge the message. Its outcomes are stored first, so a receipt always finds one."""
         if not claim.header.payloads:
             await self._dead_letter(claim, None, _DAMAGED)
             return True
@@ -101,7 +103,7 @@ class MessageHandler:
         await self._unpack(claim)
         before = len(claim.outcomes)
         places = [place for place, each in enumerate(claim.header.payloads) if each.identity not in claim.outcomes]
-        first = (claim.attempts - 1) % (len(places) or 1)  # They take turns to be the probe.
+        first = (claim.attempts - 1) % (len(places) or 1)  # Each redelivery probes with another payload.
 
         async def record_delivered() -> None:
             delivered = {identity: each for identity, each in claim.outcomes.items() if each.state == "delivered"}
@@ -131,13 +133,13 @@ class MessageHandler:
                 await self._publish_health(attempt)
 
     async def _earlier_outcome(self, claim: ClaimedMessage, identity: str) -> Outcome | None:
-        """A dead letter counts only in a shared message, which comes again for the sake of the others."""
+        """A final outcome from an earlier delivery. An unshared message that is `dead` is being sent again."""
         earlier = await self._outcome_store.recorded(identity, self._key)
         is_final = earlier and (earlier.state == "delivered" or (earlier.state == "dead" and claim.is_shared))
         return earlier if is_final else None
 
     async def _attempt(self, claim: ClaimedMessage, place: int) -> Attempt | None:
-        """None if the sink is failing, so that the payload goes back for another worker to try."""
+        """Write one payload. Returns None, leaving it for another worker, if the sink is failing."""
         described = claim.header.payloads[place]
         async with self._turns:
             if not await self._wait_for_room(claim):
@@ -181,7 +183,7 @@ class MessageHandler:
     async def _record(self, claim: ClaimedMessage, place: int, attempt: Attempt) -> Outcome:
         identity, payload = claim.header.payloads[place].identity, claim.payloads[place]
         if payload is None and (earlier := await self._earlier_outcome(claim, identity)):
-            return earlier  # Its chunks went when a double of it was delivered.
+            return earlier  # Its chunks were deleted when a duplicate was delivered.
         outcome = Outcome(attempt.state, claim.attempts, attempt.failure, attempt.notes)
         if attempt.failure and attempt.is_final:
             await self._dead_letter(claim, payload, attempt.failure)
@@ -197,7 +199,7 @@ class MessageHandler:
         log.warning("a payload is kept as a dead letter", sink=self._guarded.name, error=str(failure))
 
     async def _publish_health(self, attempt: Attempt) -> None:
-        """Tell the replicas when it changes, and from time to time."""
+        """Record the sink's health for the replicas, when it changes and every few seconds."""
         now, is_failing = time.monotonic(), not attempt.is_final
         if is_failing != self._was_failing or now > self._health_due:
             self._health_due, self._was_failing = now + _HEALTH_SECONDS, is_failing

@@ -17,6 +17,8 @@ _UNLIMITED = -1
 
 
 class StreamName(NamedTuple):
+    """A stream's name, and the prefix of its subjects."""
+
     name: str
     prefix: str
 
@@ -25,17 +27,18 @@ class StreamName(NamedTuple):
 
 
 def sink_key(name: str) -> str:
-    """A sink is known by its name, so its URL can be corrected without losing its backlog."""
+    """A sink's token in subjects. It comes from the name, so that correcting a URL keeps the backlog."""
     return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:12]
 
 
 class StreamLayout:
-    """
+    """The five streams, and their subjects.
+
     queue     <sink>.<count>                this many payloads for one sink, until that sink has them
-    chunks    <sink>.<parcel>.<n>           the body of one that is past the message limit
+    chunks    <sink>.<random>.<n>           the body of one that is past the message limit
     dead      <sink>.1                      dead letters
     outcomes  <payload or message>.<sink>   the latest outcome, for a day; `health.<sink>` is the latest of any
-    runs      <run>.item.<kind>.<name>      the shelf of live runs, with its own chunks
+    runs      <run>.item.<kind>.<name>      live runs' batches and notes, with their own chunks
     """
 
     def __init__(self, settings: QueueSettings) -> None:
@@ -59,7 +62,7 @@ class StreamLayout:
         }
 
     async def prepare(self, jetstream: RetryingClient) -> None:
-        """Raises `SettingsError`."""
+        """Make the streams, or check and grow those that exist. Raises `SettingsError`."""
         try:
             await gather(self._prepare(jetstream, stream, config) for stream, config in self._configs().items())
         except QueueError as error:

@@ -18,7 +18,7 @@ DECLINED = Outcome("dead", 0, Failure("dropped", "The sink does not take this ki
 
 
 class OutcomeStore:
-    """A payload's outcome is under its identity, except that those delivered from a shared message share a record."""
+    """The outcomes stream: a record for each payload and sink, or one for all that a shared message delivered."""
 
     def __init__(self, jetstream: RetryingClient, layout: StreamLayout) -> None:
         self._jetstream, self._queue, self._outcomes = jetstream, layout.queue, layout.outcomes
@@ -40,13 +40,13 @@ class OutcomeStore:
         return msgspec.json.decode(stored.data, type=kind) if stored else None
 
     async def outcome(self, identity: str, key: str, sequence: int) -> Outcome | None:
-        """None if the payload is not known."""
+        """The recorded outcome, or `pending` while the message is queued. None if the payload is not known."""
         if outcome := await self._latest(identity, key, sequence):
             return outcome
         stored = await self._jetstream.get(self._queue.name, sequence)
         if stored and (header := header_of(stored.data)) and any(each.identity == identity for each in header.payloads):
             return Outcome("pending")
-        return await self._latest(identity, key, sequence)  # A worker records an outcome before it lets the message go.
+        return await self._latest(identity, key, sequence)  # It may have been acknowledged since the first read.
 
     async def _latest(self, identity: str, key: str, sequence: int) -> Outcome | None:
         own = await self.recorded(identity, key)

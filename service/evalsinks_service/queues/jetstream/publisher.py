@@ -22,8 +22,9 @@ _HEADER_BYTES_EACH = 2048  # More than the description of any payload takes.
 
 
 class MessagePublisher:
-    """A delivery's id is the payload's identity and its messages' sequence numbers, in the order of the sinks' keys.
+    """Publishes payloads, and makes their deliveries' ids.
 
+    An id is the payload's identity and its messages' sequence numbers, in the order of the sinks' keys.
     The number is zero for a sink that does not take the payload's kind.
     """
 
@@ -42,9 +43,9 @@ class MessagePublisher:
         return {key: number for key, number in zip(self._keys, numbers, strict=True) if number}
 
     async def submit(self, payload: Payload, after: Sequence[str], *, is_unique: bool) -> str:
-        """A message costs each node several synced writes, whatever its size, so small payloads share one.
+        """Publish a payload. Small ones share a message, since each costs every node several synced writes.
 
-        Not one that may be repeated, since the server tells repeats by whole messages, nor one whose order matters.
+        One that may be repeated goes alone, as the server deduplicates whole messages; so does one whose order matters.
         """
         if is_unique and not (after or payload.streamed) and len(payload.body) <= _SHARED_BYTES:
             return await self._batchers[payload.kind].submit(payload)
@@ -66,8 +67,8 @@ class MessagePublisher:
 
         async def send(key: str) -> int:
             data = await self._codec.pack(contents, key, [each[key] for each in earlier if key in each])
-            # The server compares ids alone, so the id covers the content, its place and the sink. One with chunks of
-            # its own is never a double: that would leave them without an owner.
+            # The server compares ids alone, so the id covers the content, its place and the sink. A chunked message is
+            # not deduplicated, since that would orphan its chunks.
             is_whole = len(payloads) == 1 and data.endswith(contents.compressed)
             subject = self._layout.queue.subject(key, len(payloads))
             return await self._jetstream.publish(subject, data, f"{identities[0]}-{key}" if is_whole else None)

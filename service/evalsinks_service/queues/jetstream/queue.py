@@ -29,6 +29,8 @@ _UNATTENDED = Failure("unavailable", "No worker is delivering this. Check that o
 
 
 class JetStreamQueue:
+    """The `Queue` on JetStream. Workers use its parts too."""
+
     def __init__(self, jetstream: RetryingClient, layout: StreamLayout, kinds: Mapping[str, Collection[str]]) -> None:
         self.jetstream, self.layout = jetstream, layout
         self.runs = StreamRunStore(jetstream, layout.runs)
@@ -36,7 +38,7 @@ class JetStreamQueue:
         self.outcome_store = OutcomeStore(jetstream, layout)
         self.delivered: Counter[str] = Counter()
         self.retried: Counter[str] = Counter()
-        """By this process, if it is a worker."""
+        """Both count this process's own attempts, by sink."""
         self._keys = {name: sink_key(name) for name in kinds}
         self._ordered = sorted(self._keys.values())
         self._publisher = MessagePublisher(
@@ -104,7 +106,7 @@ class JetStreamQueue:
         return max(0.0, time.time() - min(times)) if times else None, error
 
     async def _is_unattended(self, key: str) -> bool:
-        """A worker asks for messages, or else is busy with some that it got lately."""
+        """Whether no worker is waiting for this sink's messages, and none has been given one lately."""
         try:
             info = await self.jetstream.call(
                 lambda js: js.consumer_info(self.layout.queue.name, key), _STATS_RETRY_SECONDS
@@ -146,7 +148,7 @@ class JetStreamQueue:
         self._has_room_until = time.monotonic() + _CHECK_CACHE_SECONDS
 
     async def tidy(self, older_than: float = _ORPHAN_SECONDS) -> None:
-        """Old chunks of a sink that has no message at all can belong to none."""
+        """Delete orphaned chunks: old ones of a sink that has no message and no dead letter."""
         jetstream, layout, cutoff = self.jetstream, self.layout, time.time() - older_than
         for key in self._ordered:
             while (chunk := await jetstream.first(layout.chunks.name, layout.chunks.subject(key, ">"))) is not None:

@@ -1,4 +1,4 @@
-"""The shelf of live runs in a stream, where any replica can finish any run."""
+"""Live runs' batches in a stream, so that any replica can finish any run."""
 
 import time
 from collections.abc import AsyncIterator
@@ -13,7 +13,7 @@ _READ_TOGETHER = 32
 
 
 class StreamRunStore:
-    """Of several messages under one name, the first counts."""
+    """The `RunStore` on JetStream. Of several messages under one name, the first counts."""
 
     def __init__(self, jetstream: RetryingClient, stream: StreamName) -> None:
         self._jetstream, self._stream = jetstream, stream

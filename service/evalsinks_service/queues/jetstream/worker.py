@@ -1,4 +1,4 @@
-"""One sink's consumer: it fetches messages, renews their claims, and acknowledges each or gives it back."""
+"""One sink's worker: it fetches messages, renews their claims, and acknowledges each or gives it back."""
 
 import math
 import time
@@ -29,7 +29,7 @@ _MAX_PROBE_PAUSE = 2.0  # Short, so that a few payloads which always fail cannot
 
 
 class JetStreamWorker:
-    """It claims a round ahead, so the sink never waits for the queue. While the sink fails, it holds one message."""
+    """Feeds one sink from its consumer. It prefetches while the sink is well, and holds one message while it fails."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class JetStreamWorker:
         return 0
 
     def _room(self) -> int:
-        """In messages. Asking for several at once spares the servers a synced write for each."""
+        """How many more messages it may hold. Fetching several at once saves the servers a synced write each."""
         if self._policy.failures:
             return 1 - len(self._claims)
         width, unattempted = self._policy.concurrency, sum(claim.unattempted for claim in self._claims)
@@ -107,7 +107,7 @@ class JetStreamWorker:
         return []
 
     async def _pull(self, count: int) -> list[Msg]:
-        """Empty if the consumer has nothing. Raises if it does not answer, which its heartbeats tell."""
+        """Up to `count` messages. Raises if the consumer sends neither a message nor a heartbeat."""
         client = self._queue.jetstream.connection.client
         if not client.is_connected:  # A subscription made now would not outlive a failed handshake.
             raise nats.errors.ConnectionClosedError
@@ -123,7 +123,7 @@ class JetStreamWorker:
         return []
 
     async def _process(self, claim: ClaimedMessage) -> None:
-        """A cancelled one keeps its claim, for `run` to give back."""
+        """Deliver a message and answer the server. If cancelled, it leaves the claim for `run` to give back."""
         is_settled = False
         with faults_logged("a message could not be handled, and will come again"):
             is_settled = await self._handler.deliver(claim)
@@ -138,14 +138,14 @@ class JetStreamWorker:
             await self._queue.codec.discard(claim.header)
 
     async def _renew_claims(self) -> None:
-        """Otherwise the server would give a slow write's payload to another worker as well."""
+        """Mark held messages as in progress, or the server would redeliver those whose writes are slow."""
         while True:
             await anyio.sleep(self._renewal_seconds)
             for claim in list(self._claims):
                 await _best_effort(self._message(claim).in_progress())
 
     def _message(self, claim: ClaimedMessage) -> Msg:
-        """Bound to the current client, since the one that fetched it may have been replaced."""
+        """The claim's message on the current client, since the one that fetched it may have been replaced."""
         return Msg(self._queue.jetstream.connection.client, reply=claim.reply)
 
 
