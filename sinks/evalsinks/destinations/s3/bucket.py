@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from urllib.parse import quote, unquote_plus, urlencode
 
 from evalsinks.delivery.sink import Hint, SinkError, StoredObject
-from evalsinks.destinations.s3.client import Client
+from evalsinks.destinations.s3.client import S3Client
 from evalsinks.destinations.s3.hints import S3Hint, S3Note
 from evalsinks.destinations.s3.replies import Reply, xml
 from evalsinks.redaction.payload import Payload, digest_of
@@ -30,7 +30,7 @@ _CONTENT_TYPES = {
 }
 
 
-class Content(NamedTuple):
+class S3Object(NamedTuple):
     body: bytes
     digest: str
     stamp: int
@@ -47,8 +47,8 @@ class ConditionRefusedError(SinkError):
     """The store may lack conditional writes."""
 
 
-class Bucket:
-    def __init__(self, client: Client) -> None:
+class S3Bucket:
+    def __init__(self, client: S3Client) -> None:
         self.client = client
         self._root = client.settings.root
         self._storage_headers = client.settings.storage_headers
@@ -56,7 +56,7 @@ class Bucket:
         # checksum header repeats it; until then, and for any other, an MD5 goes along.
         self._verifies_sha256: bool | None = client.place.is_aws or None
 
-    async def put(self, key: str, content: Content, condition: Mapping[str, str] = {}) -> bool:
+    async def put(self, key: str, content: S3Object, condition: Mapping[str, str] = {}) -> bool:
         """Whether it was stored, which only a failed condition prevents."""
         headers = {**self._storage_headers, **condition, "content-type": content.type}
         if content.stamp != NO_STAMP:
@@ -72,7 +72,7 @@ class Bucket:
             self.client.forget()  # Some stores answer so to revoked keys, and the remedy can be another role.
         raise reply.error()
 
-    async def _put_with_checksum(self, key: str, content: Content, headers: dict[str, str]) -> Reply:
+    async def _put_with_checksum(self, key: str, content: S3Object, headers: dict[str, str]) -> Reply:
         verifies, path = self._verifies_sha256, self._path(key)
         if not verifies:
             headers["content-md5"] = await self._hash(_md5, content.body)
@@ -94,14 +94,14 @@ class Bucket:
             raise reply.error()
         return reply
 
-    async def content(self, key: str) -> Content | None:
+    async def content(self, key: str) -> S3Object | None:
         """What the key holds. Another program's object has no stamp, which ranks below every stamp."""
         if (reply := await self.get(key)) is None:
             return None
         stamp = re.fullmatch(r"[0-9]{1,20}", reply.headers.get(STAMP_HEADER, ""))
         type = re.fullmatch(r"[ -~]+", reply.headers.get("content-type", ""))
         digest = await self._hash(digest_of, reply.body)
-        return Content(
+        return S3Object(
             reply.body,
             digest,
             int(stamp[0]) if stamp else NO_STAMP,

@@ -14,7 +14,7 @@ from evalsinks.destinations.s3 import lookups, quiet, signing
 from evalsinks.destinations.s3.hints import S3Hint
 from evalsinks.destinations.s3.lookups import Keys, Place
 from evalsinks.destinations.s3.replies import Reply
-from evalsinks.destinations.s3.settings import Settings
+from evalsinks.destinations.s3.settings import S3Settings
 from evalsinks.destinations.s3.transport import Transport, uses_tls
 from evalsinks.redaction.payload import digest_of
 from evalsinks.runtime.executor import DaemonExecutor as Threads
@@ -25,8 +25,8 @@ T = TypeVar("T")
 _NO_BODY = digest_of(b"")
 
 
-class Client:
-    def __init__(self, settings: Settings, threads: Threads, place: Place, keys: Keys, transport: Transport) -> None:
+class S3Client:
+    def __init__(self, settings: S3Settings, threads: Threads, place: Place, keys: Keys, transport: Transport) -> None:
         self.settings, self.threads, self.place = settings, threads, place
         self._keys: Keys | None = keys
         self._transport = transport
@@ -34,7 +34,7 @@ class Client:
         self._finding_place: _Shared[Place] = _Shared()
 
     @classmethod
-    async def open(cls, settings: Settings, threads: Threads) -> Self:
+    async def open(cls, settings: S3Settings, threads: Threads) -> Self:
         place = await threads.run(fork_gate(lookups.find_place), settings, settings.region)
         if place.ca_bundle and uses_tls(place) and not await threads.run(tls_context, place.ca_bundle):
             raise SinkError("misconfigured", S3Hint.BAD_CA_BUNDLE)

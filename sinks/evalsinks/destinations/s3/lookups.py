@@ -14,7 +14,7 @@ from botocore.utils import get_environ_proxies
 from evalsinks.delivery.sink import SinkError
 from evalsinks.destinations.s3 import quiet
 from evalsinks.destinations.s3.hints import S3Hint
-from evalsinks.destinations.s3.settings import FROM_PROFILE, Settings
+from evalsinks.destinations.s3.settings import FROM_PROFILE, S3Settings
 from evalsinks.redaction.scrubbing import remember_secret
 
 
@@ -44,7 +44,7 @@ class Keys(NamedTuple):
 
 
 @quiet.our_call()
-def find_place(settings: Settings, region: str | None) -> Place:
+def find_place(settings: S3Settings, region: str | None) -> Place:
     quiet.filter_loggers()
     with suppress(Exception):
         session = Session(profile=settings.profile)
@@ -69,7 +69,7 @@ def _endpoint(session: Any, endpoint: str) -> str | None:
     return services.get("s3", {}).get("endpoint_url") or profile.get("endpoint_url") or None
 
 
-def _draft_request(session: Any, settings: Settings, endpoint: str | None, region: str | None) -> Any:
+def _draft_request(session: Any, settings: S3Settings, endpoint: str | None, region: str | None) -> Any:
     """Have a client address a request and stop before sending it. Its endpoint rules cost too much for every write."""
     config = Config(
         signature_version="s3v4",

@@ -31,7 +31,7 @@ OPTIONS = tuple(_RULES)
 
 
 @dataclass(frozen=True)
-class Settings:
+class S3Settings:
     bucket: str
     prefix: str
     endpoint: str

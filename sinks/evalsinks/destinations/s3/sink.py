@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from urllib.parse import unquote
 
 from evalsinks.delivery.sink import Hint, StoredObject
-from evalsinks.destinations.s3.settings import OPTIONS, Settings, ambient_endpoint, is_key
+from evalsinks.destinations.s3.settings import OPTIONS, S3Settings, ambient_endpoint, is_key
 from evalsinks.destinations.urls import split_url
 from evalsinks.redaction.payload import Payload, gzipped, require_payload
 from evalsinks.runtime.executor import DaemonExecutor as Threads
@@ -16,7 +16,7 @@ from evalsinks.runtime.forks import fork_gate
 from evalsinks.state import StrPath, absolute
 
 if TYPE_CHECKING:
-    from evalsinks.destinations.s3.writer import Writer
+    from evalsinks.destinations.s3.writer import S3Writer
 
 
 class S3Sink:
@@ -42,7 +42,7 @@ class S3Sink:
         compression: str | None = None,
         name: str | None = None,
     ) -> None:
-        self._settings = Settings(
+        self._settings = S3Settings(
             bucket=bucket,
             prefix=prefix.strip("/"),
             endpoint=(ambient_endpoint(profile) if endpoint is None else endpoint).strip().rstrip("/"),
@@ -59,7 +59,7 @@ class S3Sink:
         self.name = name or self._settings.url(("endpoint",) if endpoint else ())
         self.url = self._settings.url()
         self._threads = Threads(4)
-        self._writers: dict[object, list[Writer]] = {}  # One for each `async with`, by process and event loop.
+        self._writers: dict[object, list[S3Writer]] = {}  # One for each `async with`, by process and event loop.
 
     @classmethod
     def from_url(cls, url: str) -> Self:
@@ -68,11 +68,11 @@ class S3Sink:
 
     async def __aenter__(self) -> Self:
         await self._threads.run(fork_gate(importlib.import_module), "evalsinks.destinations.s3.writer")
-        from evalsinks.destinations.s3.bucket import Bucket
-        from evalsinks.destinations.s3.client import Client
-        from evalsinks.destinations.s3.writer import Writer
+        from evalsinks.destinations.s3.bucket import S3Bucket
+        from evalsinks.destinations.s3.client import S3Client
+        from evalsinks.destinations.s3.writer import S3Writer
 
-        writer = Writer(Bucket(await Client.open(self._settings, self._threads)))
+        writer = S3Writer(S3Bucket(await S3Client.open(self._settings, self._threads)))
         self._writers.setdefault(_here(), []).append(writer)
         return self
 
@@ -100,7 +100,7 @@ class S3Sink:
         return self._writer.bucket.list(prefix)
 
     @property
-    def _writer(self) -> "Writer":
+    def _writer(self) -> "S3Writer":
         if writers := self._writers.get(_here()):
             return writers[0]
         raise RuntimeError("an S3Sink must be opened with `async with` in the event loop that uses it")

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from weakref import WeakValueDictionary
 
 from evalsinks.delivery.sink import Hint, SinkError, StoreNote
-from evalsinks.destinations.s3.bucket import NO_STAMP, Bucket, ConditionRefusedError, Content
+from evalsinks.destinations.s3.bucket import NO_STAMP, ConditionRefusedError, S3Bucket, S3Object
 from evalsinks.destinations.s3.hints import S3Hint, S3Note
 from evalsinks.redaction.payload import Payload
 
@@ -19,8 +19,8 @@ class _Unreadable(Enum):
     OBJECT = auto()
 
 
-class Writer:
-    def __init__(self, bucket: Bucket) -> None:
+class S3Writer:
+    def __init__(self, bucket: S3Bucket) -> None:
         self.bucket = bucket
         chosen = bucket.client.settings.conditional
         # None until the store has shown whether it honours conditions.
@@ -30,7 +30,7 @@ class Writer:
 
     async def write(self, payload: Payload) -> Sequence[Hint]:
         async with self._turns.setdefault(payload.key, asyncio.Lock()):
-            ours = Content.of(payload)
+            ours = S3Object.of(payload)
             if self._conditional is not False:
                 try:
                     return await self._with_conditions(payload, ours)
@@ -40,13 +40,13 @@ class Writer:
             self._conditional = False  # Only now: had that failed too, the condition was not what was refused.
             return notes
 
-    async def _with_conditions(self, payload: Payload, ours: Content) -> Sequence[Hint]:
+    async def _with_conditions(self, payload: Payload, ours: S3Object) -> Sequence[Hint]:
         # A store that ignores conditions would overwrite in silence, so an untried one is read first.
         theirs = None if self._conditional else await self._look(payload.key)
         for _ in range(_ROUNDS):
-            if isinstance(theirs, Content) and (notes := await self._settle(payload, ours, theirs)) is not None:
+            if isinstance(theirs, S3Object) and (notes := await self._settle(payload, ours, theirs)) is not None:
                 return notes
-            condition = {"if-match": theirs.etag} if isinstance(theirs, Content) else _IF_ABSENT
+            condition = {"if-match": theirs.etag} if isinstance(theirs, S3Object) else _IF_ABSENT
             if await self.bucket.put(payload.key, ours, condition):
                 self._remember(payload)
                 return () if self._conditional else await self._try_conditions(payload, ours)
@@ -59,14 +59,14 @@ class Writer:
                 raise ConditionRefusedError("misconfigured", S3Hint.BAD_OPTION)
         raise SinkError("unavailable", S3Hint.CONTENDED)
 
-    async def _try_conditions(self, payload: Payload, ours: Content) -> Sequence[Hint]:
+    async def _try_conditions(self, payload: Payload, ours: S3Object) -> Sequence[Hint]:
         """Repeat a write that has just succeeded, on a condition that is now false."""
         if self._conditional is None:
             honoured = not await self.bucket.put(payload.key, ours, _IF_ABSENT)
             self._conditional = honoured and self._conditional is not False
         return () if self._conditional else await self._insure(payload, ours)
 
-    async def _without_conditions(self, payload: Payload, ours: Content) -> Sequence[Hint]:
+    async def _without_conditions(self, payload: Payload, ours: S3Object) -> Sequence[Hint]:
         insured = await self._insure(payload, ours)
         theirs = None if _is_written_once(payload) else await self._look(payload.key)
         if theirs is _Unreadable.OBJECT:
@@ -76,14 +76,14 @@ class Writer:
         await self.bucket.put(payload.key, ours)
         return insured
 
-    async def _insure(self, payload: Payload, ours: Content) -> Sequence[Hint]:
+    async def _insure(self, payload: Payload, ours: S3Object) -> Sequence[Hint]:
         """Where a racing writer can overwrite a report unseen, its copy is all that keeps it."""
         if not payload.superseded_key(ours.digest):
             return ()
         await self._keep(payload, ours)
         return [S3Note.NO_CONDITIONS]
 
-    async def _settle(self, payload: Payload, ours: Content, theirs: Content) -> Sequence[Hint] | None:
+    async def _settle(self, payload: Payload, ours: S3Object, theirs: S3Object) -> Sequence[Hint] | None:
         """Keep the loser if it matters. Returns the notes if theirs stays, and None if ours is to be put."""
         wins = (ours.stamp, ours.body) > (theirs.stamp, theirs.body)
         loser = theirs if wins else ours
@@ -92,7 +92,7 @@ class Writer:
             await self._keep(payload, loser)
         return None if wins else [StoreNote.SUPERSEDED] if keep else ()
 
-    async def _beside_the_unreadable(self, payload: Payload, ours: Content) -> Sequence[Hint]:
+    async def _beside_the_unreadable(self, payload: Payload, ours: S3Object) -> Sequence[Hint]:
         if _is_written_once(payload):
             return ()
         if (stamp := self._own_manifests.get(payload.key)) is not None:
@@ -104,11 +104,11 @@ class Writer:
         await self._keep(payload, ours)
         return [S3Note.UNCHECKED]
 
-    async def _keep(self, payload: Payload, content: Content) -> None:
+    async def _keep(self, payload: Payload, content: S3Object) -> None:
         key = payload.superseded_key(content.digest) or f"superseded/{payload.key}/{content.digest}"
         await self.bucket.put(key, content, _IF_ABSENT if self._conditional else {})
 
-    async def _look(self, key: str) -> Content | _Unreadable | None:
+    async def _look(self, key: str) -> S3Object | _Unreadable | None:
         try:
             return await self.bucket.content(key)
         except SinkError as error:
