@@ -4,8 +4,10 @@ import traceback
 import pytest
 
 from evalsinks import S3Sink, SinkError
-from evalsinks.redaction.payload import _mint
+from evalsinks.redaction.payload import _mint, digest_of
 from evalsinks.redaction.stamps import next_stamp
+from evalsinks.report.runs import RunManifest, encode_manifest
+from evalsinks.testing import example_report
 from tests.destinations.s3.scripted import CANARY
 
 RUN_KEY = "runs/nightly/run.json"
@@ -16,7 +18,10 @@ def payload(body=b"{}", key="nightly.json", kind="report"):
 
 
 def manifest(status):
-    return payload(status.encode(), RUN_KEY, "run")
+    report = example_report("nightly")
+    fields = {name: getattr(report, name) for name in ("id", "suite", "target", "started_at", "ended_at", "summary")}
+    ending = {"report": digest_of(b"")} if status != "running" else {}
+    return payload(encode_manifest(RunManifest(version="run/v1", status=status, **fields, **ending)), RUN_KEY, "run")
 
 
 def kept(*losers):

@@ -2,6 +2,7 @@ import asyncio
 import json
 import logging
 import secrets
+import sys
 from datetime import UTC, datetime, timedelta
 
 import botocore.auth
@@ -11,8 +12,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from evalsinks import Redactor, S3Sink
-from evalsinks.destinations.s3 import S3Hint, lookups, signing
-from evalsinks.redaction.payload import digest_of
+from evalsinks.destinations.s3 import S3Hint
 from tests.destinations.s3.helpers import failure, logged, payload, write
 from tests.destinations.s3.scripted import CANARY, ScriptedStore, error
 
@@ -121,15 +121,20 @@ async def test_our_calls_leave_nothing_in_the_debug_log_and_the_applications_do(
     assert "their-token" in logged(caplog)
 
 
-@pytest.mark.parametrize("token", [None, "token"])
-@pytest.mark.parametrize("endpoint", ["http://127.0.0.1:80", "http://127.0.0.1:9000/base"])
-@pytest.mark.parametrize("target", ["/a%20b/%C3%A9~?z=1&a-b=2&a=%2F&e=", "?list-type=2&prefix=", "/a.json"])
-def test_the_signature_is_the_one_that_botocore_would_make(monkeypatch, token, endpoint, target):
-    place = lookups.find_place(S3Sink("evals", endpoint=endpoint)._settings, "eu-west-1")
-    credentials, url = Credentials("key", "secret", token), place.url + target
-    headers = {"content-type": "text/html;  charset=utf-8", "if-match": '"1"'}
-    ours = signing.signed(place, lookups.Keys(credentials, None), "PUT", url, headers, digest_of(b"body"))
-    monkeypatch.setattr(botocore.auth, "get_current_datetime", lambda: datetime.fromisoformat(ours["x-amz-date"]))
-    request = AWSRequest("PUT", url, headers, b"body")
-    botocore.auth.S3SigV4Auth(credentials, "s3", "eu-west-1").add_auth(request)
-    assert ours == {name.lower(): value for name, value in request.headers.items()} | {"host": place.host}
+async def test_a_slow_credential_process_does_not_stall_the_loop(store, tmp_path, monkeypatch):
+    """The process ends only once this loop has served its request. It gives credentials that are always due."""
+    soon = (datetime.now(UTC) + timedelta(minutes=5)).isoformat()
+    keys = json.dumps({"Version": 1, "AccessKeyId": "process", "SecretAccessKey": "s", "Expiration": soon})
+    async with ScriptedStore() as vault:
+        vault.answer(lambda: web.Response(text=keys))
+        host = vault.endpoint.removeprefix("http://")
+        (tmp_path / "fetch.py").write_text(
+            f"import http.client\nc = http.client.HTTPConnection({host!r}, timeout=20)"
+            "\nc.request('GET', '/')\nprint(c.getresponse().read().decode())"
+        )
+        (tmp_path / "config").write_text(f"[profile lab]\ncredential_process = {sys.executable} {tmp_path}/fetch.py")
+        monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+        async with S3Sink.from_url(store.url("profile=lab&conditional=yes")) as sink:
+            at_open = len(vault.seen)
+            await sink.write(payload())
+        assert (len(vault.seen), last_key(store)) == (at_open + 1, "process")

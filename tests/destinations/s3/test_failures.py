@@ -1,8 +1,10 @@
 import asyncio
 import inspect
+import itertools
 import socket
 import time
 from email.utils import formatdate
+from http import HTTPStatus
 
 import aiohttp
 import pytest
@@ -10,8 +12,8 @@ from aiohttp import web
 from botocore import exceptions
 
 from evalsinks import S3Sink, SinkError
-from evalsinks.destinations.s3 import S3Hint, transport
-from evalsinks.destinations.s3.replies import _BY_CODE, Reply
+from evalsinks.destinations.s3 import S3Hint, http_session
+from evalsinks.destinations.s3.responses import _BY_CODE
 from tests.destinations.s3.helpers import failure, payload, write
 from tests.destinations.s3.scripted import CANARY, error
 from tests.support.servers import free_port
@@ -50,12 +52,18 @@ async def test_each_answer_has_its_meaning_after_one_request(store):
             assert (await failure(sink.write(payload())), len(store.seen)) == ((kind, hint), 1), code
 
 
-def test_every_answer_has_a_meaning_and_only_the_payloads_faults_are_final():
+async def test_every_answer_has_a_meaning_and_only_the_payloads_faults_are_final(store):
     assert {meaning[1] for meaning in _BY_CODE.values()} <= {hint for *_, hint in ANSWERS} | {S3Hint.BAD_OPTION}
     bodies = [b"", b"\xff<", b"<html>", b'<?xml version="1.0" encoding="x"?><a/>', b"<Error><Code>New</Code></Error>"]
-    errors = [(status, Reply("PUT", status, {}, body).error()) for status in range(100, 600) for body in bodies]
-    assert all(isinstance(error.hint, S3Hint) for _, error in errors)
-    assert {status for status, error in errors if not error.retryable} == {413}
+    bodies += [b"<Error><Code><a>1</a></Code></Error>", b"<Error/>"]
+    final = set()
+    async with S3Sink.from_url(store.url("conditional=yes")) as sink:
+        for status, body in itertools.product([status for status in HTTPStatus if status >= 200] + [499, 599], bodies):
+            store.answer(lambda status=status, body=body: web.Response(status=status, body=body))
+            kind, hint = await failure(sink.write(payload()))
+            assert isinstance(hint, S3Hint)
+            final |= {status} if kind == "rejected" else set()
+    assert final == {413}
 
 
 async def test_every_error_of_the_libraries_is_translated(store, monkeypatch):
@@ -68,7 +76,7 @@ async def test_every_error_of_the_libraries_is_translated(store, monkeypatch):
             async def fail(*_, family=family):
                 raise family.__new__(family, CANARY)
 
-            monkeypatch.setattr(transport.AIOHTTPSession, "send", fail)
+            monkeypatch.setattr(http_session.AIOHTTPSession, "send", fail)
             kind, hint = await failure(sink.write(payload()))
             assert kind not in ("rejected", "internal")
             assert isinstance(hint, S3Hint)
@@ -84,14 +92,42 @@ async def test_the_servers_wish_to_wait_is_passed_on(store):
             assert caught.value.retry_after == seconds
 
 
-@pytest.mark.parametrize("status", [200, 302, 404])
-async def test_a_web_page_is_not_taken_for_s3(store, status):
+@pytest.mark.parametrize("status", [200, 301, 302, 404])
+@pytest.mark.parametrize("page", [f"<html>{CANARY}</html>", f"<!doctype html><p>{CANARY}"])
+async def test_a_web_page_is_not_taken_for_s3(store, status, page):
     elsewhere = {"Location": f"{store.endpoint}/elsewhere"}
-    store.answer(lambda: web.Response(status=status, text=f"<html>{CANARY}</html>", headers=elsewhere))
+    store.answer(lambda: web.Response(status=status, text=page, headers=elsewhere))
     async with S3Sink.from_url(store.url("conditional=yes")) as sink:
         for attempt in (sink.write(payload()), sink.check(), sink.read("a"), anext(sink.list())):
             assert await failure(attempt) == ("misconfigured", S3Hint.NOT_S3)
     assert len(store.seen) == 4
+
+
+@pytest.mark.parametrize(
+    "listing",
+    [
+        "<IsTruncated>true</IsTruncated>",
+        "<IsTruncated>false</IsTruncated><Contents><Key>a</Key></Contents>",
+        "<IsTruncated>false</IsTruncated><Contents><Key>a</Key><Size>big</Size></Contents>",
+        "<IsTruncated>true</IsTruncated><NextContinuationToken>always</NextContinuationToken>",
+    ],
+)
+async def test_a_broken_listing_is_not_taken_for_a_whole_one(store, listing):
+    store.answer(lambda: web.Response(text=f"<ListBucketResult>{listing}</ListBucketResult>"))
+    async with S3Sink.from_url(store.url()) as sink:
+        assert await failure(anext(sink.list())) == ("misconfigured", S3Hint.NOT_S3)
+
+
+async def test_a_large_body_follows_a_redirect_to_its_region_which_is_remembered(store):
+    async def only_in_ireland(request):
+        if "/eu-west-1/" not in request.headers["authorization"]:
+            await request.content.read()
+            return error(301, "PermanentRedirect", {"x-amz-bucket-region": "eu-west-1"})
+        return None
+
+    store.always, large = only_in_ireland, payload(bytes(1_000_000))
+    await write(store.url("conditional=yes"), large, payload(key="next.json"))
+    assert (store.objects(), len(store.seen)) == ({large.key: large.body, "next.json": b"{}"}, 3)
 
 
 async def test_an_option_that_is_refused_is_not_taken_for_a_lack_of_conditions(store):
@@ -138,7 +174,7 @@ async def test_a_server_that_hangs_up_on_large_bodies_is_asked_first_from_then_o
 
 
 async def test_a_silent_server_is_a_timeout(store, monkeypatch):
-    monkeypatch.setattr(transport, "_READ_SECONDS", 0.05)
+    monkeypatch.setattr(http_session, "_READ_SECONDS", 0.05)
     store.always = lambda request: asyncio.Event().wait()
     assert await failure(write(store.url(), payload())) == ("timeout", S3Hint.TIMED_OUT)
 

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from evalsinks import S3Sink
-from tests.destinations.s3.helpers import failure, payload
+from evalsinks.delivery.sink import on_progress
+from tests.destinations.s3.helpers import failure, payload, write
 
 FORKING = """
 import asyncio, gc, os, sys, warnings
@@ -29,6 +30,22 @@ assert os.waitpid(child, 0)[1] == 0
 loop.run_until_complete(asyncio.wait_for(sink.write(sealed(example_report("after"))), 30))
 loop.run_until_complete(sink.__aexit__())
 loop.close()
+"""
+
+IMPORTING = """
+import asyncio, sys
+from evalsinks import S3Sink
+from evalsinks.testing import example_report, sealed
+
+async def main(report):
+    async with S3Sink.from_url(sys.argv[1]) as sink:
+        loaded = set(sys.modules)
+        await sink.check()
+        await sink.write(report)
+        assert [await sink.read(stored.key) async for stored in sink.list()] == [report.body]
+    print(sys.modules.keys() - loaded)
+
+asyncio.run(main(sealed(example_report())))
 """
 
 
@@ -63,6 +80,19 @@ async def test_closing_ends_a_write_that_hangs(store, size):
                 await asyncio.sleep(0)
         kind, _ = await failure(hung)
     assert (kind, len(store.seen)) == ("unavailable", 1)
+
+
+def test_once_it_is_open_nothing_is_imported_where_a_fork_would_not_wait(bucket):
+    done = subprocess.run([sys.executable, "-c", IMPORTING, bucket.url()], capture_output=True, text=True, check=False)
+    assert (done.stdout, done.stderr) == ("set()\n", "")
+
+
+async def test_a_large_upload_reports_its_progress(store):
+    steps = []
+    token = on_progress.set(lambda: steps.append(None))
+    await write(store.url("conditional=yes"), payload(bytes(4 << 20)))
+    on_progress.reset(token)
+    assert len(steps) == 16
 
 
 async def test_many_writes_are_in_flight_at_once(store):

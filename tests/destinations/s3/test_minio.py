@@ -2,14 +2,14 @@
 
 import json
 import os
-import time
-from types import SimpleNamespace
+import socket
+from datetime import UTC, datetime, timedelta
 
 import boto3
 import pytest
 
 from evalsinks import S3Sink
-from evalsinks.destinations.s3 import S3Hint, S3Note, signing, transport
+from evalsinks.destinations.s3 import S3Hint, S3Note, client, http_session
 from evalsinks.testing import StoreContract
 from tests.destinations.s3.helpers import RUN_KEY, check, failure, kept, manifest, payload, write
 from tests.support.s3 import KMS_KEY, Bucket
@@ -79,8 +79,7 @@ async def test_check_tells_which_credential_is_wrong(bucket, monkeypatch, variab
 
 
 async def test_check_names_a_wrong_clock(bucket, monkeypatch):
-    slow = SimpleNamespace(strftime=time.strftime, gmtime=lambda: time.gmtime(time.time() - 3600))
-    monkeypatch.setattr(signing, "time", slow)
+    monkeypatch.setattr("botocore.auth.get_current_datetime", lambda: datetime.now(UTC) - timedelta(hours=1))
     assert await failure(check(bucket.url())) == ("credentials", S3Hint.CLOCK)
 
 
@@ -106,12 +105,37 @@ async def test_encrypted_reports_are_replaced_and_kept_encrypted(bucket, option,
 
 
 async def test_the_server_refuses_bytes_that_changed_on_the_way(bucket, monkeypatch):
-    send = transport.Transport.send
     async with S3Sink.from_url(bucket.url()) as sink:
         await sink.write(payload(key="sound.json"))
-        monkeypatch.setattr(transport.Transport, "send", lambda *args: send(*args[:-1], args[-1][::-1]))
+        monkeypatch.setattr(http_session, "sliced", lambda body: body[::-1])
         assert await failure(sink.write(payload())) == ("unavailable", S3Hint.DAMAGED)
     assert list(bucket.objects()) == ["sound.json"]
+
+
+async def test_the_checksum_that_aws_gets_is_in_a_header_and_is_verified(bucket, monkeypatch):
+    sent, send, create = [], http_session.S3HttpSession.send, client.S3Client._create
+
+    def as_if_on_aws(self):
+        create(self)
+        self.is_aws = True
+
+    monkeypatch.setattr(client.S3Client, "_create", as_if_on_aws)
+    monkeypatch.setattr(http_session.S3HttpSession, "send", lambda *args: sent.append(args[1]) or send(*args))
+    await write(bucket.url(), payload())
+    [headers] = [request.headers for request in sent]
+    assert "x-amz-checksum-sha256" in str(headers["authorization"])
+    assert [name for name in ("content-encoding", "content-md5", "expect") if name in headers] == []
+    monkeypatch.setattr(http_session, "sliced", lambda body: body[::-1])
+    assert await failure(write(bucket.url(), payload(key="damaged.json"))) == ("unavailable", S3Hint.DAMAGED)
+
+
+async def test_a_certificate_for_another_name_is_refused(bucket, monkeypatch):
+    async def to_the_server(self, host, port, **_):
+        return [{"hostname": host, "host": "127.0.0.1", "port": port, "family": socket.AF_INET, "proto": 0, "flags": 0}]
+
+    monkeypatch.setattr("aiohttp.TCPConnector._resolve_host", to_the_server)
+    url = bucket.url().replace("127.0.0.1", "other.localhost")
+    assert await failure(check(url)) == ("misconfigured", S3Hint.UNTRUSTED)
 
 
 async def test_a_put_only_role(bucket, assume_role):
@@ -123,7 +147,7 @@ async def test_a_put_only_role(bucket, assume_role):
         assert await sink.write(second) == [S3Note.UNCHECKED]
         for attempt in (sink.read(first.key), anext(sink.list())):
             assert await failure(attempt) == ("permission", S3Hint.MAY_NOT_READ)
-    assert bucket.objects() == {first.key: first.body, RUN_KEY: b"completed", **kept(second)}
+    assert bucket.objects() == {first.key: first.body, RUN_KEY: manifest("completed").body, **kept(second)}
 
 
 async def test_check_tells_a_put_only_role_that_the_bucket_is_missing(bucket, assume_role):

@@ -7,7 +7,8 @@ import pytest
 from evalsinks import S3Sink
 from evalsinks.delivery.sink import StoreNote
 from evalsinks.destinations.s3 import S3Hint, S3Note
-from evalsinks.redaction.payload import digest_of
+from evalsinks.redaction.payload import digest_of, restamped
+from evalsinks.redaction.stamps import as_partial, next_stamp
 from tests.destinations.s3.helpers import RUN_KEY, check, failure, kept, manifest, payload, write
 from tests.destinations.s3.scripted import error
 
@@ -96,7 +97,8 @@ async def test_a_foreign_object_is_kept_whatever_its_key(store, conditions):
     store.conditions = conditions
     report, run = payload(), manifest("running")
     store.stored = {key: (b"theirs", {"etag": '"1"'}) for key in (report.key, run.key)}
-    await write(store.url(), report, run)
+    for each in (report, run):
+        assert StoreNote.DISPLACED in await write(store.url(), each)
     digest = digest_of(b"theirs")
     theirs = dict.fromkeys([report.superseded_key(digest), f"superseded/{RUN_KEY}/{digest}"], b"theirs")
     assert store.objects().items() >= {report.key: report.body, run.key: run.body, **theirs}.items()
@@ -108,14 +110,32 @@ async def test_a_run_ends_as_completed_in_either_order(store, conditions, order)
     store.conditions = conditions
     for each in [manifest("running"), manifest("completed")][::order]:
         assert await write(store.url(), each) is None
-    assert store.objects() == {RUN_KEY: b"completed"}
+    assert store.objects() == {RUN_KEY: manifest("completed").body}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("conditions", "readable"), [("honour", True), ("refuse", True), ("honour", False)])
+async def test_an_ended_run_json_that_loses_is_kept(store, conditions, readable, order):
+    store.conditions, store.readable = conditions, readable
+    old, new = manifest("failed"), manifest("completed")
+    await write(store.url(), *[old, new][::order])
+    assert store.objects() == {RUN_KEY: new.body, f"runs/nightly/superseded/{old.digest}.json": old.body}
+
+
+@pytest.mark.parametrize("options", ["", "&conditional=no"])
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_later_partial_report_never_replaces_a_completed_one(bucket, options, order):
+    completed, partial = payload(b"completed"), restamped(payload(b"partial"), as_partial(next_stamp()))
+    notes = [await write(bucket.url() + options, each) or () for each in [completed, partial][::order]]
+    assert bucket.objects().items() >= {completed.key: completed.body, **kept(partial)}.items()
+    assert (StoreNote.PARTIAL in notes[1]) == (order == 1)
 
 
 @pytest.mark.parametrize("order", [1, -1])
 async def test_a_put_only_role_ends_its_own_run(store, order):
     store.readable = False
     assert await write(store.url(), *[manifest("running"), manifest("completed")][::order]) is None
-    assert store.objects() == {RUN_KEY: b"completed"}
+    assert store.objects() == {RUN_KEY: manifest("completed").body}
 
 
 async def test_a_put_only_role_never_replaces_anothers_run(store):
@@ -123,7 +143,7 @@ async def test_a_put_only_role_never_replaces_anothers_run(store):
     await write(store.url(), manifest("completed"))
     late = manifest("interrupted")
     assert await write(store.url(), late) == [S3Note.UNCHECKED]
-    assert store.objects() == {RUN_KEY: b"completed", f"superseded/{RUN_KEY}/{late.digest}": late.body}
+    assert store.objects() == {RUN_KEY: manifest("completed").body, f"superseded/{RUN_KEY}/{late.digest}": late.body}
 
 
 @pytest.mark.parametrize("conditions", ["honour", "refuse"])

@@ -1,12 +1,14 @@
 import os
 import subprocess
 import sys
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
 from evalsinks import S3Sink, SettingsError, Store
-from evalsinks.destinations.s3 import S3Hint, lookups
+from evalsinks.destinations.s3 import S3Hint
 from evalsinks.destinations.urls import sink_from_url
+from evalsinks.report.kinds import KINDS
 from tests.destinations.s3.helpers import failure, payload, write
 
 LOCAL = "http://127.0.0.1:9000"
@@ -50,32 +52,48 @@ async def test_the_url_reaches_the_same_place_from_another_environment(store, mo
 
 
 @pytest.mark.parametrize("setting", ["endpoint_url = {}", "services = s\n[services s]\ns3 =\n  endpoint_url = {}"])
-def test_a_profiles_endpoint_is_pinned_too(tmp_path, monkeypatch, setting):
-    (tmp_path / "config").write_text(f"[profile lab]\n{setting.format(LOCAL)}")
+async def test_a_profiles_endpoint_is_pinned_too(store, tmp_path, monkeypatch, setting):
+    (tmp_path / "config").write_text(f"[profile lab]\n{setting.format(store.endpoint)}")
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
     monkeypatch.setenv("AWS_PROFILE", "lab")
     url = S3Sink("evals").url
     monkeypatch.delenv("AWS_PROFILE")
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
-    assert lookups.find_place(S3Sink.from_url(url)._settings, None).url == f"{LOCAL}/evals"
+    await write(url, payload())
+    assert list(store.objects()) == ["nightly.json"]
 
 
-@pytest.mark.parametrize(
-    ("url", "address"),
-    [
-        ("s3://evals?region=eu-west-1", "https://evals.s3.eu-west-1.amazonaws.com"),
-        ("s3://my.evals?region=eu-west-1", "https://s3.eu-west-1.amazonaws.com/my.evals"),
-        ("s3://evals?region=cn-north-1", "https://evals.s3.cn-north-1.amazonaws.com.cn"),
-        ("s3://evals?region=auto&endpoint=https://s.example:443/", "https://s.example:443/evals"),
-        ("s3://evals?region=auto&endpoint=https://s.example&addressing=virtual", "https://evals.s.example"),
-    ],
-)
-def test_a_bucket_is_addressed_without_any_request(monkeypatch, url, address):
-    monkeypatch.setattr("botocore.endpoint.Endpoint.make_request", None)
-    settings = S3Sink.from_url(url)._settings
-    place = lookups.find_place(settings, settings.region)
-    assert (place.url, place.region, place.is_aws) == (address, settings.region, "endpoint" not in url)
-    assert place.host == address.split("/")[2].removesuffix(":443")
+async def test_with_no_endpoint_the_address_is_left_to_the_client_and_not_to_the_environment(keys, monkeypatch):
+    sink, asked = S3Sink("evals", region="eu-west-1"), []
+
+    def make_none(session, service, region, *, endpoint_url, config, **_):
+        asked.append((region, endpoint_url, config.ignore_configured_endpoint_urls))
+        raise ValueError
+
+    monkeypatch.setattr("aiobotocore.session.AioSession.create_client", make_none)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", LOCAL)
+    await failure(sink.__aenter__())
+    assert asked == [("eu-west-1", None, True)]
+
+
+@pytest.mark.parametrize(("option", "host"), [("", "localhost:1"), ("addressing=virtual", "evals.localhost:1")])
+async def test_the_bucket_can_be_in_the_host_name(store, monkeypatch, option, host):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", store.endpoint)
+    await write(f"s3://evals?region=auto&endpoint=http://localhost:1/&{option}", payload())
+    assert {seen.headers["host"] for seen in store.seen} == {host}
+
+
+async def test_settings_that_the_endpoint_rules_refuse_fail_at_open(store, tmp_path, monkeypatch):
+    (tmp_path / "config").write_text("[default]\ns3 =\n  use_accelerate_endpoint = true")  # Not with an endpoint.
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    assert await failure(S3Sink.from_url(store.url()).__aenter__()) == ("misconfigured", S3Hint.BAD_CONFIG)
+
+
+def test_it_takes_every_kind_and_only_the_endpoint_says_where_it_writes():
+    sink = S3Sink("evals", endpoint=LOCAL, region="eu-west-1", compression="gzip", storage_class="GLACIER_IR")
+    assert sink.accepts == KINDS.keys()
+    assert parse_qs(urlsplit(sink.url).query).keys() - sink.transport_options == {"endpoint"}
 
 
 @pytest.mark.parametrize(

@@ -4,43 +4,32 @@ import hashlib
 import re
 from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import suppress
-from datetime import datetime
-from typing import NamedTuple, Self
-from urllib.parse import quote, unquote_plus, urlencode
+from contextlib import aclosing
+from typing import Any, NamedTuple, TypeVar
 
 from evalsinks.delivery.sink import Hint, SinkError, StoredObject
 from evalsinks.destinations.s3.client import S3Client
 from evalsinks.destinations.s3.hints import S3Hint, S3Note
-from evalsinks.destinations.s3.replies import Reply, xml
-from evalsinks.redaction.payload import Payload, digest_of
+from evalsinks.destinations.s3.responses import S3Response
+from evalsinks.redaction.payload import digest_of
 
-NO_STAMP = -1
-STAMP_HEADER = "x-amz-meta-evalsinks-stamp"
+T = TypeVar("T")
 
-_SHA256_HEADER = "x-amz-checksum-sha256"
+IF_ABSENT = {"IfNoneMatch": "*"}
+
+_STAMP = "evalsinks-stamp"
 _PROBE_KEY = ".evalsinks-check"
 _HASH_ON_LOOP_BYTES = 256 * 1024
-_CONTENT_TYPES = {
-    "report": "application/json",
-    "run": "application/json",
-    "samples": "application/x-ndjson",
-    "events": "application/x-ndjson",
-    "dashboard": "text/html; charset=utf-8",
-}
 
 
 class S3Object(NamedTuple):
     body: bytes
-    digest: str
-    stamp: int
+    stamp: int | None
+    """Another program's object has none."""
     type: str
+    digest: str = ""
+    """The body's SHA-256, if it is known already."""
     etag: str = ""
-
-    @classmethod
-    def of(cls, payload: Payload) -> Self:
-        type = "application/gzip" if payload.key.endswith(".jsonl.gz") else _CONTENT_TYPES[payload.kind]
-        return cls(payload.body, payload.digest, payload.stamp, type)
 
 
 class ConditionRefusedError(SinkError):
@@ -50,125 +39,100 @@ class ConditionRefusedError(SinkError):
 class S3Bucket:
     def __init__(self, client: S3Client) -> None:
         self.client = client
-        self._root = client.settings.root
-        self._storage_headers = client.settings.storage_headers
-        # The signature covers the body's hash, but not every store compares the two. One that has verified the
-        # checksum header repeats it; until then, and for any other, an MD5 goes along.
-        self._verifies_sha256: bool | None = client.place.is_aws or None
+        self._name, self._root = client.settings.bucket, client.settings.root
+        self._storage = client.settings.storage_parameters
+        # A store that has verified a SHA-256 repeats it. Until then, and for any other, an MD5 goes along.
+        self._verifies_sha256: bool | None = client.is_aws or None
 
     async def put(self, key: str, content: S3Object, condition: Mapping[str, str] = {}) -> bool:
         """Whether it was stored, which only a failed condition prevents."""
-        headers = {**self._storage_headers, **condition, "content-type": content.type}
-        if content.stamp != NO_STAMP:
-            headers[STAMP_HEADER] = str(content.stamp)
-        reply = await self._put_with_checksum(key, content, headers)
-        if reply.has_object:
-            return True
-        if condition and (reply.status == 412 or reply.code == "NoSuchKey"):
-            return False
-        if condition and reply.refuses_a_header:
-            raise ConditionRefusedError(*reply.meaning)
-        if reply.meaning[1] is S3Hint.MAY_NOT_PUT:
-            self.client.forget()  # Some stores answer so to revoked keys, and the remedy can be another role.
-        raise reply.error()
-
-    async def _put_with_checksum(self, key: str, content: S3Object, headers: dict[str, str]) -> Reply:
-        verifies, path = self._verifies_sha256, self._path(key)
+        verifies, body = self._verifies_sha256, content.body
+        parameters: dict[str, Any] = {**self._storage, **condition, "Body": body, "ContentType": content.type}
+        if content.stamp is not None:
+            parameters["Metadata"] = {_STAMP: str(content.stamp)}
         if not verifies:
-            headers["content-md5"] = await self._hash(_md5, content.body)
-        sha256 = {} if verifies is False else {_SHA256_HEADER: b64encode(bytes.fromhex(content.digest)).decode()}
-        if self.client.place.is_aws:  # A bucket with Object Lock wants this or an MD5.
-            sha256["x-amz-sdk-checksum-algorithm"] = "SHA256"
-        reply = await self.client.request("PUT", path, headers | sha256, content.body, content.digest)
-        if verifies is None and reply.refuses_a_header:
-            reply = await self.client.request("PUT", path, headers, content.body, content.digest)
-        if verifies is None and reply.has_object:
-            self._verifies_sha256 = _SHA256_HEADER in reply.headers
-        return reply
+            parameters["ContentMD5"] = await self.hashing(len(body), lambda: _md5(body))
+        digest = content.digest or await self.hashing(len(body), lambda: digest_of(body))
+        sha256 = {} if verifies is False else {"ChecksumSHA256": b64encode(bytes.fromhex(digest)).decode()}
+        if self.client.is_aws:  # A bucket with Object Lock wants this or an MD5.
+            sha256["ChecksumAlgorithm"] = "SHA256"
+        response = await self._call("put_object", key, **parameters, **sha256)
+        if verifies is None and response.refuses_a_header:
+            response = await self._call("put_object", key, **parameters)
+        if response.has_object:
+            if verifies is None:
+                self._verifies_sha256 = "ChecksumSHA256" in response.fields
+            return True
+        if condition and (response.status == 412 or response.code == "NoSuchKey"):
+            return False
+        if condition and response.refuses_a_header:
+            raise ConditionRefusedError(*response.meaning)
+        raise response.error()
 
-    async def get(self, key: str) -> Reply | None:
-        reply = await self.client.request("GET", self._path(key))
-        if reply.code == "NoSuchKey":
-            return None
-        if not reply.has_object:
-            raise reply.error()
-        return reply
+    async def get(self, key: str) -> S3Object | None:
+        async def download() -> Any:
+            fields = await self.client.api.get_object(Bucket=self._name, Key=self._root + key)
+            async with fields["Body"]:
+                return fields | {"Body": await fields["Body"].read()}
 
-    async def content(self, key: str) -> S3Object | None:
-        """What the key holds. Another program's object has no stamp, which ranks below every stamp."""
-        if (reply := await self.get(key)) is None:
+        response = await self.client.call(download, is_read=True)
+        if response.code == "NoSuchKey":
             return None
-        stamp = re.fullmatch(r"[0-9]{1,20}", reply.headers.get(STAMP_HEADER, ""))
-        type = re.fullmatch(r"[ -~]+", reply.headers.get("content-type", ""))
-        digest = await self._hash(digest_of, reply.body)
-        return S3Object(
-            reply.body,
-            digest,
-            int(stamp[0]) if stamp else NO_STAMP,
-            type[0] if type else "application/octet-stream",
-            reply.headers["etag"],
-        )
+        if not response.has_object:
+            raise response.error()
+        fields = response.fields
+        stamp = re.fullmatch(r"[0-9]{1,20}", fields["Metadata"].get(_STAMP, ""))
+        printable = re.fullmatch(r"[ -~]+", fields.get("ContentType", ""))
+        type = printable[0] if printable else "application/octet-stream"
+        return S3Object(fields["Body"], int(stamp[0]) if stamp else None, type, etag=fields["ETag"])
 
     async def list(self, prefix: str) -> AsyncIterator[StoredObject]:
-        query = {"list-type": "2", "encoding-type": "url", "prefix": self._root + prefix}
-        while True:
-            page, token = _page(await self.client.request("GET", f"?{urlencode(query, quote_via=quote)}"))
-            for key, size, modified in page:
-                if not key.endswith("/"):  # Consoles make such objects to show a folder.
-                    yield StoredObject(key.removeprefix(self._root), size, modified)
-            if not token:
-                return
-            query["continuation-token"] = token
+        async with aclosing(
+            aiter(self.client.paginator.paginate(Bucket=self._name, Prefix=self._root + prefix))
+        ) as pages:
+            while True:
+                response = await self.client.call(lambda: anext(pages), is_read=True)
+                page, contents = response.fields, response.fields.get("Contents", ())
+                is_cut_short = page.get("IsTruncated") and not page.get("NextContinuationToken")
+                is_whole = all({"Key", "Size", "LastModified"} <= found.keys() for found in contents)
+                if "Error" in page or not {"Name", "IsTruncated"} & page.keys() or is_cut_short or not is_whole:
+                    raise response.error()
+                for found in contents:
+                    if not found["Key"].endswith("/"):  # Consoles make such objects to show a folder.
+                        yield StoredObject(found["Key"].removeprefix(self._root), found["Size"], found["LastModified"])
+                if not page.get("NextContinuationToken"):
+                    return
 
     async def probe(self) -> Sequence[Hint]:
         """Put with a wrong checksum. A store complains of that only if the put is allowed, and keeps nothing."""
-        path, body = self._path(_PROBE_KEY), b"probe"
-        headers = {**self._storage_headers, "content-md5": _md5(b"other")}
-        reply = await self.client.request("PUT", path, headers, body, digest_of(body))
+        wrong = {**self._storage, "Body": b"probe", "ContentMD5": _md5(b"other")}
+        response = await self._call("put_object", _PROBE_KEY, **wrong)
         notes = []
-        if reply.has_object:
-            if (await self.client.request("DELETE", path)).status not in (200, 204):
+        if response.has_object:
+            if (await self._call("delete_object", _PROBE_KEY)).status not in (200, 204):
                 notes.append(S3Note.PROBE_LEFT)
-        elif reply.code not in ("BadDigest", "InvalidDigest"):
-            raise reply.error()
-        return notes if await self._may_read(path) else [*notes, S3Note.PUT_ONLY]
+        elif response.code not in ("BadDigest", "InvalidDigest"):
+            raise response.error()
+        try:
+            await self.get(_PROBE_KEY)  # MinIO finds a bucket missing only after the checksum.
+            return notes
+        except SinkError as error:
+            if error.hint is not S3Hint.MAY_NOT_READ:
+                raise
+        # A part of an upload that does not exist needs only the right to put.
+        response = await self._call("upload_part", _PROBE_KEY, PartNumber=1, UploadId="none")
+        if response.code == "NoSuchBucket":
+            raise response.error()
+        return [*notes, S3Note.PUT_ONLY]
 
-    async def _may_read(self, path: str) -> bool:
-        """Raises if the bucket is missing, which MinIO finds only after the checksum."""
-        reply = await self.client.request("GET", path)
-        if reply.code == "NoSuchKey" or reply.has_object:
-            return True
-        if reply.meaning[1] is S3Hint.MAY_NOT_READ:
-            # A part of an upload that does not exist needs only the right to put.
-            reply = await self.client.request("PUT", f"{path}?partNumber=1&uploadId=none")
-            if reply.code != "NoSuchBucket":
-                return False
-        raise reply.error()
+    async def hashing(self, size: int, function: Callable[[], T]) -> T:
+        """Call a function that hashes `size` bytes, on a thread if that would stall the loop."""
+        return function() if size <= _HASH_ON_LOOP_BYTES else await self.client.threads.run(function)
 
-    def _path(self, key: str) -> str:
-        return quote(f"/{self._root}{key}")
-
-    async def _hash(self, function: Callable[[bytes], str], body: bytes) -> str:
-        return function(body) if len(body) <= _HASH_ON_LOOP_BYTES else await self.client.threads.run(function, body)
+    async def _call(self, operation: str, key: str, **parameters: object) -> S3Response:
+        method = getattr(self.client.api, operation)
+        return await self.client.call(lambda: method(Bucket=self._name, Key=self._root + key, **parameters))
 
 
 def _md5(body: bytes) -> str:
     return b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
-
-
-def _page(reply: Reply) -> tuple[list[StoredObject], str | None]:
-    """A listing's objects, and the token for the next page."""
-    document = xml(reply.body)
-    if reply.status != 200 or document is None or not document.tag.endswith("ListBucketResult"):
-        raise reply.error()
-    unescaped = unquote_plus if document.findtext("{*}EncodingType") == "url" else str
-    token = document.findtext("{*}NextContinuationToken")
-    if token or document.findtext("{*}IsTruncated") != "true":
-        with suppress(ValueError):
-            fields = [
-                [found.findtext(name, "") for name in ("{*}Key", "{*}Size", "{*}LastModified")]
-                for found in document.iterfind("{*}Contents")
-            ]
-            page = [StoredObject(unescaped(key), int(size), datetime.fromisoformat(at)) for key, size, at in fields]
-            return page, token
-    raise SinkError("misconfigured", S3Hint.NOT_S3)

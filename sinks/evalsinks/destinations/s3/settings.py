@@ -71,13 +71,11 @@ class S3Settings:
         return f"{self.prefix}/" if self.prefix else ""
 
     @property
-    def storage_headers(self) -> dict[str, str]:
-        headers = {
-            "x-amz-server-side-encryption": self.sse or (self.kms_key and "aws:kms"),
-            "x-amz-server-side-encryption-aws-kms-key-id": self.kms_key,
-            "x-amz-storage-class": self.storage_class,
-        }
-        return {name: value for name, value in headers.items() if value}
+    def storage_parameters(self) -> dict[str, str]:
+        """Those of every `put_object`."""
+        sse = self.sse or (self.kms_key and "aws:kms")
+        parameters = {"ServerSideEncryption": sse, "SSEKMSKeyId": self.kms_key, "StorageClass": self.storage_class}
+        return {name: value for name, value in parameters.items() if value}
 
 
 def ambient_endpoint(profile: str | None) -> str:

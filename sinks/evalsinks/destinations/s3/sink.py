@@ -11,8 +11,9 @@ from evalsinks.delivery.sink import Hint, StoredObject
 from evalsinks.destinations.s3.settings import OPTIONS, S3Settings, ambient_endpoint, is_key
 from evalsinks.destinations.urls import split_url
 from evalsinks.redaction.payload import Payload, gzipped, require_payload
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.report.kinds import KINDS
 from evalsinks.runtime.forks import fork_gate
+from evalsinks.runtime.threads import Threads
 from evalsinks.state import StrPath, absolute
 
 if TYPE_CHECKING:
@@ -24,6 +25,9 @@ class S3Sink:
 
     Credentials come from the standard AWS chain. The options are those of the `s3://` URL, in docs/s3.md.
     """
+
+    accepts = frozenset(KINDS)
+    transport_options = frozenset(OPTIONS) - {"endpoint"}
 
     def __init__(
         self,
@@ -68,11 +72,9 @@ class S3Sink:
 
     async def __aenter__(self) -> Self:
         await self._threads.run(fork_gate(importlib.import_module), "evalsinks.destinations.s3.writer")
-        from evalsinks.destinations.s3.bucket import S3Bucket
-        from evalsinks.destinations.s3.client import S3Client
         from evalsinks.destinations.s3.writer import S3Writer
 
-        writer = S3Writer(S3Bucket(await S3Client.open(self._settings, self._threads)))
+        writer = await S3Writer.open(self._settings, self._threads)
         self._writers.setdefault(_here(), []).append(writer)
         return self
 
@@ -85,7 +87,7 @@ class S3Sink:
 
     async def write(self, payload: Payload) -> Sequence[Hint] | None:
         require_payload(payload)
-        if payload.kind == "events" and self._settings.compression == "gzip":
+        if KINDS[payload.kind].is_compressible and self._settings.compression == "gzip":
             payload = await self._threads.run(gzipped, payload)
         return await self._writer.write(payload) or None
 
@@ -93,8 +95,8 @@ class S3Sink:
         return await self._writer.bucket.probe() or None
 
     async def read(self, key: str) -> bytes | None:
-        reply = await self._writer.bucket.get(key) if is_key(key) else None
-        return reply.body if reply else None
+        stored = await self._writer.bucket.get(key) if is_key(key) else None
+        return stored.body if stored else None
 
     def list(self, prefix: str = "") -> AsyncIterator[StoredObject]:
         return self._writer.bucket.list(prefix)

@@ -1,16 +1,22 @@
-"""Which content ends at a key, and where the other is kept."""
+"""The versioned put on S3, with and without conditional writes and the right to read."""
 
-import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
+from typing import Self
 from weakref import WeakValueDictionary
 
-from evalsinks.delivery.sink import Hint, SinkError, StoreNote
-from evalsinks.destinations.s3.bucket import NO_STAMP, ConditionRefusedError, S3Bucket, S3Object
-from evalsinks.destinations.s3.hints import S3Hint, S3Note
-from evalsinks.redaction.payload import Payload
+import anyio
 
-_IF_ABSENT = {"if-none-match": "*"}
+from evalsinks.delivery.sink import Hint, SinkError
+from evalsinks.delivery.versioning import Resolution, Version, resolve, superseded_key
+from evalsinks.destinations.s3.bucket import IF_ABSENT, ConditionRefusedError, S3Bucket, S3Object
+from evalsinks.destinations.s3.client import S3Client
+from evalsinks.destinations.s3.hints import S3Hint, S3Note
+from evalsinks.destinations.s3.settings import S3Settings
+from evalsinks.redaction.payload import Payload
+from evalsinks.report.kinds import KINDS
+from evalsinks.runtime.threads import Threads
+
 _ROUNDS = 4  # Of reading and replacing, while other writers keep getting in between.
 _REMEMBERED_RUNS = 10_000
 
@@ -24,105 +30,110 @@ class S3Writer:
         self.bucket = bucket
         chosen = bucket.client.settings.conditional
         # None until the store has shown whether it honours conditions.
-        self._conditional: bool | None = chosen == "yes" if chosen else bucket.client.place.is_aws or None
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._own_manifests: dict[str, int] = {}
+        self._conditional: bool | None = chosen == "yes" if chosen else bucket.client.is_aws or None
+        self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+        self._own_manifests: dict[str, S3Object] = {}
+
+    @classmethod
+    async def open(cls, settings: S3Settings, threads: Threads) -> Self:
+        await (client := S3Client(settings, threads)).open()
+        return cls(S3Bucket(client))
 
     async def write(self, payload: Payload) -> Sequence[Hint]:
-        async with self._turns.setdefault(payload.key, asyncio.Lock()):
-            ours = S3Object.of(payload)
+        async with self._locks.setdefault(payload.key, anyio.Lock(fast_acquire=True)):
             if self._conditional is not False:
                 try:
-                    return await self._with_conditions(payload, ours)
+                    return await self._with_conditions(payload)
                 except ConditionRefusedError:
                     pass
-            notes = await self._without_conditions(payload, ours)
+            notes = await self._without_conditions(payload)
             self._conditional = False  # Only now: had that failed too, the condition was not what was refused.
             return notes
 
-    async def _with_conditions(self, payload: Payload, ours: S3Object) -> Sequence[Hint]:
+    async def _with_conditions(self, payload: Payload) -> Sequence[Hint]:
         # A store that ignores conditions would overwrite in silence, so an untried one is read first.
         theirs = None if self._conditional else await self._look(payload.key)
         for _ in range(_ROUNDS):
-            if isinstance(theirs, S3Object) and (notes := await self._settle(payload, ours, theirs)) is not None:
-                return notes
-            condition = {"if-match": theirs.etag} if isinstance(theirs, S3Object) else _IF_ABSENT
-            if await self.bucket.put(payload.key, ours, condition):
-                self._remember(payload)
-                return () if self._conditional else await self._try_conditions(payload, ours)
+            stored = theirs if isinstance(theirs, S3Object) else None
+            resolution = await self._settle(payload, stored)
+            if not resolution.replaces:
+                return resolution.notes
+            if await self._put(payload, {"IfMatch": stored.etag} if stored else IF_ABSENT):
+                return [*resolution.notes, *await self._try_conditions(payload)]
             if self._conditional is None:
                 self._conditional = True
-            expected, theirs = theirs, await self._look(payload.key)
+            theirs = await self._look(payload.key)
             if theirs is _Unreadable.OBJECT:
-                return await self._beside_the_unreadable(payload, ours)
-            if theirs and theirs == expected:  # It failed a condition that holds.
+                return await self._beside_the_unreadable(payload)
+            if theirs and theirs == stored:  # It failed a condition that holds.
                 raise ConditionRefusedError("misconfigured", S3Hint.BAD_OPTION)
         raise SinkError("unavailable", S3Hint.CONTENDED)
 
-    async def _try_conditions(self, payload: Payload, ours: S3Object) -> Sequence[Hint]:
+    async def _try_conditions(self, payload: Payload) -> Sequence[Hint]:
         """Repeat a write that has just succeeded, on a condition that is now false."""
         if self._conditional is None:
-            honoured = not await self.bucket.put(payload.key, ours, _IF_ABSENT)
+            honoured = not await self._put(payload, IF_ABSENT)
             self._conditional = honoured and self._conditional is not False
-        return () if self._conditional else await self._insure(payload, ours)
+        return () if self._conditional else await self._insure(payload)
 
-    async def _without_conditions(self, payload: Payload, ours: S3Object) -> Sequence[Hint]:
-        insured = await self._insure(payload, ours)
-        theirs = None if _is_written_once(payload) else await self._look(payload.key)
+    async def _without_conditions(self, payload: Payload) -> Sequence[Hint]:
+        insured = await self._insure(payload)
+        theirs = None if payload.is_write_once else await self._look(payload.key)
         if theirs is _Unreadable.OBJECT:
-            return [S3Note.UNCHECKED] if insured else await self._beside_the_unreadable(payload, ours)
-        if theirs and (notes := await self._settle(payload, ours, theirs)) is not None:
-            return [*notes, *insured]
-        await self.bucket.put(payload.key, ours)
-        return insured
+            return [S3Note.UNCHECKED] if insured else await self._beside_the_unreadable(payload)
+        replaces, _, notes = await self._settle(payload, theirs)
+        if replaces:
+            await self._put(payload, {})
+        return [*notes, *insured]
 
-    async def _insure(self, payload: Payload, ours: S3Object) -> Sequence[Hint]:
+    async def _insure(self, payload: Payload) -> Sequence[Hint]:
         """Where a racing writer can overwrite a report unseen, its copy is all that keeps it."""
-        if not payload.superseded_key(ours.digest):
+        if not payload.is_whole_report:
             return ()
-        await self._keep(payload, ours)
+        await self._keep(superseded_key(payload, payload.digest), _object_of(payload))
         return [S3Note.NO_CONDITIONS]
 
-    async def _settle(self, payload: Payload, ours: S3Object, theirs: S3Object) -> Sequence[Hint] | None:
-        """Keep the loser if it matters. Returns the notes if theirs stays, and None if ours is to be put."""
-        wins = (ours.stamp, ours.body) > (theirs.stamp, theirs.body)
-        loser = theirs if wins else ours
-        keep = ours.digest != theirs.digest and (loser.stamp == NO_STAMP or payload.superseded_key(loser.digest))
-        if keep:
-            await self._keep(payload, loser)
-        return None if wins else [StoreNote.SUPERSEDED] if keep else ()
-
-    async def _beside_the_unreadable(self, payload: Payload, ours: S3Object) -> Sequence[Hint]:
-        if _is_written_once(payload):
+    async def _beside_the_unreadable(self, payload: Payload) -> Sequence[Hint]:
+        if payload.is_write_once:
             return ()
-        if (stamp := self._own_manifests.get(payload.key)) is not None:
-            # A run has one owner, so the `run.json` that is there is the one that this writer put.
-            if ours.stamp > stamp:
-                await self.bucket.put(payload.key, ours)
-                self._remember(payload)
+        if own := self._own_manifests.get(payload.key):  # A run has one owner, so this is what is there.
+            if (await self._settle(payload, own)).replaces:
+                await self._put(payload, {})
             return ()
-        await self._keep(payload, ours)
+        await self._keep(superseded_key(payload, payload.digest), _object_of(payload))
         return [S3Note.UNCHECKED]
 
-    async def _keep(self, payload: Payload, content: S3Object) -> None:
-        key = payload.superseded_key(content.digest) or f"superseded/{payload.key}/{content.digest}"
-        await self.bucket.put(key, content, _IF_ABSENT if self._conditional else {})
+    async def _settle(self, payload: Payload, theirs: S3Object | None) -> Resolution:
+        """Decide which content is to have the key, and store the other if it is to be kept."""
+        if theirs is None:
+            return Resolution(True, None, [])
+        size, version = max(len(payload.body), len(theirs.body)), Version(theirs.body, theirs.stamp)
+        resolution = await self.bucket.hashing(size, lambda: resolve(payload, version))
+        if resolution.loser_key:
+            await self._keep(resolution.loser_key, theirs if resolution.replaces else _object_of(payload))
+        return resolution
+
+    async def _keep(self, key: str, content: S3Object) -> None:
+        await self.bucket.put(key, content, IF_ABSENT if self._conditional else {})
+
+    async def _put(self, payload: Payload, condition: Mapping[str, str]) -> bool:
+        is_stored = await self.bucket.put(payload.key, ours := _object_of(payload), condition)
+        if is_stored and payload.kind == "run":
+            self._own_manifests[payload.key] = ours
+            if len(self._own_manifests) > _REMEMBERED_RUNS:
+                del self._own_manifests[next(iter(self._own_manifests))]
+        return is_stored
 
     async def _look(self, key: str) -> S3Object | _Unreadable | None:
         try:
-            return await self.bucket.content(key)
+            return await self.bucket.get(key)
         except SinkError as error:
             if error.hint not in (S3Hint.MAY_NOT_READ, S3Hint.ARCHIVED):
                 raise
         return _Unreadable.OBJECT
 
-    def _remember(self, payload: Payload) -> None:
-        if payload.kind == "run":
-            self._own_manifests[payload.key] = payload.stamp
-            if len(self._own_manifests) > _REMEMBERED_RUNS:
-                del self._own_manifests[next(iter(self._own_manifests))]
 
-
-def _is_written_once(payload: Payload) -> bool:
-    """Batches are named by a random writer and parts by their digest, so only the same bytes can be there."""
-    return payload.kind in ("samples", "events") or (payload.kind == "report" and "/" in payload.key)
+def _object_of(payload: Payload) -> S3Object:
+    kind = KINDS[payload.kind]
+    type = "application/gzip" if kind.is_compressible and payload.key.endswith(".gz") else kind.content_type
+    return S3Object(payload.body, payload.stamp, type, payload.digest)

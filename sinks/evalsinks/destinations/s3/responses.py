@@ -1,12 +1,10 @@
-"""A server's answer, and what it means. No I/O."""
+"""What a server's response, or the lack of one, means. No I/O."""
 
 import re
-from collections.abc import Mapping
-from contextlib import suppress
-from xml.etree import ElementTree
+from typing import Any
 
 from evalsinks.delivery.sink import ErrorClass, SinkError
-from evalsinks.destinations.network import retry_after
+from evalsinks.destinations.network import NetworkErrorKind, retry_after
 from evalsinks.destinations.s3.hints import S3Hint
 from evalsinks.destinations.s3.settings import REGION
 
@@ -48,36 +46,48 @@ _BY_STATUS: dict[int, _Meaning] = {
     429: ("throttled", S3Hint.SLOW_DOWN),
     507: ("unavailable", S3Hint.FULL),
 }
+NETWORK_ERRORS: dict[NetworkErrorKind, _Meaning] = {
+    NetworkErrorKind.PROXY: ("unavailable", S3Hint.PROXY),
+    NetworkErrorKind.UNTRUSTED: ("misconfigured", S3Hint.UNTRUSTED),
+    NetworkErrorKind.NO_TLS: ("misconfigured", S3Hint.NO_TLS),
+    NetworkErrorKind.TIMED_OUT: ("timeout", S3Hint.TIMED_OUT),
+    NetworkErrorKind.NO_HOST: ("unavailable", S3Hint.NO_HOST),
+    NetworkErrorKind.UNREACHABLE: ("unavailable", S3Hint.UNREACHABLE),
+    NetworkErrorKind.OTHER_PROTOCOL: ("misconfigured", S3Hint.NOT_S3),
+    NetworkErrorKind.DISCONNECTED: ("unavailable", S3Hint.DISCONNECTED),
+}
 
 
-class Reply:
-    """`headers` has lower-case names. `code` is the S3 error code, which can come with a 200, or else empty."""
+class S3Response:
+    """A response of any status, as the client parsed it. `code` is S3's error code, which can come with a 200."""
 
-    def __init__(self, method: str, status: int, headers: Mapping[str, str], body: bytes) -> None:
-        self.method, self.status, self.headers, self.body = method, status, headers, body
-        self.code = self._region = ""
-        is_content = method == "GET" and status == 200
-        if body and not is_content and (document := xml(body)) is not None and document.tag.endswith("Error"):
-            self.code, self._region = document.findtext("{*}Code", ""), document.findtext("{*}Region", "")
+    def __init__(self, fields: dict[str, Any], *, is_read: bool = False) -> None:
+        self.fields, self._is_read = fields, is_read
+        self.status: int = fields["ResponseMetadata"]["HTTPStatusCode"]
+        self._headers = fields["ResponseMetadata"]["HTTPHeaders"]
+        self._error = fields.get("Error", {})
+        code = str(self._error.get("Code") or fields.get("Code") or "")  # The second is where XML has a namespace.
+        self.code = "" if code.isdigit() else code  # For a body that is not S3's, botocore puts in the status.
 
     @property
     def has_object(self) -> bool:
         """Whether S3 stored or sent an object. Any web server can say 200."""
-        return self.status == 200 and not self.code and "etag" in self.headers
+        return self.status == 200 and "ETag" in self.fields
 
     @property
-    def better_region(self) -> str | None:
-        """The bucket's region, if the request went to another."""
-        if self.status == 200 or self.meaning[1] is not S3Hint.WRONG_REGION:
-            return None
-        region = self.headers.get("x-amz-bucket-region") or self._region
-        return region if re.fullmatch(REGION, region) else None
+    def names_another_region(self) -> bool:
+        region = self._headers.get("x-amz-bucket-region", self._error.get("Region")) or ""
+        return self.meaning[1] is S3Hint.WRONG_REGION and bool(re.fullmatch(REGION, region))
+
+    @property
+    def refuses_a_header(self) -> bool:
+        return self.status == 501 or (self.status == 400 and self.meaning[1] is S3Hint.BAD_OPTION)
 
     @property
     def meaning(self) -> _Meaning:
-        """What went wrong, given that this is not the answer wanted."""
+        """What went wrong, given that this is not the response wanted."""
         kind, hint = _BY_CODE.get(self.code) or self._meaning_of_an_unknown_code()
-        return kind, S3Hint.MAY_NOT_READ if hint is S3Hint.MAY_NOT_PUT and self.method == "GET" else hint
+        return kind, S3Hint.MAY_NOT_READ if hint is S3Hint.MAY_NOT_PUT and self._is_read else hint
 
     def _meaning_of_an_unknown_code(self) -> _Meaning:
         if self.code.lower().startswith("kms"):
@@ -86,19 +96,9 @@ class Reply:
             return _BY_STATUS[self.status]
         if self.status >= 500 and self.status != 501:
             return "unavailable", S3Hint.SERVER_FAILED
-        if self.status in (301, 307) and "x-amz-bucket-region" in self.headers:
+        if self.status in (301, 307) and "x-amz-bucket-region" in self._headers:
             return "misconfigured", S3Hint.WRONG_REGION
         return "misconfigured", S3Hint.BAD_OPTION if self.code else S3Hint.NOT_S3
 
-    @property
-    def refuses_a_header(self) -> bool:
-        return self.status == 501 or (self.status == 400 and self.meaning[1] is S3Hint.BAD_OPTION)
-
     def error(self) -> SinkError:
-        return SinkError(*self.meaning, retry_after=retry_after(self.headers))
-
-
-def xml(body: bytes) -> ElementTree.Element | None:
-    with suppress(ElementTree.ParseError, LookupError, ValueError):
-        return ElementTree.fromstring(body.lstrip())
-    return None
+        return SinkError(*self.meaning, retry_after=retry_after(self._headers))
