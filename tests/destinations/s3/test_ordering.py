@@ -176,3 +176,54 @@ async def test_check_clears_up_after_a_store_that_verifies_nothing(store):
     assert (await check(store.url()), store.objects()) == (None, {})
     store.readable = False
     assert await check(store.url()) == [S3Note.PROBE_LEFT, S3Note.PUT_ONLY]
+
+
+def demand(store, *headers):
+    """Give the bucket a policy that denies any put without one of these headers."""
+
+    async def policy(request):
+        is_denied = request.method == "PUT" and not any(header in request.headers for header in headers)
+        return error(403, "AccessDenied") if is_denied else None
+
+    store.always = policy
+
+
+@pytest.mark.parametrize(("readable", "notes"), [(True, None), (False, [S3Note.PUT_ONLY])])
+async def test_check_passes_where_a_policy_demands_a_condition(store, readable, notes):
+    store.readable = readable
+    demand(store, "if-none-match")
+    assert (await check(store.url()), store.objects()) == (notes, {})
+
+
+async def test_check_passes_on_a_store_that_refuses_conditions(store):
+    store.conditions = "refuse"
+    assert (await check(store.url()), store.objects()) == (None, {})
+
+
+async def test_check_removes_what_an_earlier_check_left(store):
+    store.checksums, store.stored[".evalsinks-check"] = "ignore", (b"probe", {"etag": '"1"'})
+    assert (await check(store.url()), store.objects()) == (None, {})
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_the_loser_is_kept_where_a_policy_demands_a_condition(store, order):
+    demand(store, "if-none-match", "if-match")
+    old, new = payload(b"0"), payload(b"1")
+    for each in [old, new][::order]:
+        await write(store.url(), each)
+    assert store.objects() == {new.key: new.body, **kept(old)}
+
+
+@pytest.mark.parametrize("readable", [True, False])
+async def test_where_a_policy_lets_nothing_be_replaced_the_newer_is_stored_beside(store, readable):
+    store.readable = readable
+    demand(store, "if-none-match")
+    old, new = manifest("running"), manifest("completed")
+    assert await write(store.url(), old, new) == [S3Note.NOT_REPLACED]
+    assert store.objects() == {RUN_KEY: old.body, f"superseded/{RUN_KEY}/{new.digest}": new.body}
+
+
+async def test_a_role_that_may_only_read_is_not_taken_for_such_a_policy(store):
+    await write(store.url(), manifest("running"))
+    demand(store)
+    assert await failure(write(store.url(), manifest("completed"))) == ("permission", S3Hint.MAY_NOT_PUT)

@@ -106,9 +106,12 @@ class S3Bucket:
     async def probe(self) -> Sequence[Hint]:
         """Put with a wrong checksum. A store complains of that only if the put is allowed, and keeps nothing."""
         wrong = {**self._storage, "Body": b"probe", "ContentMD5": _md5(b"other")}
-        response = await self._call("put_object", _PROBE_KEY, **wrong)
+        condition = {} if self.client.settings.conditional == "no" else IF_ABSENT  # A bucket's policy can demand it.
+        response = await self._call("put_object", _PROBE_KEY, **wrong, **condition)
+        if condition and response.refuses_a_header:
+            response = await self._call("put_object", _PROBE_KEY, **wrong)
         notes = []
-        if response.has_object:
+        if response.has_object or response.status == 412:  # Stored now, or by an earlier check.
             if (await self._call("delete_object", _PROBE_KEY)).status not in (200, 204):
                 notes.append(S3Note.PROBE_LEFT)
         elif response.code not in ("BadDigest", "InvalidDigest"):

@@ -52,6 +52,10 @@ class S3Note(Hint):
         "An object may already have this name and could not be read, so this one is under superseded/. "
         "Allow s3:GetObject and s3:ListBucket to have it compared and replaced."
     )
+    NOT_REPLACED = (
+        "An object has this name and may not be replaced, so this one is under superseded/. "
+        "Have the bucket's policy allow puts with If-Match."
+    )
     NO_CONDITIONS = "The store lacks conditional writes, so each report also has a copy under superseded/."
     PUT_ONLY = "These credentials may write but not read or list, so a report cannot replace another with its id."
     PROBE_LEFT = "The store does not verify checksums, and the object .evalsinks-check could not be removed."

@@ -1,6 +1,7 @@
 """The versioned put on S3, with and without conditional writes and the right to read."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from enum import Enum, auto
 from typing import Self
 from weakref import WeakValueDictionary
@@ -58,7 +59,10 @@ class S3Writer:
             resolution = await self._settle(payload, stored)
             if not resolution.replaces:
                 return resolution.notes
-            if await self._put(payload, {"IfMatch": stored.etag} if stored else IF_ABSENT):
+            put = self._replace(payload, {"IfMatch": stored.etag}) if stored else self._put(payload, IF_ABSENT)
+            if (is_stored := await put) is None:
+                return await self._store_beside(payload, S3Note.NOT_REPLACED)
+            if is_stored:
                 return [*resolution.notes, *await self._try_conditions(payload)]
             if self._conditional is None:
                 self._conditional = True
@@ -88,20 +92,19 @@ class S3Writer:
 
     async def _insure(self, payload: Payload) -> Sequence[Hint]:
         """Where a racing writer can overwrite a report unseen, its copy is all that keeps it."""
-        if not payload.is_whole_report:
-            return ()
-        await self._keep(superseded_key(payload, payload.digest), _object_of(payload))
-        return [S3Note.NO_CONDITIONS]
+        return await self._store_beside(payload, S3Note.NO_CONDITIONS) if payload.is_whole_report else ()
 
     async def _beside_the_unreadable(self, payload: Payload) -> Sequence[Hint]:
         if payload.is_write_once:
             return ()
         if own := self._own_manifests.get(payload.key):  # A run has one owner, so this is what is there.
-            if (await self._settle(payload, own)).replaces:
-                await self._put(payload, {})
-            return ()
+            is_denied = (await self._settle(payload, own)).replaces and await self._replace(payload, {}) is None
+            return await self._store_beside(payload, S3Note.NOT_REPLACED) if is_denied else ()
+        return await self._store_beside(payload, S3Note.UNCHECKED)
+
+    async def _store_beside(self, payload: Payload, note: S3Note) -> Sequence[Hint]:
         await self._keep(superseded_key(payload, payload.digest), _object_of(payload))
-        return [S3Note.UNCHECKED]
+        return [note]
 
     async def _settle(self, payload: Payload, theirs: S3Object | None) -> Resolution:
         """Decide which content is to have the key, and store the other if it is to be kept."""
@@ -114,7 +117,21 @@ class S3Writer:
         return resolution
 
     async def _keep(self, key: str, content: S3Object) -> None:
-        await self.bucket.put(key, content, IF_ABSENT if self._conditional else {})
+        """The key is named by the content's digest, so the condition is only for a policy that demands one."""
+        if self._conditional is not False:
+            with suppress(ConditionRefusedError):
+                await self.bucket.put(key, content, IF_ABSENT)
+                return
+        await self.bucket.put(key, content)
+
+    async def _replace(self, payload: Payload, condition: Mapping[str, str]) -> bool | None:
+        """None if it is denied, as by a policy that allows only new keys."""
+        try:
+            return await self._put(payload, condition)
+        except SinkError as error:
+            if error.hint is not S3Hint.MAY_NOT_PUT:
+                raise
+        return None
 
     async def _put(self, payload: Payload, condition: Mapping[str, str]) -> bool:
         is_stored = await self.bucket.put(payload.key, ours := _object_of(payload), condition)
