@@ -91,6 +91,17 @@ async def test_a_profiles_credential_process_is_run(store, tmp_path, monkeypatch
     assert await failure(write(store.url("profile=lab"), payload())) == ("credentials", S3Hint.CREDENTIALS_FAILED)
 
 
+async def test_an_aws_login_profile_is_told_what_to_install(store, tmp_path, monkeypatch):
+    (tmp_path / "config").write_text("[profile lab]\nlogin_session = arn:aws:iam::000000000000:user/evals")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", store.endpoint)
+    monkeypatch.setattr("botocore.credentials.EC", None, raising=False)  # As without awscrt.
+    kind, hint = await failure(write(store.url("profile=lab"), payload()))
+    assert kind == "credentials"
+    # An older botocore does not know such profiles.
+    assert hint is (S3Hint.NEEDS_CRT if hasattr(botocore.credentials, "LoginProvider") else S3Hint.NO_CREDENTIALS)
+
+
 async def test_a_role_is_renewed_before_it_expires_and_once_for_all_writes(store, sts):
     sts.minutes = 5
     async with S3Sink.from_url(store.url()) as sink:

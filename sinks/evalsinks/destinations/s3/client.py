@@ -156,6 +156,8 @@ def _look_up(profile: str | None, source: Any) -> tuple[Any, Any]:
         error = SinkError("credentials", S3Hint.NO_CREDENTIALS)
     except (exceptions.ProfileNotFound, exceptions.ConfigParseError):
         error = SinkError("misconfigured", S3Hint.BAD_CONFIG)
+    except exceptions.MissingDependencyException:
+        error = SinkError("credentials", S3Hint.NEEDS_CRT)
     except Exception:
         error = SinkError("credentials", S3Hint.CREDENTIALS_FAILED)
     raise error

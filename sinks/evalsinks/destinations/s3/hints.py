@@ -9,6 +9,7 @@ class S3Hint(Hint):
         "The AWS credentials have expired, are incomplete or could not be fetched. Sign in again, or check the role, "
         "token file or credential process."
     )
+    NEEDS_CRT = "A profile made by `aws login` needs another package. Run: pip install 'botocore[crt]'"
     UNKNOWN_KEY = "The server does not know this access key. Check AWS_ACCESS_KEY_ID or the profile, and the endpoint."
     WRONG_SECRET = "The secret key does not fit the access key. Check AWS_SECRET_ACCESS_KEY or the profile."
     EXPIRED = "The session token has expired or is invalid. Renew the credentials; they are looked up again."
