@@ -53,7 +53,13 @@ def _factory(scheme: str) -> _Factory:
     added = entry_points(group=ENTRY_POINT_GROUP)
     if scheme not in added.names:
         known = ", ".join(sorted({*_BUILT_IN, *added.names}))
-        raise SettingsError(f"a sink's URL has an unknown scheme; use one of {known}, or start a folder with ./")
+        advice = {
+            "gs": "Google Cloud Storage has an S3 API, untested here: put an HMAC key in AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY, and use s3://bucket/prefix?endpoint=https://storage.googleapis.com&region=auto",
+            "az": "Azure Blob Storage has no S3 API, so write to a folder and copy that with azcopy, "
+            "or use s3:// with the endpoint of an S3 gateway",
+        }.get(scheme, f"use one of {known}, or start a folder with ./")
+        raise SettingsError(f"a sink's URL has an unknown scheme; {advice}")
     return cast(_Factory, added[scheme].load())
 
 

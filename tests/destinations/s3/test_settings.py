@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from urllib.parse import parse_qs, urlsplit
@@ -139,3 +140,17 @@ def test_a_bad_url_is_refused_without_being_quoted(url):
 )
 async def test_settings_that_need_a_file_fail_at_open(keys, options, hint):
     assert await failure(S3Sink.from_url(f"s3://evals?{options}").__aenter__()) == ("misconfigured", hint)
+
+
+def test_a_gs_url_is_given_a_form_that_is_accepted():
+    with pytest.raises(SettingsError, match="untested") as caught:
+        sink_from_url("gs://canary/a")
+    [form] = re.findall(r"s3://\S+", str(caught.value))
+    assert "endpoint=https://storage.googleapis.com" in sink_from_url(form).url
+    assert "canary" not in str(caught.value)
+
+
+def test_an_az_url_is_told_what_to_do():
+    with pytest.raises(SettingsError, match=r"Azure.*write to a folder") as caught:
+        sink_from_url("az://canary/a")
+    assert "canary" not in str(caught.value)
