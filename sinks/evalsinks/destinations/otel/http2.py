@@ -1,6 +1,7 @@
 """A client's HTTP/2 connection, for one exchange at a time.
 
-grpcio is not used: its threads do not survive a fork, and a child that then calls it hangs or aborts.
+grpcio is not used: its threads do not survive a fork, and a child that then calls it hangs or aborts. Nor is
+grpclib: it has no compression, and it fails the calls in flight when a server sends a graceful GOAWAY.
 """
 
 import asyncio
