@@ -146,7 +146,9 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 in_parent(sink.write(sealed(example_report("after", samples=2))))
 in_parent(sink.__aexit__())
-assert not [name for name in sys.modules if name.startswith(("opentelemetry.trace", "opentelemetry.sdk", "grpc"))]
+assert not [name for name in sys.modules if name.startswith(("opentelemetry.trace", "grpc"))]
+sdk = {name.split(".")[2] for name in sys.modules if name.startswith("opentelemetry.sdk.")}
+assert sdk <= {"resources", "environment_variables", "version"}, sdk
 """
 
 

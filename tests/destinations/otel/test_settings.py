@@ -1,3 +1,4 @@
+import logging
 import os
 import secrets
 
@@ -149,3 +150,55 @@ async def test_the_resource_is_scrubbed_with_the_routers_redactor(configure, rec
     assert resource["db.password"].startswith("[secret.")
     for hidden in ("ada@", "pear", "heron"):
         assert hidden.encode() not in receiver.bodies + caplog.text.encode()
+
+
+async def test_the_resource_has_only_what_was_configured_and_the_sdk_logs_nothing(configure, receiver, caplog):
+    listed = "service.name=listed,region=eu,zone=a,=nameless,malformed"
+    configure(OTEL_RESOURCE_ATTRIBUTES=listed, OTEL_SERVICE_NAME="named", OTEL_EXPERIMENTAL_RESOURCE_DETECTORS="host")
+    with caplog.at_level(logging.DEBUG, "opentelemetry"):
+        await send(receiver.url, payload(), resource={"zone": "b", "": "nameless", "spot": True, "share": 0.5})
+
+    resource = receiver.requests[0].resource
+    assert resource.pop("service.instance.id")
+    assert resource == {"service.name": "named", "region": "eu", "zone": "b", "spot": True, "share": 0.5}
+    assert not [record for record in caplog.records if record.name.startswith("opentelemetry")]
+
+
+@pytest.mark.parametrize(
+    ("url", "variables", "options", "identity"),
+    [
+        (
+            "otlp+http://127.0.0.1",
+            {},
+            {},
+            ("otlp+http://127.0.0.1:4318", "otlp+http://127.0.0.1:4318", "('evalsinks', [])", "none"),
+        ),
+        (
+            "otlp+grpc://127.0.0.1?compression=gzip&signals=logs",
+            {"OTEL_RESOURCE_ATTRIBUTES": "service.name=a%20b"},
+            {"headers": {"X-Project": "p"}},
+            (
+                "otlp+grpc://127.0.0.1:4317?signals=logs",
+                "otlp+grpc://127.0.0.1:4317?signals=logs&compression=gzip",
+                "('a b', [('x-project', 'p')])",
+                "none",
+            ),
+        ),
+        (
+            "otlp+http://127.0.0.1",
+            {"OTEL_RESOURCE_ATTRIBUTES": "service.name=a", "OTEL_SERVICE_NAME": "ada@example.com"},
+            {"headers": {"x-api-key": "rowan-and-hawthorn"}},
+            ("otlp+http://127.0.0.1:4318", "otlp+http://127.0.0.1:4318", "('ada@example.com', [])", "b20cafe8"),
+        ),
+        (
+            "otlp+http://127.0.0.1/" + "k" * 40,
+            {"OTEL_SERVICE_NAME": "a"},
+            {"resource": {"service.name": 7}},
+            ("otlp+http://127.0.0.1:4318/~dc4c5d17", None, "(7, [])", "none"),
+        ),
+    ],
+)
+def test_what_keys_stored_backlogs_and_totals_never_changes(configure, url, variables, options, identity):
+    configure(**variables)
+    sink = OTelSink(url, **options)
+    assert (sink.name, sink.url, sink.audience, sink.account) == identity

@@ -41,9 +41,9 @@ async def compute(threads: Threads | None, function: Callable[P, T], *args: P.ar
 
 
 class Channel:
-    def __init__(self, endpoint: Endpoint, transport: Transport, envelope: Envelope) -> None:
+    def __init__(self, endpoint: Endpoint, transport: Transport, resource: bytes) -> None:
         self._transport = transport
-        self.envelope = envelope
+        self.envelope = Envelope(resource)
         self._max_bytes = MAX_REQUEST_BYTES
         self._must_exist = endpoint.is_own
         self._is_closed = False

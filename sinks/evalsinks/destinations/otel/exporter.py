@@ -2,23 +2,21 @@
 
 import asyncio
 import uuid
-from collections.abc import Mapping
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from evalsinks.delivery.sink import Hint, SinkError
-from evalsinks.destinations.otel import names
 from evalsinks.destinations.otel.channel import Channel, Transport, compute
 from evalsinks.destinations.otel.contents import contents_of
 from evalsinks.destinations.otel.counted import Counted
 from evalsinks.destinations.otel.counting import Counting, Stream
 from evalsinks.destinations.otel.hints import SKIPPED, OTelHint, OTelNote, failure
 from evalsinks.destinations.otel.progress import Ledger, Progress, SignalProgress
-from evalsinks.destinations.otel.settings import Endpoint, Scalar, Settings, Signal
-from evalsinks.destinations.otel.wire import Envelope, resource_of
+from evalsinks.destinations.otel.resource import build_resource, with_instance
+from evalsinks.destinations.otel.settings import Endpoint, Settings, Signal
+from evalsinks.destinations.otel.wire import resource_of
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.redaction.scrubbing import is_secret_name
 from evalsinks.runtime.executor import DaemonExecutor as Threads
 from evalsinks.runtime.forks import abandon_in_children
 
@@ -42,10 +40,12 @@ class Exporter:
         self, settings: Settings, redactor: Redactor, memory: Memory, threads: Threads, state_dir: Path | None
     ) -> None:
         self._ledger, self._threads = memory.ledger, threads
-        resource, instance = _scrubbed(settings.resource, redactor), memory.stream.instance
+        resource, instance = build_resource(settings.resource_layers, redactor), memory.stream.instance
         self._channels = {
-            endpoint.signal: Channel(endpoint, _transport(endpoint), _envelope(resource, endpoint, instance))
-            for endpoint in settings.endpoints
+            each.signal: Channel(
+                each, _transport(each), resource_of(with_instance(resource, each.signal, instance).attributes)
+            )
+            for each in settings.endpoints
         }
         metrics = self._channels.get("metrics")
         counted = Counted(state_dir, f"{settings.name} {settings.audience} {settings.account}")
@@ -138,24 +138,3 @@ def _transport(endpoint: Endpoint) -> Transport:
     from evalsinks.destinations.otel.over_http import HttpTransport
 
     return HttpTransport(endpoint)
-
-
-def _envelope(resource: Mapping[str, Scalar], endpoint: Endpoint, instance: str) -> Envelope:
-    """Totals with one instance id overwrite each other, so a configured id, which workers may share, is extended."""
-    given = resource.get(names.INSTANCE)
-    if given:
-        instance = f"{given}-{instance}" if endpoint.signal == "metrics" else str(given)
-    return Envelope(resource_of({**resource, names.INSTANCE: instance}))
-
-
-def _scrubbed(resource: Mapping[str, Scalar], redactor: Redactor) -> dict[str, Scalar]:
-    def clean(text: str) -> str:
-        return redactor.scrub(text.encode(errors="backslashreplace").decode())
-
-    def value_of(key: str, value: Scalar) -> Scalar:
-        if is_secret_name(key):
-            return redactor.scrubber.marker("secret", clean(str(value)))
-        text = clean(str(value))
-        return value if text == str(value) else text
-
-    return {clean(key): value_of(key, value) for key, value in resource.items()}

@@ -17,7 +17,6 @@ SUITE_STATUS = "test.suite.run.status"
 CASE = "test.case.name"
 CASE_STATUS = "test.case.result.status"
 ERROR_TYPE = "error.type"
-INSTANCE = "service.instance.id"
 OVERFLOW = "otel.metric.overflow"
 
 RUN_ID = "evalsinks.run.id"

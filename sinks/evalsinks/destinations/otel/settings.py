@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 import re
+from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
@@ -20,6 +21,7 @@ SIGNALS: tuple[Signal, ...] = get_args(Signal)
 _PREFIX = "OTEL_EXPORTER_OTLP_"
 _DEFAULT_PORTS = {"otlp+http": 4318, "otlp+https": 443, "otlp+grpc": 4317, "otlp+grpcs": 443}
 _DEFAULT_TIMEOUT = 30.0
+_SERVICE_NAME = "service.name"  # Needed before the SDK loads.
 _HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
 _OWN_HEADERS = {"content-type", "content-encoding", "content-length", "transfer-encoding"}
 _CREDENTIAL_HEADER = re.compile(r"auth|key|token|secret|licen[sc]e|dsn|honeycomb-team")
@@ -105,10 +107,11 @@ class Settings:
         masked = {signal: address.masked() for signal, address in own.items()}
         self.name = _spelled(base and base.masked(), masked, chosen)
         self.url = _spelled(base, own, chosen, compression) if self.name == _spelled(base, own, chosen) else None
-        self.resource = _resource(resource)
+        self.resource_layers = _resource_layers(resource)
+        service = ChainMap(*reversed(self.resource_layers))[_SERVICE_NAME]
         sent = {pair for each in self.endpoints for pair in each.headers.items()}
         keys = {pair for pair in sent if _is_credential(*pair)}
-        self.audience = repr((self.resource["service.name"], sorted(sent - keys)))
+        self.audience = repr((service, sorted(sent - keys)))
         self.account = _fingerprint(keys, self.name)
 
 
@@ -261,10 +264,10 @@ def _tls_files(signal: Signal, given: TlsFiles) -> TlsFiles:
     return files
 
 
-def _resource(given: Mapping[str, Scalar]) -> dict[str, Scalar]:
-    """Not yet scrubbed. The SDK's reader is not used, because it logs a malformed item as it stands."""
+def _resource_layers(given: Mapping[str, Scalar]) -> list[dict[str, Scalar]]:
+    """The resource's attributes, not yet scrubbed: the environment's, the service's name, and the argument's."""
     if not all(isinstance(key, str) and isinstance(value, Scalar) for key, value in given.items()):
         raise SettingsError("a resource maps strings to strings, numbers and booleans")
-    listed = {key: value for key, value in _pairs(_environ("OTEL_RESOURCE_ATTRIBUTES")) if key and value is not None}
-    service = _environ("OTEL_SERVICE_NAME") or listed.get("service.name") or "evalsinks"
-    return {**listed, "service.name": service, **given}
+    listed = {key: value for key, value in _pairs(_environ("OTEL_RESOURCE_ATTRIBUTES")) if value is not None}
+    service = _environ("OTEL_SERVICE_NAME") or listed.get(_SERVICE_NAME) or "evalsinks"
+    return [{**listed}, {_SERVICE_NAME: service}, {**given}]

@@ -8,7 +8,7 @@ import gzip
 import struct
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -127,7 +127,7 @@ class Request(NamedTuple):
     """Whether it has the records of more than one item."""
 
 
-def resource_of(attributes: Mapping[str, Value]) -> bytes:
+def resource_of(attributes: Mapping[str, Any]) -> bytes:
     pairs = [key_value(key, value) for key, value in attributes.items()]
     return ResourceSpans(resource=Resource(attributes=pairs)).SerializeToString()
 

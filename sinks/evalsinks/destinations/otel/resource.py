@@ -1,0 +1,37 @@
+"""The sink's resource.
+
+The SDK gets only scrubbed values. `Resource.create` is not used: it reads the environment unscrubbed, logs a
+malformed item as it stands, and runs detectors.
+"""
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+
+from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
+
+from evalsinks.destinations.otel.settings import Scalar, Signal
+from evalsinks.redaction.redactor import Redactor
+from evalsinks.redaction.scrubbing import is_secret_name
+
+
+def build_resource(layers: Iterable[Mapping[str, Scalar]], redactor: Redactor) -> Resource:
+    """Later layers override earlier ones."""
+
+    def clean(text: str) -> str:
+        return redactor.scrub(text.encode(errors="backslashreplace").decode())
+
+    def value_of(key: str, value: Scalar) -> Scalar:
+        text = clean(str(value))
+        if is_secret_name(key):
+            return redactor.scrubber.marker("secret", text)
+        return value if text == str(value) else text
+
+    scrubbed = ({clean(key): value_of(key, value) for key, value in layer.items() if key} for layer in layers)
+    return reduce(Resource.merge, map(Resource, scrubbed))
+
+
+def with_instance(resource: Resource, signal: Signal, instance: str) -> Resource:
+    """Totals with one instance id overwrite each other, so a configured id, which workers may share, is extended."""
+    if given := resource.attributes.get(SERVICE_INSTANCE_ID):
+        instance = f"{given!s}-{instance}" if signal == "metrics" else str(given)
+    return resource.merge(Resource({SERVICE_INSTANCE_ID: instance}))
