@@ -14,13 +14,15 @@ from evalsinks import (
     Evidence,
     Finding,
     Measurement,
+    OTelSink,
     Report,
     ReportError,
     Sample,
     Usage,
     decode,
 )
-from evalsinks.destinations.otel import OTelHint, OTelNote
+from evalsinks.delivery.abilities import kinds_of
+from evalsinks.destinations.otel import OTelHint
 from evalsinks.redaction import runs
 from evalsinks.redaction.payload import _mint
 from evalsinks.report.scores import without_verdict
@@ -247,8 +249,9 @@ async def test_a_manifest_gives_the_runs_status(receiver, status, conventional, 
     assert (run.status.code == Status.STATUS_CODE_ERROR) == is_error
 
 
-async def test_a_dashboard_sends_nothing_and_an_unknown_kind_is_rejected(receiver):
-    assert await send(receiver.url, _mint("dashboard", "dashboards/a.html", b"<p>", 1)) == [OTelNote.NO_DASHBOARDS]
-    error = await failure_of(send(receiver.url, _mint("from a later version", "a", b"{}", 1)))
+@pytest.mark.parametrize("kind", ["dashboard", "from a later version"])
+async def test_a_kind_with_no_otlp_form_is_not_accepted_and_is_rejected_if_written(receiver, kind):
+    assert kinds_of(OTelSink(receiver.url)) == {"report", "samples", "run", "events"}
+    error = await failure_of(send(receiver.url, _mint(kind, "a", b"{}", 1)))
 
     assert (error.kind, error.hint, receiver.requests) == ("rejected", OTelHint.UNSUPPORTED, [])

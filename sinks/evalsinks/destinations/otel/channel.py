@@ -8,8 +8,8 @@ from evalsinks.destinations.otel.hints import NO_SUCH_SIGNAL, OTelHint, failure
 from evalsinks.destinations.otel.progress import SignalProgress
 from evalsinks.destinations.otel.settings import Endpoint
 from evalsinks.destinations.otel.wire import Envelope, Records, Request
-from evalsinks.destinations.sharing import Sharing
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.runtime.batching import Batcher
+from evalsinks.runtime.threads import Threads
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -47,13 +47,13 @@ class Channel:
         self._max_bytes = MAX_REQUEST_BYTES
         self._must_exist = endpoint.is_own
         self._is_closed = False
-        self._sharing = Sharing(self._send_together)
+        self._batcher = Batcher(self._send_together, abandonable=True)
         self._shares = True
 
     async def close(self) -> None:
         self._is_closed = True
         await self._transport.close()
-        await self._sharing.idle()
+        await self._batcher.idle()
 
     def is_absent(self, error: SinkError | None) -> bool:
         """Whether the backend lacks this signal. Once it has taken the signal, the same answer means an outage."""
@@ -67,7 +67,7 @@ class Channel:
 
     async def send_small(self, records: Records, progress: SignalProgress) -> SinkError | None:
         """As `send`, but in one request with other small payloads that are under way. Only for a first attempt."""
-        if self._shares and (share := await self._sharing.join(records)):
+        if self._shares and (share := await self._batcher.submit(records)):
             items, (request, answer) = range(records.items), share
             if isinstance(answer, int):
                 if not (answer and request.can_shrink):

@@ -1,4 +1,4 @@
-"""What each kind of payload becomes. A new kind needs a function here and a line in `_READERS`."""
+"""What each kind of payload becomes. A new kind needs a line in `_READERS` and `OTelSink.accepts`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple

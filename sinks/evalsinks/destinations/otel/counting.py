@@ -11,8 +11,8 @@ from evalsinks.destinations.otel.hints import MAY_HAVE_ARRIVED
 from evalsinks.destinations.otel.metrics import Series, Tally, Totals
 from evalsinks.destinations.otel.progress import Progress, SignalProgress
 from evalsinks.destinations.otel.wire import Envelope, Records
-from evalsinks.destinations.sharing import Sharing
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.runtime.batching import Batcher
+from evalsinks.runtime.executor import DaemonExecutor
 
 
 class Stream:
@@ -20,6 +20,8 @@ class Stream:
 
     def __init__(self, instance: str) -> None:
         self.instance = instance
+        self.thread = DaemonExecutor(1)
+        """Orders changes to the totals. `Threads` would start the next call while a cancelled one still runs."""
         self.totals = Totals()
         self.unanswered: Export | None = None
         self.in_doubt: set[Series] = set()
@@ -48,13 +50,13 @@ class _Plan(NamedTuple):
 class Counting:
     """One export is under way at a time, so that totals arrive in order. Writes that come meanwhile share the next."""
 
-    def __init__(self, channel: Channel, stream: Stream, counted: Counted, threads: Threads) -> None:
-        self._channel, self._stream, self._counted, self._threads = channel, stream, counted, threads
-        self._sharing = Sharing(self._export)
+    def __init__(self, channel: Channel, stream: Stream, counted: Counted) -> None:
+        self._channel, self._stream, self._counted = channel, stream, counted
+        self._batcher = Batcher(self._export, abandonable=True)
 
     async def count(self, digest: str, progress: Progress, tally: Tally) -> SinkError | None:
         """Return once the destination has answered for totals that include this payload."""
-        sent, error = await self._sharing.join(_Member(digest, progress, tally))
+        sent, error = await self._batcher.submit(_Member(digest, progress, tally))
         if error:
             return SinkError(error.kind, error.hint, retry_after=error.retry_after)
         progress.signals["metrics"] = replace(sent, pending=[])
@@ -62,15 +64,15 @@ class Counting:
 
     async def close(self) -> None:
         """After closing the channel."""
-        await self._sharing.idle()
-        await self._threads.run(self._counted.close)
+        await self._batcher.idle()
+        await self._stream.thread.run(self._counted.close)
 
     async def _export(self, members: Sequence[_Member]) -> list[_Sent]:
         """One payload's names must not spoil the others, so where that may have happened, each goes alone."""
         is_shared = len(members) > 1
         if is_shared and any(member.progress.is_counted for member in members):
             return await self._export_each(members)
-        elsewhere, export, series, undo = await self._threads.run(self._plan, members)
+        elsewhere, export, series, undo = await self._stream.thread.run(self._plan, members)
         own = await self._send_own(export, series, undo) if export else _Sent(SignalProgress([]))
         if is_shared and (own.progress.refusal or own.progress.dropped_records):
             return await self._export_each(members)
@@ -119,7 +121,7 @@ class Counting:
     async def _send_own(self, export: Export, series: Set[Series], undo: Callable[[], None]) -> _Sent:
         stream, (sent, error) = self._stream, await self._send(export)
         if not (sent.has_arrived or (error and error.hint in MAY_HAVE_ARRIVED)):
-            await self._threads.run(undo)  # The retry may fall to another machine, which would count these too.
+            await self._stream.thread.run(undo)  # The retry may fall to another machine, which would count these too.
         if not error:  # After a refusal too, or a series in doubt could spoil every later note.
             stream.in_doubt = stream.in_doubt.difference(series)
             stream.unanswered = stream.unanswered if stream.in_doubt else None
@@ -130,5 +132,5 @@ class Counting:
         records = Records(len(export.metrics), lambda index: [export.metrics[index]])
         error = await self._channel.send(records, sent, None, Envelope(export.resource))
         if sent.has_arrived and not error:
-            self._threads.submit(self._counted.answered, export)  # Nobody waits: at worst it is repeated.
+            await self._stream.thread.run(self._counted.answered, export)
         return _Sent(sent, error)

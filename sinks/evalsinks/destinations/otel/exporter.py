@@ -1,24 +1,26 @@
 """An open sink: one attempt at a payload across the signals, and what its outcome is."""
 
-import asyncio
 import uuid
 from pathlib import Path
 from weakref import WeakValueDictionary
+
+import anyio
 
 from evalsinks.delivery.sink import Hint, SinkError
 from evalsinks.destinations.otel.channel import Channel, Transport, compute
 from evalsinks.destinations.otel.contents import contents_of
 from evalsinks.destinations.otel.counted import Counted
 from evalsinks.destinations.otel.counting import Counting, Stream
-from evalsinks.destinations.otel.hints import SKIPPED, OTelHint, OTelNote, failure
+from evalsinks.destinations.otel.hints import SKIPPED, OTelHint, failure
 from evalsinks.destinations.otel.progress import Ledger, Progress, SignalProgress
 from evalsinks.destinations.otel.resource import build_resource, with_instance
 from evalsinks.destinations.otel.settings import Endpoint, Settings, Signal
 from evalsinks.destinations.otel.wire import resource_of
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.runtime.executor import DaemonExecutor as Threads
 from evalsinks.runtime.forks import abandon_in_children
+from evalsinks.runtime.tasks import gather
+from evalsinks.runtime.threads import Threads
 
 _SMALL_BYTES = 32 << 10  # Under a millisecond of work.
 
@@ -49,12 +51,12 @@ class Exporter:
         }
         metrics = self._channels.get("metrics")
         counted = Counted(state_dir, f"{settings.name} {settings.audience} {settings.account}")
-        self._counting = metrics and Counting(metrics, memory.stream, counted, threads)
-        self._writing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._counting = metrics and Counting(metrics, memory.stream, counted)
+        self._writing: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
         abandon_in_children(self)
 
     async def close(self) -> None:
-        await asyncio.gather(*(channel.close() for channel in self._channels.values()))
+        await gather(channel.close() for channel in self._channels.values())
         if self._counting:
             await self._counting.close()
 
@@ -66,11 +68,9 @@ class Exporter:
         return [SKIPPED[signal] for signal, error in answers.items() if error]
 
     async def write(self, payload: Payload) -> list[Hint]:
-        if payload.kind == "dashboard":
-            return [OTelNote.NO_DASHBOARDS]
         if payload.streamed:  # Its assessments have gone already, in its run's batches.
             return []
-        async with self._writing.setdefault(payload.digest, asyncio.Lock()):
+        async with self._writing.setdefault(payload.digest, anyio.Lock(fast_acquire=True)):
             skipped = self._ledger.skipped_if_finished(payload.digest)
             if skipped is None:
                 progress = self._ledger.progress(payload.digest)
@@ -82,15 +82,15 @@ class Exporter:
         threads = self._threads if len(payload.body) > _SMALL_BYTES else None
         contents = await compute(threads, contents_of, payload)
         sends = {}
-        async with asyncio.TaskGroup() as group:
-            for signal, records in contents.records.items():
-                if channel := self._channels.get(signal):
-                    # A retry goes alone: it may be this payload that made the last request fail.
-                    is_alone = threads or signal in progress.signals
-                    state = progress.signals.setdefault(signal, SignalProgress([range(records.items)]))
-                    send = channel.send(records, state, threads) if is_alone else channel.send_small(records, state)
-                    sends[signal] = group.create_task(send)
-        answers = {signal: send.result() for signal, send in sends.items()}
+        for signal, records in contents.records.items():
+            if channel := self._channels.get(signal):
+                # A retry goes alone: it may be this payload that made the last request fail.
+                is_alone = threads or signal in progress.signals
+                state = progress.signals.setdefault(signal, SignalProgress([range(records.items)]))
+                sends[signal] = (
+                    channel.send(records, state, threads) if is_alone else channel.send_small(records, state)
+                )
+        answers = dict(zip(sends, await gather(sends.values()), strict=True))
         # Totals go last. An unfinished payload may be retried on another machine, which would count it again.
         self._raise_outage(answers)
         if self._counting and contents.tally:
@@ -116,7 +116,7 @@ class Exporter:
         return tuple(signal for signal, error in answers.items() if error)
 
     async def _probe(self) -> _Answers:
-        errors = await asyncio.gather(*(channel.probe() for channel in self._channels.values()))
+        errors = await gather(channel.probe() for channel in self._channels.values())
         return dict(zip(self._channels, errors, strict=True))
 
     def _raise_outage(self, answers: _Answers) -> None:

@@ -49,7 +49,6 @@ class OTelNote(Hint):
     NO_TRACES = "The destination does not take traces, so spans were skipped."
     NO_LOGS = "The destination does not take logs, so events were skipped."
     NO_METRICS = "The destination does not take metrics, so totals were skipped."
-    NO_DASHBOARDS = "A dashboard has no OpenTelemetry form, so it was skipped. Only folders and buckets keep one."
 
 
 SKIPPED = {"traces": OTelNote.NO_TRACES, "logs": OTelNote.NO_LOGS, "metrics": OTelNote.NO_METRICS}

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import cast
 
+import anyio
 from h2 import events
 from h2.config import H2Configuration
 from h2.connection import ConnectionInputs, H2Connection, H2ConnectionStateMachine
@@ -64,9 +65,9 @@ class Connection(asyncio.Protocol):
         self._stream = 0
         self._unsent = memoryview(b"")
         self._reply = Reply()
-        self._done: asyncio.Future[Reply | Exception] | None = None
+        self._done = anyio.Event()
         self._failure: Exception | None = None
-        self.closed = asyncio.Event()
+        self.closed = anyio.Event()
 
     @property
     def is_usable(self) -> bool:
@@ -76,15 +77,15 @@ class Connection(asyncio.Protocol):
         """Raises `OSError`. After that, or a cancellation, the connection must be aborted."""
         if self._failure:
             raise self._failure
-        self._done = asyncio.get_running_loop().create_future()
+        self._done = anyio.Event()
         self._stream, self._unsent, self._reply = self._h2.get_next_available_stream_id(), memoryview(body), Reply()
         with _unlogged():
             self._h2.send_headers(self._stream, headers)
         self._flush()
-        outcome = await self._done
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+        await self._done.wait()
+        if self._stream and self._failure:
+            raise self._failure
+        return self._reply
 
     def abort(self) -> None:
         self._fail(ConnectionAbortedError())
@@ -125,7 +126,7 @@ class Connection(asyncio.Protocol):
             self._h2.acknowledge_received_data(event.flow_controlled_length, self._stream)
         elif isinstance(event, events.StreamEnded):
             self._stream = 0
-            self._finish(self._reply)
+            self._done.set()
         elif isinstance(event, events.StreamReset):
             self._fail(ConnectionResetError())
 
@@ -139,12 +140,8 @@ class Connection(asyncio.Protocol):
     def _room(self) -> int:
         return min(self._h2.local_flow_control_window(self._stream), self._h2.max_outbound_frame_size)
 
-    def _finish(self, outcome: Reply | Exception) -> None:
-        if self._done and not self._done.done():
-            self._done.set_result(outcome)
-
     def _fail(self, error: Exception) -> None:
         if self._failure is None:
             self._failure = error
-            self._finish(error)
+            self._done.set()
             self._transport.abort()

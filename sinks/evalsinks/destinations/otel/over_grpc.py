@@ -8,6 +8,7 @@ import zlib
 from contextlib import suppress
 from urllib.parse import unquote_to_bytes, urlsplit
 
+import anyio
 from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
@@ -80,7 +81,7 @@ class GrpcTransport:
     async def send(self, body: bytes) -> int | SinkError:
         connection = None
         try:
-            async with asyncio.timeout(self._timeout):
+            with anyio.fail_after(self._timeout):
                 connection = self._reuse() or await self._connect()
                 return _answer(await self._call(connection, body))
         except NotHttp2Error:

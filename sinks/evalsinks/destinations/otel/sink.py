@@ -9,8 +9,8 @@ from evalsinks.delivery.sink import Hint
 from evalsinks.destinations.otel.settings import Settings, Signal, TlsFiles
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.runtime.executor import DaemonExecutor as Threads
 from evalsinks.runtime.forks import fork_gate
+from evalsinks.runtime.threads import Threads
 from evalsinks.state import StrPath
 
 if TYPE_CHECKING:
@@ -24,7 +24,8 @@ class OTelSink:
     environment. `timeout` is for one request, in seconds. The application's global providers are not used.
     """
 
-    declines = ("dashboard",)
+    accepts = frozenset({"report", "samples", "run", "events"})
+    transport_options = frozenset({"compression"})
 
     def __init__(
         self,
