@@ -117,6 +117,23 @@ async def test_a_retry_resumes_after_a_cancelled_attempt(receiver, url, small_re
     assert each_once(receiver.spans, 51)
 
 
+@pytest.mark.parametrize(("hung", "accepted"), [("traces", "logs"), ("logs", "traces")])
+async def test_a_cancelled_attempt_keeps_what_one_signal_achieved_while_the_other_hung(receiver, hung, accepted):
+    receiver.script(hung, Answer(hold=threading.Event()))
+    async with OTelSink(receiver.url, signals=["traces", "logs"]) as sink:
+        attempt = asyncio.create_task(sink.write(report := payload()))
+        await until(receiver, lambda: len(receiver.requests) == 2)
+        # A signal's batches go in order, so the first is answered once a second has arrived.
+        later = asyncio.create_task(sink.write(payload("later")))
+        await until(receiver, lambda: len(receiver.of(accepted)) == 2)
+        attempt.cancel()
+        await later
+        await sink.write(report)
+
+    assert each_once(receiver.spans, 8)
+    assert each_once(receiver.logs, 6)
+
+
 async def test_the_same_content_goes_once(receiver):
     report = example_report()
     async with OTelSink(receiver.url) as sink:

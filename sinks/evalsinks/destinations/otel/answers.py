@@ -1,12 +1,13 @@
 """What OTLP over HTTP and over gRPC have in common."""
 
 import ssl
+from typing import Protocol
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from evalsinks.destinations.network import NetworkErrorKind, tls_context
-from evalsinks.destinations.otel.hints import OTelHint, failure
+from evalsinks.destinations.otel.hints import ExportResult, OTelHint, failure
 from evalsinks.destinations.otel.settings import Endpoint
 
 TROUBLES = {
@@ -37,6 +38,15 @@ _STATUSES = {
 }
 
 
+class Transport(Protocol):
+    def encode(self, request: bytes) -> bytes:
+        """The bytes to send. It may run on any thread."""
+
+    async def send(self, body: bytes) -> ExportResult: ...
+
+    async def close(self) -> None: ...
+
+
 def tls_for(endpoint: Endpoint, protocol: str) -> ssl.SSLContext | None:
     context = None
     if endpoint.address.is_secure and not (context := tls_context(*endpoint.tls, protocol=protocol)):
@@ -48,9 +58,11 @@ def hint_for_status(status: int) -> OTelHint:
     return _STATUSES.get(status, OTelHint.BAD_REQUEST)
 
 
-def dropped_records(response: bytes) -> int | None:
-    """The count in an export response, which has one shape for all signals, or None if it is no such response."""
+def parse_response(response: bytes) -> ExportResult:
+    """An export response has the same shape for all signals."""
     try:
-        return max(0, ExportTraceServiceResponse.FromString(response).partial_success.rejected_spans)
+        return ExportResult(
+            dropped=max(0, ExportTraceServiceResponse.FromString(response).partial_success.rejected_spans)
+        )
     except DecodeError:
-        return None
+        return ExportResult(OTelHint.NOT_OTLP)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
-from evalsinks.delivery.sink import SinkError
 from evalsinks.destinations.otel.channel import Channel
 from evalsinks.destinations.otel.counted import Counted, Export
 from evalsinks.destinations.otel.hints import MAY_HAVE_ARRIVED
@@ -34,11 +33,6 @@ class _Member(NamedTuple):
     tally: Tally
 
 
-class _Sent(NamedTuple):
-    progress: SignalProgress
-    error: SinkError | None = None
-
-
 class _Plan(NamedTuple):
     elsewhere: dict[str, Export | None]
     """The payloads that other totals have, each with the export to repeat."""
@@ -54,39 +48,31 @@ class Counting:
         self._channel, self._stream, self._counted = channel, stream, counted
         self._batcher = Batcher(self._export, abandonable=True)
 
-    async def count(self, digest: str, progress: Progress, tally: Tally) -> SinkError | None:
+    async def count(self, digest: str, progress: Progress, tally: Tally) -> SignalProgress:
         """Return once the destination has answered for totals that include this payload."""
-        sent, error = await self._batcher.submit(_Member(digest, progress, tally))
-        if error:
-            return SinkError(error.kind, error.hint, retry_after=error.retry_after)
-        progress.signals["metrics"] = replace(sent, pending=[])
-        return None
+        sent = await self._batcher.submit(_Member(digest, progress, tally))
+        return replace(sent, pending=[*sent.pending])  # A copy, since other writes share it.
 
     async def close(self) -> None:
         """After closing the channel."""
         await self._batcher.idle()
         await self._stream.thread.run(self._counted.close)
 
-    async def _export(self, members: Sequence[_Member]) -> list[_Sent]:
+    async def _export(self, members: Sequence[_Member]) -> list[SignalProgress]:
         """One payload's names must not spoil the others, so where that may have happened, each goes alone."""
         is_shared = len(members) > 1
         if is_shared and any(member.progress.is_counted for member in members):
             return await self._export_each(members)
         elsewhere, export, series, undo = await self._stream.thread.run(self._plan, members)
-        own = await self._send_own(export, series, undo) if export else _Sent(SignalProgress([]))
-        if is_shared and (own.progress.refusal or own.progress.dropped_records):
+        own = await self._send_own(export, series, undo) if export else SignalProgress([])
+        if is_shared and (own.refusal or own.dropped_records):
             return await self._export_each(members)
         repeats = {export.instance: export for export in elsewhere.values() if export}
         repeated = {instance: await self._send(export) for instance, export in repeats.items()}
+        others = {digest: repeated[each.instance] if each else SignalProgress([]) for digest, each in elsewhere.items()}
+        return [others.get(member.digest, own) for member in members]
 
-        def outcome(digest: str) -> _Sent:
-            if digest not in elsewhere:
-                return own
-            return repeated[theirs.instance] if (theirs := elsewhere[digest]) else _Sent(SignalProgress([]))
-
-        return [outcome(member.digest) for member in members]
-
-    async def _export_each(self, members: Sequence[_Member]) -> list[_Sent]:
+    async def _export_each(self, members: Sequence[_Member]) -> list[SignalProgress]:
         return [sent for member in members for sent in await self._export([member])]
 
     def _plan(self, members: Sequence[_Member]) -> _Plan:
@@ -118,19 +104,19 @@ class Counting:
 
         return export, series, undo
 
-    async def _send_own(self, export: Export, series: Set[Series], undo: Callable[[], None]) -> _Sent:
-        stream, (sent, error) = self._stream, await self._send(export)
-        if not (sent.has_arrived or (error and error.hint in MAY_HAVE_ARRIVED)):
-            await self._stream.thread.run(undo)  # The retry may fall to another machine, which would count these too.
-        if not error:  # After a refusal too, or a series in doubt could spoil every later note.
+    async def _send_own(self, export: Export, series: Set[Series], undo: Callable[[], None]) -> SignalProgress:
+        stream, sent = self._stream, await self._send(export)
+        if not (sent.has_arrived or (sent.failure and sent.failure.error in MAY_HAVE_ARRIVED)):
+            await stream.thread.run(undo)  # The retry may fall to another machine, which would count these too.
+        if not sent.failure:  # After a refusal too, or a series in doubt could spoil every later note.
             stream.in_doubt = stream.in_doubt.difference(series)
             stream.unanswered = stream.unanswered if stream.in_doubt else None
-        return _Sent(sent, error)
+        return sent
 
-    async def _send(self, export: Export) -> _Sent:
+    async def _send(self, export: Export) -> SignalProgress:
         sent = SignalProgress([range(len(export.metrics))])
         records = Records(len(export.metrics), lambda index: [export.metrics[index]])
-        error = await self._channel.send(records, sent, None, Envelope(export.resource))
-        if sent.has_arrived and not error:
+        await self._channel.send(records, sent, None, Envelope(export.resource))
+        if sent.has_arrived and not sent.failure:
             await self._stream.thread.run(self._counted.answered, export)
-        return _Sent(sent, error)
+        return sent

@@ -1,5 +1,7 @@
 """Everything that the sink can say about a write, and the error class of each failure."""
 
+from typing import NamedTuple
+
 from evalsinks.delivery.sink import ErrorClass, Hint, SinkError
 
 
@@ -75,3 +77,16 @@ MAY_HAVE_ARRIVED = {_H.DISCONNECTED, _H.SERVER_FAILED, _H.TIMED_OUT, _H.NOT_OTLP
 
 def failure(hint: OTelHint, *, retry_after: float | None = None, rejected: int = 0) -> SinkError:
     return SinkError(_CLASS_OF[hint], hint, retry_after=retry_after, rejected=rejected)
+
+
+class ExportResult(NamedTuple):
+    """What became of one request. Unlike an exception, it can be shared by several writes and kept."""
+
+    error: OTelHint | None = None
+    retry_after: float | None = None
+    dropped: int = 0
+    """Records that the destination dropped from a request which it accepted."""
+
+    @property
+    def is_retryable(self) -> bool:
+        return self.error is not None and _CLASS_OF[self.error] != "rejected"

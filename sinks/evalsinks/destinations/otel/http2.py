@@ -56,11 +56,14 @@ class Reply:
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self) -> None:
+    """It is in `pool` for as long as it is open."""
+
+    def __init__(self, pool: set["Connection"]) -> None:
+        self._pool = pool
         # The sink has checked its headers once already.
         self._h2 = H2Connection(H2Configuration(validate_outbound_headers=False))
         self._h2.state_machine = _OutlastsGoaway()
-        self._is_retired = False
+        self.is_idle = self._is_retired = False
         self._greeting = b""
         self._stream = 0
         self._unsent = memoryview(b"")
@@ -69,23 +72,24 @@ class Connection(asyncio.Protocol):
         self._failure: Exception | None = None
         self.closed = anyio.Event()
 
-    @property
-    def is_usable(self) -> bool:
-        return not (self._failure or self._unsent or self._is_retired)
-
     async def exchange(self, headers: Sequence[tuple[bytes, bytes]], body: bytes) -> Reply:
-        """Raises `OSError`. After that, or a cancellation, the connection must be aborted."""
+        """Raises `OSError`. Afterwards the connection is either idle or aborted."""
         if self._failure:
             raise self._failure
-        self._done = anyio.Event()
+        self.is_idle, self._done = False, anyio.Event()
         self._stream, self._unsent, self._reply = self._h2.get_next_available_stream_id(), memoryview(body), Reply()
-        with _unlogged():
-            self._h2.send_headers(self._stream, headers)
-        self._flush()
-        await self._done.wait()
-        if self._stream and self._failure:
-            raise self._failure
-        return self._reply
+        try:
+            with _unlogged():
+                self._h2.send_headers(self._stream, headers)
+            self._flush()
+            await self._done.wait()
+            if self._stream and self._failure:
+                raise self._failure
+            self.is_idle = not (self._failure or self._unsent or self._is_retired)
+            return self._reply
+        finally:
+            if not self.is_idle:
+                self.abort()
 
     def abort(self) -> None:
         self._fail(ConnectionAbortedError())
@@ -93,9 +97,11 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._h2.initiate_connection()
+        self._pool.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._fail(exc if isinstance(exc, OSError) else ConnectionResetError())
+        self._pool.discard(self)
         self.closed.set()
 
     @_unlogged()
@@ -142,6 +148,6 @@ class Connection(asyncio.Protocol):
 
     def _fail(self, error: Exception) -> None:
         if self._failure is None:
-            self._failure = error
+            self._failure, self.is_idle = error, False
             self._done.set()
             self._transport.abort()

@@ -13,10 +13,9 @@ from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from evalsinks.delivery.sink import SinkError
 from evalsinks.destinations.network import MAX_RESPONSE_BYTES, STANDARD_ERROR_KINDS, NetworkErrorKind, error_kind_of
-from evalsinks.destinations.otel.answers import TROUBLES, dropped_records, hint_for_status, tls_for
-from evalsinks.destinations.otel.hints import OTelHint, failure
+from evalsinks.destinations.otel.answers import TROUBLES, hint_for_status, parse_response, tls_for
+from evalsinks.destinations.otel.hints import ExportResult, OTelHint
 from evalsinks.destinations.otel.http2 import Connection, NotHttp2Error, Reply
 from evalsinks.destinations.otel.settings import Endpoint
 from evalsinks.destinations.otel.wire import compress
@@ -71,80 +70,59 @@ class GrpcTransport:
             **({"grpc-encoding": "gzip"} if endpoint.gzip else {}),
         }
         self._headers = [(name.encode(), value.encode()) for name, value in headers.items()]
-        self._idle: list[Connection] = []
-        self._busy: set[Connection] = set()
+        self._pool: set[Connection] = set()
 
     def encode(self, request: bytes) -> bytes:
         message = compress(request) if self._gzip else request
         return _PREFIX.pack(self._gzip, len(message)) + message
 
-    async def send(self, body: bytes) -> int | SinkError:
-        connection = None
+    async def send(self, body: bytes) -> ExportResult:
+        connection = next((each for each in self._pool if each.is_idle), None)
         try:
             with anyio.fail_after(self._timeout):
-                connection = self._reuse() or await self._connect()
-                return _answer(await self._call(connection, body))
+                connection = connection or await self._connect()
+                return _answer(await connection.exchange(self._headers, body))
         except NotHttp2Error:
-            return failure(OTelHint.NOT_GRPC)
+            return ExportResult(OTelHint.NOT_GRPC)
         except (OSError, UnicodeError) as error:
             otherwise = NetworkErrorKind.DISCONNECTED if connection else NetworkErrorKind.UNREACHABLE
-            return failure(TROUBLES[error_kind_of(error, _TROUBLES, otherwise)])
+            return ExportResult(TROUBLES[error_kind_of(error, _TROUBLES, otherwise)])
 
     async def close(self) -> None:
-        connections, self._idle = [*self._idle, *self._busy], []
-        for connection in connections:
+        for connection in (connections := list(self._pool)):
             connection.abort()
         for connection in connections:
             await connection.closed.wait()
 
-    def _reuse(self) -> Connection | None:
-        while self._idle:
-            if (connection := self._idle.pop()).is_usable:
-                return connection
-        return None
-
     async def _connect(self) -> Connection:
-        host, port = self._place.hostname or "", self._place.port or 0
-        return (await asyncio.get_running_loop().create_connection(Connection, host, port, ssl=self._tls))[1]
-
-    async def _call(self, connection: Connection, body: bytes) -> Reply:
-        self._busy.add(connection)
-        reply = None
-        try:
-            reply = await connection.exchange(self._headers, body)
-        finally:
-            self._busy.discard(connection)
-            if reply and connection.is_usable:
-                self._idle.append(connection)
-            else:
-                connection.abort()
-        return reply
+        loop, host, port = asyncio.get_running_loop(), self._place.hostname or "", self._place.port or 0
+        return (await loop.create_connection(lambda: Connection(self._pool), host, port, ssl=self._tls))[1]
 
 
-def _answer(reply: Reply) -> int | SinkError:
+def _answer(reply: Reply) -> ExportResult:
     code = reply.headers.get(b"grpc-status")
     if code is None:  # From a proxy, or a server of something else.
         status = reply.headers.get(b":status", b"")
         hint = hint_for_status(int(status)) if re.fullmatch(rb"[345]\d\d", status) else OTelHint.NOT_GRPC
-        return failure(_WITHOUT_GRPC_STATUS.get(hint, hint))
+        return ExportResult(_WITHOUT_GRPC_STATUS.get(hint, hint))
     if code == b"0":
-        dropped = _acknowledgement(reply.body)
-        return failure(OTelHint.NOT_OTLP) if dropped is None else dropped
+        return _acknowledgement(reply.body)
     wait = _retry_delay(reply.headers.get(b"grpc-status-details-bin", b""))
     text = unquote_to_bytes(reply.headers.get(b"grpc-message", b""))
     if code in (b"8", b"11") and wait is None and _TOO_LARGE.search(text):
-        return failure(OTelHint.TOO_LARGE)
+        return ExportResult(OTelHint.TOO_LARGE)
     if code == b"12" and _BAD_ENCODING.search(text):
-        return failure(OTelHint.BAD_ENCODING)
-    return failure(_CODES.get(code, OTelHint.SERVER_FAILED), retry_after=wait)
+        return ExportResult(OTelHint.BAD_ENCODING)
+    return ExportResult(_CODES.get(code, OTelHint.SERVER_FAILED), wait)
 
 
-def _acknowledgement(body: bytes) -> int | None:
+def _acknowledgement(body: bytes) -> ExportResult:
     message = body[_PREFIX.size :]
     if body.startswith(_PREFIX.pack(True, len(message))):  # Go's servers answer in the request's encoding.
         with suppress(zlib.error):
-            return dropped_records(zlib.decompressobj(wbits=31).decompress(message, MAX_RESPONSE_BYTES))
-    return dropped_records(message) if body.startswith(_PREFIX.pack(False, len(message))) else None
+            return parse_response(zlib.decompressobj(wbits=31).decompress(message, MAX_RESPONSE_BYTES))
+    is_whole = body.startswith(_PREFIX.pack(False, len(message)))
+    return parse_response(message) if is_whole else ExportResult(OTelHint.NOT_OTLP)
 
 
 def _retry_delay(details: bytes) -> float | None:

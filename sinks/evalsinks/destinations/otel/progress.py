@@ -4,7 +4,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 
 from evalsinks.delivery.sink import made_progress
-from evalsinks.destinations.otel.hints import OTelHint
+from evalsinks.destinations.otel.hints import ExportResult, OTelHint
 from evalsinks.destinations.otel.settings import Signal
 
 MAX_PAYLOADS = 10_000
@@ -23,26 +23,25 @@ class SignalProgress:
     """Dropped from requests that were accepted. OTLP does not say which, so they never go again."""
     refusal: OTelHint | None = None
     has_arrived: bool = False
+    failure: ExportResult | None = None
+    """The retryable result that stopped this attempt."""
 
-    def accept(self, items: range, dropped: int) -> None:
-        made_progress()
-        self._pass(items)
-        self.dropped_records += dropped
-        self.has_arrived = True
-
-    def refuse(self, items: range, records: int, why: OTelHint) -> None:
-        self._pass(items)
-        self.refused.append(items)
-        self.refused_records += records
-        self.refusal = why
+    def record(self, items: range, records: int, result: ExportResult) -> None:
+        """The first pending items were accepted, or refused for good."""
+        rest = range(items.stop, self.pending[0].stop)
+        self.pending[:1] = [rest] if rest else []
+        if result.error:
+            self.refused.append(items)
+            self.refused_records += records
+            self.refusal = result.error
+        else:
+            made_progress()
+            self.dropped_records += result.dropped
+            self.has_arrived = True
 
     def requeue_refused(self) -> None:
         if self.refused:
             self.pending[:0], self.refused, self.refused_records, self.refusal = self.refused, [], 0, None
-
-    def _pass(self, items: range) -> None:
-        rest = range(items.stop, self.pending[0].stop)
-        self.pending[:1] = [rest] if rest else []
 
 
 @dataclass(slots=True)
@@ -50,6 +49,10 @@ class Progress:
     signals: dict[Signal, SignalProgress] = field(default_factory=dict)
     is_counted: bool = False
     """Whether the payload is in the totals."""
+
+    @property
+    def failures(self) -> dict[Signal, ExportResult | None]:
+        return {signal: state.failure for signal, state in self.signals.items()}
 
 
 class Ledger:
