@@ -101,7 +101,7 @@ class Exporter:
             states["metrics"] = await self._counting.count(payload.digest, progress, tally)
 
     async def _send_batched(self, records: Mapping[Signal, Records], states: dict[Signal, SignalProgress]) -> None:
-        """The batchers run side by side, so this needs no task group, which would add a tenth to a small write's CPU."""
+        """The batchers run concurrently. A task group here would add a tenth to a small write's CPU."""
         channels = self._channels
         futures = {
             signal: channels[signal].submit(records[signal]) for signal in records if channels[signal].is_batching

@@ -60,8 +60,8 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, pool: set["Connection"]) -> None:
         self._pool = pool
-        # The sink has checked its headers once already.
-        self._h2 = H2Connection(H2Configuration(validate_outbound_headers=False))
+        # The sink has checked its own headers already, and only looks up a few of the server's.
+        self._h2 = H2Connection(H2Configuration(validate_outbound_headers=False, validate_inbound_headers=False))
         self._h2.state_machine = _OutlastsGoaway()
         self.is_idle = self._is_retired = False
         self._greeting = b""

@@ -79,9 +79,10 @@ class GrpcTransport:
     async def send(self, body: bytes) -> ExportResult:
         connection = next((each for each in self._pool if each.is_idle), None)
         try:
-            with anyio.fail_after(self._timeout):
+            with anyio.move_on_after(self._timeout):
                 connection = connection or await self._connect()
                 return _answer(await connection.exchange(self._headers, body))
+            return ExportResult(OTelHint.TIMED_OUT)
         except NotHttp2Error:
             return ExportResult(OTelHint.NOT_GRPC)
         except (OSError, UnicodeError) as error:
