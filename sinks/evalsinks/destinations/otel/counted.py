@@ -8,17 +8,15 @@ that takes over a noted payload does not count it: it repeats the export, if tha
 import hashlib
 import os
 import sqlite3
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
 from evalsinks.runtime.forks import fork_gate
 from evalsinks.state import make_private_folder
-
-T = TypeVar("T")
 
 FILE_NAME = "otlp-totals.db"
 MAX_PAYLOADS = 100_000
@@ -53,40 +51,35 @@ class Counted:
         """Those that are counted, each with its instance's unanswered export."""
         by_key = {self._key(digest): digest for digest in digests}
         query = "SELECT payload, export FROM counted_v1 LEFT JOIN unanswered_v1 USING (instance) WHERE payload IN ({})"
-
-        def read(database: sqlite3.Connection) -> dict[str, Export | None]:
+        with self._best_effort(), self._database() as database:
             rows = database.execute(query.format(",".join("?" * len(by_key))), list(by_key))
             return {by_key[key]: export and msgspec.msgpack.decode(export, type=Export) for key, export in rows}
-
-        return self._transact(read) or {}
+        return {}
 
     def note(self, digests: Iterable[str], export: Export) -> bool:
         """Before the export leaves. It must cover all that its instance's last unanswered one did."""
-
-        def write(database: sqlite3.Connection) -> bool:
-            rows = [(self._key(digest), export.instance) for digest in digests]
+        rows = [(self._key(digest), export.instance) for digest in digests]
+        with self._best_effort(), self._database() as database:
             database.executemany("INSERT OR IGNORE INTO counted_v1 VALUES (NULL, ?, ?)", rows)
             latest = _keep(database, export)
             if latest % 1024 < len(rows):
                 database.execute("DELETE FROM counted_v1 WHERE id <= ?", [latest - MAX_PAYLOADS])
                 database.execute("DELETE FROM unanswered_v1 WHERE latest <= ?", [latest - MAX_PAYLOADS])
             return True
-
-        return bool(self._transact(write))
+        return False
 
     def answered(self, export: Export) -> None:
-        self._transact(lambda database: _drop(database, export))
+        with self._best_effort(), self._database() as database:
+            _drop(database, export)
 
     def undo(self, digests: Iterable[str], export: Export, previous: Export | None) -> bool:
         """Take back a note whose export certainly did not arrive."""
-
-        def write(database: sqlite3.Connection) -> bool:
-            rows = [(self._key(digest), export.instance) for digest in digests]
+        rows = [(self._key(digest), export.instance) for digest in digests]
+        with self._best_effort(), self._database() as database:
             database.executemany("DELETE FROM counted_v1 WHERE payload = ? AND instance = ?", rows)
             _keep(database, previous) if previous else _drop(database, export)
             return True
-
-        return bool(self._transact(write))
+        return False
 
     @fork_gate
     def close(self) -> None:
@@ -97,26 +90,27 @@ class Counted:
     def _key(self, digest: str) -> bytes:
         return hashlib.blake2b(self._recipient + digest.encode(), digest_size=16).digest()
 
-    @fork_gate
-    def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
-        if self._path is None:
-            return None
-        try:
-            with self._connection or self._connect(self._path) as database:
-                return work(database)
-        except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
-            self.close()
-            if not isinstance(error, OSError | sqlite3.OperationalError):  # It is damaged, not busy or full.
-                with suppress(OSError):
-                    self._path.unlink()
-        return None
+    @contextmanager
+    def _best_effort(self) -> Iterator[None]:
+        """Swallows storage errors, and deletes a file that is damaged rather than busy or full."""
+        with fork_gate:
+            try:
+                yield
+            except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
+                self.close()
+                if self._path and not isinstance(error, OSError | sqlite3.OperationalError):
+                    with suppress(OSError):
+                        self._path.unlink()
 
-    def _connect(self, path: Path) -> sqlite3.Connection:
-        make_private_folder(path.parent)
-        with suppress(FileExistsError):  # Never an existing file: closing it would drop this process's locks on it.
-            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-        self._connection = sqlite3.connect(path, timeout=_LOCK_SECONDS, check_same_thread=False)
-        self._connection.executescript(_SCHEMA)
+    def _database(self) -> sqlite3.Connection:
+        if self._path is None:
+            raise FileNotFoundError
+        if self._connection is None:
+            make_private_folder(self._path.parent)
+            with suppress(FileExistsError):  # Never an existing file: closing it would drop this process's locks on it.
+                os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
+            self._connection = sqlite3.connect(self._path, timeout=_LOCK_SECONDS, check_same_thread=False)
+            self._connection.executescript(_SCHEMA)
         return self._connection
 
 
