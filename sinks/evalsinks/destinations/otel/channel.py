@@ -8,7 +8,7 @@ from evalsinks.destinations.otel.answers import Transport
 from evalsinks.destinations.otel.hints import NO_SUCH_SIGNAL, ExportResult, OTelHint
 from evalsinks.destinations.otel.progress import SignalProgress
 from evalsinks.destinations.otel.settings import Endpoint
-from evalsinks.destinations.otel.wire import Envelope, Records, Request
+from evalsinks.destinations.otel.wire import Records, Request, build_request
 from evalsinks.runtime.batching import Batcher
 from evalsinks.runtime.threads import Threads
 
@@ -27,7 +27,7 @@ async def compute(threads: Threads | None, function: Callable[P, T], *args: P.ar
 class Channel:
     def __init__(self, endpoint: Endpoint, transport: Transport, resource: bytes) -> None:
         self._transport = transport
-        self.envelope = Envelope(resource)
+        self.resource = resource
         self._max_bytes = MAX_REQUEST_BYTES
         self._must_exist = endpoint.is_own
         self._is_closed = False
@@ -49,11 +49,11 @@ class Channel:
         return result.error and (result if result.is_retryable else ExportResult(OTelHint.BAD_REQUEST))
 
     async def send(
-        self, records: Records, progress: SignalProgress, threads: Threads | None, envelope: Envelope | None = None
+        self, records: Records, progress: SignalProgress, threads: Threads | None, resource: bytes | None = None
     ) -> None:
         """Send what is pending, up to the first retryable failure, and record the results in `progress`."""
         while progress.pending and not progress.failure:
-            request, body = await compute(threads, self._build, envelope or self.envelope, records, progress.pending[0])
+            request, body = await compute(threads, self._build, resource or self.resource, records, progress.pending[0])
             result = await self._exchange(body) if request.records else ExportResult()
             if result.is_retryable:
                 progress.failure = result
@@ -70,7 +70,7 @@ class Channel:
         states = [SignalProgress([range(records.items)]) for records in payloads]
         joined, stop = Records(len(payloads), lambda index: payloads[index].all()), 0
         while (start := stop) < len(payloads):
-            request = self.envelope.fill(joined, range(start, len(payloads)), self._max_bytes)
+            request = build_request(self.resource, joined, range(start, len(payloads)), self._max_bytes)
             stop = request.items.stop
             if not request.records or len(request.body) > self._max_bytes:
                 continue
@@ -91,8 +91,8 @@ class Channel:
     def _halve(self, too_large: Request) -> None:
         self._max_bytes = min(self._max_bytes, len(too_large.body) // 2)
 
-    def _build(self, envelope: Envelope, records: Records, items: range) -> tuple[Request, bytes]:
-        request = envelope.fill(records, items, self._max_bytes)
+    def _build(self, resource: bytes, records: Records, items: range) -> tuple[Request, bytes]:
+        request = build_request(resource, records, items, self._max_bytes)
         return request, self._transport.encode(request.body)
 
     async def _exchange(self, body: bytes) -> ExportResult:

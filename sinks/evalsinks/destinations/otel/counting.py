@@ -9,7 +9,7 @@ from evalsinks.destinations.otel.counted import Counted, Export
 from evalsinks.destinations.otel.hints import MAY_HAVE_ARRIVED
 from evalsinks.destinations.otel.metrics import Series, Tally, Totals
 from evalsinks.destinations.otel.progress import Progress, SignalProgress
-from evalsinks.destinations.otel.wire import Envelope, Records
+from evalsinks.destinations.otel.wire import Records
 from evalsinks.runtime.batching import Batcher
 from evalsinks.runtime.executor import DaemonExecutor
 
@@ -86,7 +86,7 @@ class Counting:
         before = stream.totals.add(member.tally for member in new)
         unanswered, in_doubt, digests = stream.unanswered, stream.in_doubt, [member.digest for member in new]
         series = stream.totals.series_of(member.tally for member in members)
-        noted = export = Export(stream.instance, self._channel.envelope.resource, stream.totals.metrics(series))
+        noted = export = Export(stream.instance, self._channel.resource, stream.totals.metrics(series))
         if others := in_doubt - series:  # They are not sent: they may be why their own export failed.
             noted = export._replace(metrics=export.metrics + stream.totals.metrics(others))
         stream.unanswered, stream.in_doubt = noted, in_doubt | series
@@ -116,7 +116,7 @@ class Counting:
     async def _send(self, export: Export) -> SignalProgress:
         sent = SignalProgress([range(len(export.metrics))])
         records = Records(len(export.metrics), lambda index: [export.metrics[index]])
-        await self._channel.send(records, sent, None, Envelope(export.resource))
+        await self._channel.send(records, sent, None, export.resource)
         if sent.has_arrived and not sent.failure:
             await self._stream.thread.run(self._counted.answered, export)
         return sent

@@ -3,16 +3,15 @@
 from functools import lru_cache
 from typing import Any
 
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue, KeyValueList
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
-from evalsinks.destinations.otel.wire import MAX_INT, Attributes, Records, before_fixed, key_value, nest, pack_double
+from evalsinks.destinations.otel.wire import MAX_INT, Attributes, Records, before_fixed, pack_double
 from evalsinks.redaction.events.model import Level, Raised, decode_sealed
 from evalsinks.redaction.payload import Payload
 
 _SEVERITIES: dict[Level, Any] = {"trace": 1, "debug": 5, "info": 9, "warning": 13, "error": 17, "critical": 21}
 _BEFORE_TIME = before_fixed(LogRecord(time_unix_nano=1))
-_BEFORE_DOUBLE = before_fixed(AnyValue(double_value=1))
 
 _attributes = Attributes(LogRecord.ATTRIBUTES_FIELD_NUMBER)
 
@@ -39,7 +38,7 @@ def _record(line: bytes, index: int) -> bytes:
         elif kind is int or kind is bool:
             parts.append(_attributes.integer(key, value))
         else:
-            parts.append(nest(LogRecord.ATTRIBUTES_FIELD_NUMBER, _pair(key, value)))
+            parts.append(_attributes.one(key, value))
     if event.trace_id and event.span_id:
         parts.append(_context(event.trace_id, event.span_id, event.trace_flags or 0))
     return b"".join(parts)
@@ -54,34 +53,6 @@ def _head(level: Level, message: str) -> bytes:
 @lru_cache(1024)
 def _context(trace_id: str, span_id: str, flags: int) -> bytes:
     return LogRecord(trace_id=bytes.fromhex(trace_id), span_id=bytes.fromhex(span_id), flags=flags).SerializeToString()
-
-
-def _pair(key: str, value: object) -> bytes:
-    return _key(key) + nest(KeyValue.VALUE_FIELD_NUMBER, _value(value))
-
-
-@lru_cache(1024)
-def _key(key: str) -> bytes:
-    return KeyValue(key=key).SerializeToString()
-
-
-def _value(value: object) -> bytes:
-    if isinstance(value, str):
-        return nest(AnyValue.STRING_VALUE_FIELD_NUMBER, value.encode())
-    if isinstance(value, float):
-        return _BEFORE_DOUBLE + pack_double(value)
-    if isinstance(value, list):
-        items = [nest(ArrayValue.VALUES_FIELD_NUMBER, _value(item)) for item in value]
-        return nest(AnyValue.ARRAY_VALUE_FIELD_NUMBER, b"".join(items))
-    if isinstance(value, dict):
-        pairs = [nest(KeyValueList.VALUES_FIELD_NUMBER, _pair(key, item)) for key, item in value.items()]
-        return nest(AnyValue.KVLIST_VALUE_FIELD_NUMBER, b"".join(pairs))
-    return _whole_number(value) if isinstance(value, int) else b""
-
-
-@lru_cache(1024, typed=True)
-def _whole_number(value: int) -> bytes:
-    return key_value("", value).value.SerializeToString()
 
 
 def _stack_trace(raised: Raised) -> str:

@@ -10,12 +10,12 @@ from operator import add, sub
 from typing import NamedTuple
 
 from msgspec.structs import astuple
-from opentelemetry.proto.common.v1.common_pb2 import KeyValue
-from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_CUMULATIVE, Metric
+from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_CUMULATIVE as CUMULATIVE
+from opentelemetry.proto.metrics.v1.metrics_pb2 import Histogram, HistogramDataPoint, Metric, NumberDataPoint, Sum
 
 from evalsinks.destinations.otel import names
 from evalsinks.destinations.otel.results import Run, sample_status
-from evalsinks.destinations.otel.wire import MAX_INT, Value, key_value
+from evalsinks.destinations.otel.wire import MAX_INT, key_value, nest
 from evalsinks.report.model import Sample
 from evalsinks.report.scores import scores
 
@@ -25,6 +25,8 @@ MAX_SERIES = 2000
 _POINTS_IN_A_RECORD = 8  # Few, so that a request can be made small.
 _RATIO_BOUNDS = tuple(tenth / 10 for tenth in range(11))
 _OTHER_BOUNDS = (0, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 1e3, 1e4, 1e5, 1e6)
+_COUNTER = Metric.SUM_FIELD_NUMBER, Sum(aggregation_temporality=CUMULATIVE, is_monotonic=True).SerializeToString()
+_HISTOGRAM = Metric.HISTOGRAM_FIELD_NUMBER, Histogram(aggregation_temporality=CUMULATIVE).SerializeToString()
 
 
 class _Definition(NamedTuple):
@@ -150,28 +152,27 @@ class Totals:
 
 def _metric(points: Sequence[tuple[Series, tuple[float, ...]]], start: int, now: int) -> bytes:
     name = points[0][0].metric
-    metric = Metric(name=name, unit=_DEFINITIONS[name].unit, description=_DEFINITIONS[name].description)
-    if name == names.SCORES_METRIC:
-        metric.histogram.aggregation_temporality = AGGREGATION_TEMPORALITY_CUMULATIVE
-        for series, (total, *buckets) in points:
-            point = metric.histogram.data_points.add(start_time_unix_nano=start, time_unix_nano=now, sum=total)
-            point.count = int(sum(buckets))
-            point.bucket_counts.extend(map(int, buckets))
-            point.explicit_bounds.extend(_bounds(series.label))
-            point.attributes.extend(_attributes(series))
-    else:
-        metric.sum.aggregation_temporality, metric.sum.is_monotonic = AGGREGATION_TEMPORALITY_CUMULATIVE, True
-        for series, (total,) in points:
-            count = metric.sum.data_points.add(start_time_unix_nano=start, time_unix_nano=now)
-            count.as_int = min(int(total), MAX_INT)
-            count.attributes.extend(_attributes(series))
-    return metric.SerializeToString()
+    head = Metric(name=name, unit=_DEFINITIONS[name].unit, description=_DEFINITIONS[name].description)
+    field, data = _HISTOGRAM if name == names.SCORES_METRIC else _COUNTER
+    times = NumberDataPoint(start_time_unix_nano=start, time_unix_nano=now).SerializeToString()  # A histogram's too.
+    for series, (total, *buckets) in points:
+        value = (
+            HistogramDataPoint(sum=total, count=int(sum(buckets)), bucket_counts=map(int, buckets))
+            if buckets
+            else NumberDataPoint(as_int=min(int(total), MAX_INT))
+        )
+        data += nest(Sum.DATA_POINTS_FIELD_NUMBER, times + value.SerializeToString() + _constant_fields(series))
+    return head.SerializeToString() + nest(field, data)
 
 
 @lru_cache(512)
-def _attributes(series: Series) -> list[KeyValue]:
+def _constant_fields(series: Series) -> bytes:
     definition = _DEFINITIONS[series.metric]
-    values: dict[str, Value] = {names.OVERFLOW: True}
-    if series.names:
-        values = dict(zip(definition.names, series.names, strict=True))
-    return [key_value(key, value) for key, value in {**values, definition.label: series.label}.items()]
+    named = zip(definition.names, series.names, strict=True) if series.names else [(names.OVERFLOW, True)]
+    pairs = [key_value(key, value) for key, value in [*named, (definition.label, series.label)]]
+    point = (
+        HistogramDataPoint(explicit_bounds=_bounds(series.label))
+        if series.metric == names.SCORES_METRIC
+        else NumberDataPoint()
+    )
+    return point.SerializeToString() + b"".join(nest(point.ATTRIBUTES_FIELD_NUMBER, pair) for pair in pairs)

@@ -8,11 +8,11 @@ import gzip
 import struct
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from google.protobuf.message import Message
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, InstrumentationScope, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, InstrumentationScope, KeyValue, KeyValueList
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans
 
@@ -22,6 +22,7 @@ Value = str | int | float | bool | tuple[str, ...]
 
 MAX_INT = 2**63 - 1
 _RECORDS_FIELD = ScopeSpans.SPANS_FIELD_NUMBER
+_SCOPE = ScopeSpans(scope=InstrumentationScope(name=names.SCOPE)).SerializeToString()
 pack_double = struct.Struct("<d").pack
 
 
@@ -55,19 +56,37 @@ def before_fixed(message: Message) -> bytes:
     return message.SerializeToString()[:-8]
 
 
-def key_value(key: str, value: Value) -> KeyValue:
-    pair = KeyValue(key=key)
+_BEFORE_DOUBLE = before_fixed(AnyValue(double_value=1))
+
+
+def key_value(key: str, value: object) -> bytes:
+    return _key(key) + nest(KeyValue.VALUE_FIELD_NUMBER, _any_value(value))
+
+
+@lru_cache(1024)
+def _key(key: str) -> bytes:
+    return KeyValue(key=key).SerializeToString()
+
+
+def _any_value(value: object) -> bytes:
     if isinstance(value, str):
-        pair.value.string_value = value
-    elif isinstance(value, bool):
-        pair.value.bool_value = value
-    elif isinstance(value, int):
-        pair.value.int_value = max(-MAX_INT, min(value, MAX_INT))
-    elif isinstance(value, float):
-        pair.value.double_value = value
-    else:
-        pair.value.array_value.CopyFrom(ArrayValue(values=[AnyValue(string_value=item) for item in value]))
-    return pair
+        return nest(AnyValue.STRING_VALUE_FIELD_NUMBER, value.encode())
+    if isinstance(value, float):
+        return _BEFORE_DOUBLE + pack_double(value)
+    if isinstance(value, list | tuple):
+        items = [nest(ArrayValue.VALUES_FIELD_NUMBER, _any_value(item)) for item in value]
+        return nest(AnyValue.ARRAY_VALUE_FIELD_NUMBER, b"".join(items))
+    if isinstance(value, dict):
+        pairs = [nest(KeyValueList.VALUES_FIELD_NUMBER, key_value(key, item)) for key, item in value.items()]
+        return nest(AnyValue.KVLIST_VALUE_FIELD_NUMBER, b"".join(pairs))
+    return _whole_number(value) if isinstance(value, int) else b""
+
+
+@lru_cache(1024, typed=True)
+def _whole_number(value: int) -> bytes:
+    if isinstance(value, bool):
+        return AnyValue(bool_value=value).SerializeToString()
+    return AnyValue(int_value=max(-MAX_INT, min(value, MAX_INT))).SerializeToString()
 
 
 class Attributes:
@@ -80,8 +99,8 @@ class Attributes:
         self._before_text = lru_cache(8192)(self._text_head)
         self._before_int = lru_cache(1024)(self._int_head)
 
-    def one(self, key: str, value: Value) -> bytes:
-        return nest(self._number, key_value(key, value).SerializeToString())
+    def one(self, key: str, value: object) -> bytes:
+        return nest(self._number, key_value(key, value))
 
     def text(self, key: str, value: str) -> bytes:
         """For values that seldom repeat, though their sizes do."""
@@ -127,33 +146,26 @@ class Request(NamedTuple):
     """Whether it has the records of more than one item."""
 
 
-def resource_of(attributes: Mapping[str, Any]) -> bytes:
-    pairs = [key_value(key, value) for key, value in attributes.items()]
-    return ResourceSpans(resource=Resource(attributes=pairs)).SerializeToString()
+def resource_of(attributes: Mapping[str, object]) -> bytes:
+    pairs = [nest(Resource.ATTRIBUTES_FIELD_NUMBER, key_value(key, value)) for key, value in attributes.items()]
+    return nest(ResourceSpans.RESOURCE_FIELD_NUMBER, b"".join(pairs))
 
 
-class Envelope:
-    """Wraps records in an export request. The three signals' requests have the same shape and field numbers."""
-
-    def __init__(self, resource: bytes) -> None:
-        self.resource = resource
-        self._scope = ScopeSpans(scope=InstrumentationScope(name=names.SCOPE)).SerializeToString()
-
-    def fill(self, records: Records, items: range, max_bytes: int) -> Request:
-        """A request with as many of the items as fit, from the first on, and at least one."""
-        parts, stop, can_shrink = [self._scope], items.start, False
-        size = len(self.resource) + len(self._scope) + 12  # The two outer fields' heads.
-        for index in items:
-            kept = len(parts)
-            for record in records.encode(index):
-                head = _field_head(_RECORDS_FIELD, length := len(record))
-                size += len(head) + length
-                parts += head, record
-            if size > max_bytes and kept > 1:
-                del parts[kept:]
-                break
-            stop = index + 1
-            can_shrink = can_shrink or 1 < kept < len(parts)
-        scoped = nest(ResourceSpans.SCOPE_SPANS_FIELD_NUMBER, b"".join(parts))
-        body = nest(ExportTraceServiceRequest.RESOURCE_SPANS_FIELD_NUMBER, self.resource + scoped)
-        return Request(body, range(items.start, stop), len(parts) // 2, can_shrink)
+def build_request(resource: bytes, records: Records, items: range, max_bytes: int) -> Request:
+    """As many of the items as fit, from the first on, and at least one. All signals' requests have this one shape."""
+    parts, stop, can_shrink = [_SCOPE], items.start, False
+    size = len(resource) + len(_SCOPE) + 12  # The two outer fields' heads.
+    for index in items:
+        kept = len(parts)
+        for record in records.encode(index):
+            head = _field_head(_RECORDS_FIELD, length := len(record))
+            size += len(head) + length
+            parts += head, record
+        if size > max_bytes and kept > 1:
+            del parts[kept:]
+            break
+        stop = index + 1
+        can_shrink = can_shrink or 1 < kept < len(parts)
+    scoped = nest(ResourceSpans.SCOPE_SPANS_FIELD_NUMBER, b"".join(parts))
+    body = nest(ExportTraceServiceRequest.RESOURCE_SPANS_FIELD_NUMBER, resource + scoped)
+    return Request(body, range(items.start, stop), len(parts) // 2, can_shrink)
