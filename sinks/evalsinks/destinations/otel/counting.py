@@ -1,5 +1,6 @@
 """Adding payloads to the totals, once each, and exporting those."""
 
+import uuid
 from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,8 +18,8 @@ from evalsinks.runtime.executor import DaemonExecutor
 class Stream:
     """One instance's totals, which outlast closing the sink and opening it again."""
 
-    def __init__(self, instance: str) -> None:
-        self.instance = instance
+    def __init__(self) -> None:
+        self.instance = str(uuid.uuid4())
         self.thread = DaemonExecutor(1)
         """Orders changes to the totals. `Threads` would start the next call while a cancelled one still runs."""
         self.totals = Totals()
@@ -33,12 +34,8 @@ class _Member(NamedTuple):
     tally: Tally
 
 
-class _Plan(NamedTuple):
-    elsewhere: dict[str, Export | None]
-    """The payloads that other totals have, each with the export to repeat."""
-    export: Export | None = None
-    series: Set[Series] = frozenset()
-    undo: Callable[[], None] = lambda: None
+_Addition = tuple[Export, Set[Series], Callable[[], None]]
+"""The export, its series, and a function that takes the addition back."""
 
 
 class Counting:
@@ -63,8 +60,8 @@ class Counting:
         is_shared = len(members) > 1
         if is_shared and any(member.progress.is_counted for member in members):
             return await self._export_each(members)
-        elsewhere, export, series, undo = await self._stream.thread.run(self._plan, members)
-        own = await self._send_own(export, series, undo) if export else SignalProgress([])
+        elsewhere, addition = await self._stream.thread.run(self._plan, members)
+        own = await self._send_own(*addition) if addition else SignalProgress([])
         if is_shared and (own.refusal or own.dropped_records):
             return await self._export_each(members)
         repeats = {export.instance: export for export in elsewhere.values() if export}
@@ -75,13 +72,13 @@ class Counting:
     async def _export_each(self, members: Sequence[_Member]) -> list[SignalProgress]:
         return [sent for member in members for sent in await self._export([member])]
 
-    def _plan(self, members: Sequence[_Member]) -> _Plan:
-        """Count what is new, and note that before anything leaves. It blocks."""
+    def _plan(self, members: Sequence[_Member]) -> tuple[dict[str, Export | None], _Addition | None]:
+        """Find the payloads that other totals have, and add the rest. It blocks."""
         elsewhere = self._counted.find(member.digest for member in members if not member.progress.is_counted)
         own = [member for member in members if member.digest not in elsewhere]
-        return _Plan(elsewhere, *self._add(own)) if own else _Plan(elsewhere)
+        return elsewhere, self._add(own) if own else None
 
-    def _add(self, members: Sequence[_Member]) -> tuple[Export, Set[Series], Callable[[], None]]:
+    def _add(self, members: Sequence[_Member]) -> _Addition:
         stream, new = self._stream, [member for member in members if not member.progress.is_counted]
         before = stream.totals.add(member.tally for member in new)
         unanswered, in_doubt, digests = stream.unanswered, stream.in_doubt, [member.digest for member in new]

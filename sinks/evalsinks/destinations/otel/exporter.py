@@ -1,6 +1,5 @@
 """An open sink: one attempt at a payload across the signals, and what its outcome is."""
 
-import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -15,9 +14,9 @@ from evalsinks.destinations.otel.counted import Counted
 from evalsinks.destinations.otel.counting import Counting, Stream
 from evalsinks.destinations.otel.hints import SKIPPED, ExportResult, OTelHint, failure
 from evalsinks.destinations.otel.progress import Ledger, Progress, SignalProgress
-from evalsinks.destinations.otel.resource import build_resource, with_instance
+from evalsinks.destinations.otel.resource import build_resource, encode_resource
 from evalsinks.destinations.otel.settings import Endpoint, Settings, Signal
-from evalsinks.destinations.otel.wire import Records, resource_of
+from evalsinks.destinations.otel.wire import Records
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.runtime.forks import abandon_in_children
@@ -29,31 +28,27 @@ _SMALL_BYTES = 32 << 10  # Under a millisecond of work.
 _Failures = Mapping[Signal, ExportResult | None]
 
 
-class Memory:
-    """What outlasts closing and opening again, but not a fork."""
-
-    def __init__(self) -> None:
-        self.ledger = Ledger()
-        self.stream = Stream(str(uuid.uuid4()))
-
-
 class Exporter:
     """Made off the event loop, since it imports and reads files. Connections are made by the first request."""
 
     def __init__(
-        self, settings: Settings, redactor: Redactor, memory: Memory, threads: Threads, state_dir: Path | None
+        self,
+        settings: Settings,
+        redactor: Redactor,
+        ledger: Ledger,
+        stream: Stream,
+        threads: Threads,
+        state_dir: Path | None,
     ) -> None:
-        self._ledger, self._threads = memory.ledger, threads
-        resource, instance = build_resource(settings.resource_layers, redactor), memory.stream.instance
+        self._ledger, self._threads = ledger, threads
+        resource = build_resource(settings.resource_layers, redactor)
         self._channels = {
-            each.signal: Channel(
-                each, _transport(each), resource_of(with_instance(resource, each.signal, instance).attributes)
-            )
+            each.signal: Channel(each, _transport(each), encode_resource(resource, each.signal, stream.instance))
             for each in settings.endpoints
         }
         metrics = self._channels.get("metrics")
         counted = Counted(state_dir, f"{settings.name} {settings.audience} {settings.account}")
-        self._counting = metrics and Counting(metrics, memory.stream, counted)
+        self._counting = metrics and Counting(metrics, stream, counted)
         self._writing: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
         abandon_in_children(self)
 

@@ -10,6 +10,7 @@ from functools import reduce
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 
 from evalsinks.destinations.otel.settings import Scalar, Signal
+from evalsinks.destinations.otel.wire import resource_of
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import is_secret_name
 
@@ -30,8 +31,8 @@ def build_resource(layers: Iterable[Mapping[str, Scalar]], redactor: Redactor) -
     return reduce(Resource.merge, map(Resource, scrubbed))
 
 
-def with_instance(resource: Resource, signal: Signal, instance: str) -> Resource:
+def encode_resource(resource: Resource, signal: Signal, instance: str) -> bytes:
     """Totals with one instance id overwrite each other, so a configured id, which workers may share, is extended."""
     if given := resource.attributes.get(SERVICE_INSTANCE_ID):
         instance = f"{given!s}-{instance}" if signal == "metrics" else str(given)
-    return resource.merge(Resource({SERVICE_INSTANCE_ID: instance}))
+    return resource_of(resource.merge(Resource({SERVICE_INSTANCE_ID: instance})).attributes)

@@ -14,7 +14,9 @@ from evalsinks.runtime.threads import Threads
 from evalsinks.state import StrPath
 
 if TYPE_CHECKING:
-    from evalsinks.destinations.otel.exporter import Exporter, Memory
+    from evalsinks.destinations.otel.counting import Stream
+    from evalsinks.destinations.otel.exporter import Exporter
+    from evalsinks.destinations.otel.progress import Ledger
 
 
 class OTelSink:
@@ -50,7 +52,7 @@ class OTelSink:
         self._state_dir: Path | None = None
         self._threads = Threads(1)  # Building holds the interpreter's lock, so more would not help.
         self._pid = os.getpid()
-        self._memory: Memory | None = None
+        self._memory: tuple[Ledger, Stream] | None = None  # Outlasts closing, but not a fork.
         self._exporter: Exporter | None = None
         self._users = 0
 
@@ -92,10 +94,12 @@ class OTelSink:
     @fork_gate
     def _prepare(self) -> "Exporter":
         """Imports, and reads the key's and the certificates' files. It connects to nothing."""
-        from evalsinks.destinations.otel.exporter import Exporter, Memory
+        from evalsinks.destinations.otel.counting import Stream
+        from evalsinks.destinations.otel.exporter import Exporter
+        from evalsinks.destinations.otel.progress import Ledger
 
-        self._memory = self._memory or Memory()
-        return Exporter(self._settings, self._redactor or Redactor(), self._memory, self._threads, self._state_dir)
+        self._memory = self._memory or (Ledger(), Stream())
+        return Exporter(self._settings, self._redactor or Redactor(), *self._memory, self._threads, self._state_dir)
 
     def _opened(self) -> "Exporter":
         self._forget_parent()
