@@ -8,7 +8,7 @@ import pytest
 import trustme
 
 from evalsinks import OTelSink, decode
-from evalsinks.destinations.otel import OTelHint, OTelNote, channel
+from evalsinks.destinations.otel import OTelHint, OTelNote, signal_exporter
 from evalsinks.testing import sealed
 from tests.benchmarks.workload import document
 from tests.destinations.otel.helpers import each_once, failure_of, payload, send, until
@@ -109,7 +109,7 @@ async def test_a_real_collector_passes_everything_on(collector, which, compressi
 
 async def test_a_real_collector_with_traces_alone_and_a_size_limit(monkeypatch):
     require_rotel()
-    monkeypatch.setattr(channel, "MAX_REQUEST_BYTES", 4 << 20)
+    monkeypatch.setattr(signal_exporter, "MAX_REQUEST_BYTES", 4 << 20)
     options = "--otlp-receiver-logs-disabled", "--otlp-receiver-metrics-disabled", "--otlp-grpc-max-recv-msg-size-mib=1"
     report = payload(samples=4000)
     with Collector(*options) as collector:

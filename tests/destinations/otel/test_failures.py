@@ -14,8 +14,8 @@ import pytest
 from evalsinks import OTelSink
 from evalsinks.destinations.network import NetworkErrorKind
 from evalsinks.destinations.otel import OTelHint, OTelNote
-from evalsinks.destinations.otel.answers import TROUBLES, hint_for_status
 from evalsinks.destinations.otel.hints import failure
+from evalsinks.destinations.otel.transport import NETWORK_HINTS, hint_for_status
 from tests.destinations.otel.helpers import failure_of, manifest, payload, send
 from tests.support.otlp import Answer
 from tests.support.servers import free_port
@@ -134,7 +134,7 @@ async def test_only_invalid_data_is_rejected_over_grpc(receiver):
 def test_the_mapping_is_complete():
     assert {failure(hint).kind for hint in OTelHint}.isdisjoint({"internal"})
     assert [status for status in range(300, 1000) if not failure(hint_for_status(status)).retryable] == [400, 413, 422]
-    assert all(failure(TROUBLES[trouble]).retryable for trouble in NetworkErrorKind)
+    assert all(failure(NETWORK_HINTS[kind]).retryable for kind in NetworkErrorKind)
 
 
 @pytest.mark.parametrize("scheme", ["http", "grpc"])

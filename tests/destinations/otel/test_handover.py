@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from evalsinks import OTelSink, Report, Router, SinkError
-from evalsinks.destinations.otel import channel, counted
+from evalsinks.destinations.otel import metric_dedup, signal_exporter
 from evalsinks.testing import example_report, sealed
 from tests.destinations.otel.helpers import failure_of, payload, until
 from tests.support.otlp import Answer
@@ -73,7 +73,7 @@ async def test_an_export_cut_short_is_repeated(receiver, process):
 
 
 async def test_an_export_of_which_one_request_arrived_is_completed(receiver, process, monkeypatch):
-    monkeypatch.setattr(channel, "MAX_REQUEST_BYTES", 100)
+    monkeypatch.setattr(signal_exporter, "MAX_REQUEST_BYTES", 100)
     receiver.script("metrics", Answer(), Answer(503))
     await failure_of(deliver(process(), report := payload()))
     await deliver(process(), report)
@@ -123,12 +123,12 @@ async def test_totals_that_break_the_server_hold_up_no_others(receiver, process)
 
 
 async def test_totals_stay_right_when_a_note_cannot_be_taken_back(receiver, process, tmp_path, monkeypatch):
-    monkeypatch.setattr(counted, "_LOCK_SECONDS", 0)
+    monkeypatch.setattr(metric_dedup, "_LOCK_SECONDS", 0)
     receiver.script("metrics", Answer(503, hold=(release := threading.Event())))
     async with process() as sink:
         write = asyncio.create_task(sink.write(report := payload()))
         await until(receiver, lambda: receiver.of("metrics"))
-        with closing(sqlite3.connect(tmp_path / counted.FILE_NAME)) as other:
+        with closing(sqlite3.connect(tmp_path / metric_dedup.FILE_NAME)) as other:
             other.execute("BEGIN EXCLUSIVE")
             release.set()
             await failure_of(write)
@@ -145,22 +145,25 @@ async def test_another_project_counts_the_same_report(receiver, process):
 
 
 async def test_a_damaged_file_is_replaced(receiver, process, tmp_path):
-    (tmp_path / counted.FILE_NAME).write_bytes(b"no database" * 100)
+    (tmp_path / metric_dedup.FILE_NAME).write_bytes(b"no database" * 100)
     for _ in range(2):
         await deliver(process(), payload())
     assert receiver.total("evalsinks.samples") == 3
-    assert (tmp_path / counted.FILE_NAME).stat().st_mode & 0o777 == 0o600
+    assert (tmp_path / metric_dedup.FILE_NAME).stat().st_mode & 0o777 == 0o600
 
 
 async def test_delivery_goes_on_without_a_usable_file(receiver, process, tmp_path):
-    (tmp_path / counted.FILE_NAME).mkdir()
+    (tmp_path / metric_dedup.FILE_NAME).mkdir()
     await deliver(process(), payload())
     assert receiver.total("evalsinks.samples") == 3
 
 
 def test_only_the_latest_payloads_are_remembered(tmp_path, monkeypatch):
-    monkeypatch.setattr(counted, "MAX_PAYLOADS", 100)
-    notes, export = counted.Counted(tmp_path, "recipient"), counted.Export("instance", b"", [])
-    notes.note(map(str, range(2000)), export)
-    assert notes.find(["0", "1899", "1900"]) == {"1900": export}
-    notes.close()
+    monkeypatch.setattr(metric_dedup, "MAX_PAYLOADS", 100)
+    store, snapshot = (
+        metric_dedup.MetricDedupStore(tmp_path, "recipient"),
+        metric_dedup.MetricSnapshot("instance", b"", []),
+    )
+    store.record(map(str, range(2000)), snapshot)
+    assert store.find(["0", "1899", "1900"]) == {"1900": snapshot}
+    store.close()

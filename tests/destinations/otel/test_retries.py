@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from evalsinks import Assessment, Measurement, OTelSink, Report, Sample
-from evalsinks.destinations.otel import OTelHint, channel, progress
+from evalsinks.destinations.otel import OTelHint, progress, signal_exporter
 from evalsinks.testing import example_report, sealed
 from tests.destinations.otel.helpers import each_once, failure_of, payload, send, until
 from tests.support.otlp import Answer
@@ -14,7 +14,7 @@ from tests.support.otlp import Answer
 
 @pytest.fixture
 def small_requests(monkeypatch):
-    monkeypatch.setattr(channel, "MAX_REQUEST_BYTES", 4000)
+    monkeypatch.setattr(signal_exporter, "MAX_REQUEST_BYTES", 4000)
 
 
 def refuse_over(receiver, limit):
@@ -208,16 +208,16 @@ async def test_a_payload_that_breaks_the_server_does_not_fail_the_others_again(r
         assert [error and error.kind for error in await write_many(sink, 3)] == [None, "unavailable", None]
 
 
-def test_the_ledger_is_bounded_and_keeps_the_unfinished(monkeypatch):
+def test_the_progress_cache_is_bounded_and_keeps_the_unfinished(monkeypatch):
     monkeypatch.setattr(progress, "MAX_PAYLOADS", 3)
-    ledger = progress.Ledger()
-    unfinished = ledger.progress("unfinished")
+    cache = progress.ProgressCache()
+    unfinished = cache.progress("unfinished")
     for digest in "abcd":
-        ledger.progress(digest)
-        ledger.finish(digest, ())
+        cache.progress(digest)
+        cache.finish(digest, ())
 
-    assert [ledger.skipped_if_finished(digest) for digest in "abcd"] == [None, (), (), ()]
-    assert ledger.progress("unfinished") is unfinished
+    assert [cache.skipped_if_finished(digest) for digest in "abcd"] == [None, (), (), ()]
+    assert cache.progress("unfinished") is unfinished
     for digest in "efg":
-        ledger.progress(digest)
-    assert ledger.progress("unfinished") is not unfinished
+        cache.progress(digest)
+    assert cache.progress("unfinished") is not unfinished

@@ -105,7 +105,7 @@ def test_only_credential_like_headers_are_masked_from_then_on(configure):
 @pytest.mark.parametrize(("text", "seconds"), [("5", 5), ("0.5", 0.5), ("10000", 10)])
 def test_the_timeout_may_be_in_seconds_or_milliseconds(configure, text, seconds):
     configure(TIMEOUT="7", LOGS_TIMEOUT=text)
-    assert [endpoint.timeout for endpoint in OTelSink()._settings.endpoints] == [7, seconds, 7]
+    assert [endpoint.timeout for endpoint in OTelSink()._config.endpoints] == [7, seconds, 7]
 
 
 async def test_signals_go_where_the_variables_say(configure, receiver):

@@ -1,4 +1,4 @@
-"""The OpenTelemetry sink. Only `sink`, `settings` and `hints` load before a sink is opened."""
+"""The OpenTelemetry sink. Only `sink`, `config` and `hints` load before a sink is opened."""
 
 from evalsinks.destinations.otel.hints import OTelHint, OTelNote
 from evalsinks.destinations.otel.sink import OTelSink

@@ -6,14 +6,14 @@ from typing import Any
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
-from evalsinks.destinations.otel.wire import MAX_INT, Attributes, Records, before_fixed, pack_double
+from evalsinks.destinations.otel.wire import MAX_INT, AttributeEncoder, Records, before_fixed, pack_double
 from evalsinks.redaction.events.model import Level, Raised, decode_sealed
 from evalsinks.redaction.payload import Payload
 
 _SEVERITIES: dict[Level, Any] = {"trace": 1, "debug": 5, "info": 9, "warning": 13, "error": 17, "critical": 21}
 _BEFORE_TIME = before_fixed(LogRecord(time_unix_nano=1))
 
-_attributes = Attributes(LogRecord.ATTRIBUTES_FIELD_NUMBER)
+_attributes = AttributeEncoder(LogRecord.ATTRIBUTES_FIELD_NUMBER)
 
 
 def log_records(payload: Payload) -> Records:

@@ -7,15 +7,15 @@ from weakref import WeakValueDictionary
 import anyio
 
 from evalsinks.delivery.sink import Hint, SinkError
-from evalsinks.destinations.otel.answers import Transport
-from evalsinks.destinations.otel.channel import Channel, compute
-from evalsinks.destinations.otel.contents import contents_of
-from evalsinks.destinations.otel.counted import Counted
-from evalsinks.destinations.otel.counting import Counting, Stream
+from evalsinks.destinations.otel.config import OtlpConfig, Signal, SignalEndpoint
 from evalsinks.destinations.otel.hints import SKIPPED, ExportResult, OTelHint, failure
-from evalsinks.destinations.otel.progress import Ledger, Progress, SignalProgress
+from evalsinks.destinations.otel.metric_dedup import MetricDedupStore
+from evalsinks.destinations.otel.metric_exporter import MetricExporter, MetricState
+from evalsinks.destinations.otel.progress import PayloadProgress, ProgressCache, SignalProgress
 from evalsinks.destinations.otel.resource import build_resource, encode_resource
-from evalsinks.destinations.otel.settings import Endpoint, Settings, Signal
+from evalsinks.destinations.otel.signal_exporter import SignalExporter, offload
+from evalsinks.destinations.otel.signals import signals_of
+from evalsinks.destinations.otel.transport import OtlpTransport
 from evalsinks.destinations.otel.wire import Records
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
@@ -28,34 +28,36 @@ _SMALL_BYTES = 32 << 10  # Under a millisecond of work.
 _Failures = Mapping[Signal, ExportResult | None]
 
 
-class Exporter:
+class OtlpExporter:
     """Made off the event loop, since it imports and reads files. Connections are made by the first request."""
 
     def __init__(
         self,
-        settings: Settings,
+        config: OtlpConfig,
         redactor: Redactor,
-        ledger: Ledger,
-        stream: Stream,
+        cache: ProgressCache,
+        metric_state: MetricState,
         threads: Threads,
         state_dir: Path | None,
     ) -> None:
-        self._ledger, self._threads = ledger, threads
-        resource = build_resource(settings.resource_layers, redactor)
-        self._channels = {
-            each.signal: Channel(each, _transport(each), encode_resource(resource, each.signal, stream.instance))
-            for each in settings.endpoints
+        self._cache, self._threads = cache, threads
+        resource = build_resource(config.resource_layers, redactor)
+        self._exporters = {
+            each.signal: SignalExporter(
+                each, _transport(each), encode_resource(resource, each.signal, metric_state.instance)
+            )
+            for each in config.endpoints
         }
-        metrics = self._channels.get("metrics")
-        counted = Counted(state_dir, f"{settings.name} {settings.audience} {settings.account}")
-        self._counting = metrics and Counting(metrics, stream, counted)
-        self._writing: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+        metrics = self._exporters.get("metrics")
+        dedup = MetricDedupStore(state_dir, f"{config.name} {config.audience} {config.account}")
+        self._metrics = metrics and MetricExporter(metrics, metric_state, dedup)
+        self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
         abandon_in_children(self)
 
     async def close(self) -> None:
-        await gather(channel.close() for channel in self._channels.values())
-        if self._counting:
-            await self._counting.close()
+        await gather(exporter.close() for exporter in self._exporters.values())
+        if self._metrics:
+            await self._metrics.close()
 
     async def check(self) -> list[Hint]:
         failures = await self._probe()
@@ -67,19 +69,19 @@ class Exporter:
     async def write(self, payload: Payload) -> list[Hint]:
         if payload.streamed:  # Its assessments have gone already, in its run's batches.
             return []
-        async with self._writing.setdefault(payload.digest, anyio.Lock(fast_acquire=True)):
-            skipped = self._ledger.skipped_if_finished(payload.digest)
+        async with self._locks.setdefault(payload.digest, anyio.Lock(fast_acquire=True)):
+            skipped = self._cache.skipped_if_finished(payload.digest)
             if skipped is None:
-                progress = self._ledger.progress(payload.digest)
+                progress = self._cache.progress(payload.digest)
                 await self._attempt(payload, progress)
-                skipped = await self._judge(progress)
-                self._ledger.finish(payload.digest, skipped)
+                skipped = await self._outcome(progress)
+                self._cache.finish(payload.digest, skipped)
         return [SKIPPED[signal] for signal in skipped]
 
-    async def _attempt(self, payload: Payload, progress: Progress) -> None:
+    async def _attempt(self, payload: Payload, progress: PayloadProgress) -> None:
         threads = self._threads if len(payload.body) > _SMALL_BYTES else None
-        contents = await compute(threads, contents_of, payload)
-        records = {signal: each for signal, each in contents.records.items() if signal in self._channels}
+        signals = await offload(threads, signals_of, payload)
+        records = {signal: each for signal, each in signals.records.items() if signal in self._exporters}
         states = progress.signals
         for state in states.values():
             state.failure = None
@@ -88,18 +90,18 @@ class Exporter:
             if not threads:
                 await self._send_batched(records, states)
         if unsent := [signal for signal in records if states[signal].pending and not states[signal].failure]:
-            await gather(self._channels[signal].send(records[signal], states[signal], threads) for signal in unsent)
+            await gather(self._exporters[signal].send(records[signal], states[signal], threads) for signal in unsent)
         # Totals go last. An unfinished payload may be retried on another machine, which would count it again.
         self._raise_outage(progress.failures)
-        if self._counting and contents.tally and ("metrics" not in states or states["metrics"].pending):
-            tally = await compute(threads, contents.tally)
-            states["metrics"] = await self._counting.count(payload.digest, progress, tally)
+        if self._metrics and signals.deltas and ("metrics" not in states or states["metrics"].pending):
+            deltas = await offload(threads, signals.deltas)
+            states["metrics"] = await self._metrics.export(payload.digest, progress, deltas)
 
     async def _send_batched(self, records: Mapping[Signal, Records], states: dict[Signal, SignalProgress]) -> None:
         """The batchers run concurrently. A task group here would add a tenth to a small write's CPU."""
-        channels = self._channels
+        exporters = self._exporters
         futures = {
-            signal: channels[signal].submit(records[signal]) for signal in records if channels[signal].is_batching
+            signal: exporters[signal].submit(records[signal]) for signal in records if exporters[signal].is_batching
         }
         try:
             for future in futures.values():
@@ -109,12 +111,12 @@ class Exporter:
                 if not (future.cancel() or future.cancelled() or future.exception()):
                     states[signal] = future.result()
 
-    async def _judge(self, progress: Progress) -> tuple[Signal, ...]:
+    async def _outcome(self, progress: PayloadProgress) -> tuple[Signal, ...]:
         """The signals that were skipped, if the payload counts as delivered."""
         self._raise_outage(failures := progress.failures)
         if failures and all(failures.values()):
             # If the destination takes another signal, the address is right and waiting will not help.
-            is_right_address = len(failures) < len(self._channels) and not all((await self._probe()).values())
+            is_right_address = len(failures) < len(self._exporters) and not all((await self._probe()).values())
             raise failure(OTelHint.NO_CARRIER) if is_right_address else _error(failures.values())
         states = progress.signals.values()
         if rejected := sum(state.refused_records + state.dropped_records for state in states):
@@ -125,11 +127,11 @@ class Exporter:
         return tuple(signal for signal, failed in failures.items() if failed)
 
     async def _probe(self) -> _Failures:
-        return dict(zip(self._channels, await gather(each.probe() for each in self._channels.values()), strict=True))
+        return dict(zip(self._exporters, await gather(each.probe() for each in self._exporters.values()), strict=True))
 
     def _raise_outage(self, failures: _Failures) -> None:
         if outages := [
-            each for signal, each in failures.items() if each and not self._channels[signal].is_absent(each)
+            each for signal, each in failures.items() if each and not self._exporters[signal].is_absent(each)
         ]:
             raise _error(outages)
 
@@ -142,11 +144,11 @@ def _error(results: Iterable[ExportResult | None]) -> SinkError:
     return failure(hint, retry_after=wait)
 
 
-def _transport(endpoint: Endpoint) -> Transport:
+def _transport(endpoint: SignalEndpoint) -> OtlpTransport:
     if endpoint.address.is_grpc:
-        from evalsinks.destinations.otel.over_grpc import GrpcTransport
+        from evalsinks.destinations.otel.grpc_transport import GrpcTransport
 
         return GrpcTransport(endpoint)
-    from evalsinks.destinations.otel.over_http import HttpTransport
+    from evalsinks.destinations.otel.http_transport import HttpTransport
 
     return HttpTransport(endpoint)

@@ -37,7 +37,7 @@ def _unlogged() -> Iterator[None]:
         _is_ours.reset(token)
 
 
-class _OutlastsGoaway(H2ConnectionStateMachine):
+class _GracefulGoaway(H2ConnectionStateMachine):
     """Servers retire connections routinely, and still answer what they have. h2 would read nothing more."""
 
     def process_input(self, input_: ConnectionInputs) -> list[events.Event]:
@@ -49,35 +49,39 @@ class NotHttp2Error(ConnectionError):
 
 
 @dataclass
-class Reply:
+class Http2Response:
     headers: dict[bytes, bytes] = field(default_factory=dict)
     """With the trailers."""
     body: bytes = b""
 
 
-class Connection(asyncio.Protocol):
+class Http2Connection(asyncio.Protocol):
     """It is in `pool` for as long as it is open."""
 
-    def __init__(self, pool: set["Connection"]) -> None:
+    def __init__(self, pool: set["Http2Connection"]) -> None:
         self._pool = pool
         # The sink has checked its own headers already, and only looks up a few of the server's.
         self._h2 = H2Connection(H2Configuration(validate_outbound_headers=False, validate_inbound_headers=False))
-        self._h2.state_machine = _OutlastsGoaway()
-        self.is_idle = self._is_retired = False
-        self._greeting = b""
+        self._h2.state_machine = _GracefulGoaway()
+        self.is_idle = self._is_draining = False
+        self._preface = b""
         self._stream = 0
         self._unsent = memoryview(b"")
-        self._reply = Reply()
+        self._response = Http2Response()
         self._done = anyio.Event()
         self._failure: Exception | None = None
         self.closed = anyio.Event()
 
-    async def exchange(self, headers: Sequence[tuple[bytes, bytes]], body: bytes) -> Reply:
+    async def exchange(self, headers: Sequence[tuple[bytes, bytes]], body: bytes) -> Http2Response:
         """Raises `OSError`. Afterwards the connection is either idle or aborted."""
         if self._failure:
             raise self._failure
         self.is_idle, self._done = False, anyio.Event()
-        self._stream, self._unsent, self._reply = self._h2.get_next_available_stream_id(), memoryview(body), Reply()
+        self._stream, self._unsent, self._response = (
+            self._h2.get_next_available_stream_id(),
+            memoryview(body),
+            Http2Response(),
+        )
         try:
             with _unlogged():
                 self._h2.send_headers(self._stream, headers)
@@ -85,8 +89,8 @@ class Connection(asyncio.Protocol):
             await self._done.wait()
             if self._stream and self._failure:
                 raise self._failure
-            self.is_idle = not (self._failure or self._unsent or self._is_retired)
-            return self._reply
+            self.is_idle = not (self._failure or self._unsent or self._is_draining)
+            return self._response
         finally:
             if not self.is_idle:
                 self.abort()
@@ -106,8 +110,8 @@ class Connection(asyncio.Protocol):
 
     @_unlogged()
     def data_received(self, data: bytes) -> None:
-        self._greeting += data[: 4 - len(self._greeting)]
-        if len(self._greeting) == 4 and self._greeting[3] != _SETTINGS_FRAME:
+        self._preface += data[: 4 - len(self._preface)]
+        if len(self._preface) == 4 and self._preface[3] != _SETTINGS_FRAME:
             self._fail(NotHttp2Error())
             return
         try:
@@ -120,15 +124,15 @@ class Connection(asyncio.Protocol):
 
     def _handle(self, event: events.Event) -> None:
         if isinstance(event, events.ConnectionTerminated):
-            self._is_retired = True
+            self._is_draining = True
             if event.error_code or not 0 < self._stream <= (event.last_stream_id or 0):
                 self._fail(ConnectionResetError())
         elif getattr(event, "stream_id", None) != self._stream:
             pass
         elif isinstance(event, events.ResponseReceived | events.TrailersReceived):
-            self._reply.headers.update(event.headers)
+            self._response.headers.update(event.headers)
         elif isinstance(event, events.DataReceived):
-            self._reply.body += event.data[: MAX_RESPONSE_BYTES - len(self._reply.body)]
+            self._response.body += event.data[: MAX_RESPONSE_BYTES - len(self._response.body)]
             self._h2.acknowledge_received_data(event.flow_controlled_length, self._stream)
         elif isinstance(event, events.StreamEnded):
             self._stream = 0
@@ -138,12 +142,12 @@ class Connection(asyncio.Protocol):
 
     def _flush(self) -> None:
         """Send as much of the request as the server has room for."""
-        while self._stream and self._unsent and (room := self._room()) > 0:
-            frame, self._unsent = self._unsent[:room], self._unsent[room:]
+        while self._stream and self._unsent and (window := self._send_window()) > 0:
+            frame, self._unsent = self._unsent[:window], self._unsent[window:]
             self._h2.send_data(self._stream, bytes(frame), end_stream=not self._unsent)
         self._transport.write(self._h2.data_to_send())
 
-    def _room(self) -> int:
+    def _send_window(self) -> int:
         return min(self._h2.local_flow_control_window(self._stream), self._h2.max_outbound_frame_size)
 
     def _fail(self, error: Exception) -> None:

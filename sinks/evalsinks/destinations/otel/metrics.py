@@ -14,7 +14,7 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_C
 from opentelemetry.proto.metrics.v1.metrics_pb2 import Histogram, HistogramDataPoint, Metric, NumberDataPoint, Sum
 
 from evalsinks.destinations.otel import names
-from evalsinks.destinations.otel.results import Run, sample_status
+from evalsinks.destinations.otel.results import RunTrace, sample_status
 from evalsinks.destinations.otel.wire import MAX_INT, key_value, nest
 from evalsinks.report.model import Sample
 from evalsinks.report.scores import scores
@@ -29,7 +29,7 @@ _COUNTER = Metric.SUM_FIELD_NUMBER, Sum(aggregation_temporality=CUMULATIVE, is_m
 _HISTOGRAM = Metric.HISTOGRAM_FIELD_NUMBER, Histogram(aggregation_temporality=CUMULATIVE).SerializeToString()
 
 
-class _Definition(NamedTuple):
+class _Instrument(NamedTuple):
     unit: str
     description: str
     names: tuple[str, ...]
@@ -39,15 +39,15 @@ class _Definition(NamedTuple):
 
 
 _RUN = (names.SUITE, names.TARGET)
-_DEFINITIONS = {
-    names.SAMPLES_METRIC: _Definition("{sample}", "Samples by their worst status", _RUN, names.SAMPLE_STATUS),
-    names.ASSESSMENTS_METRIC: _Definition(
+_INSTRUMENTS = {
+    names.SAMPLES_METRIC: _Instrument("{sample}", "Samples by their worst status", _RUN, names.SAMPLE_STATUS),
+    names.ASSESSMENTS_METRIC: _Instrument(
         "{assessment}", "Assessments by status", (*_RUN, names.EVALUATOR), names.SCORE_LABEL
     ),
-    names.SCORES_METRIC: _Definition(
+    names.SCORES_METRIC: _Instrument(
         "", "Evaluators' measurements", (*_RUN, names.EVALUATOR, names.SCORE_NAME), names.SCORE_UNIT
     ),
-    names.TOKENS_METRIC: _Definition(
+    names.TOKENS_METRIC: _Instrument(
         "{token}", "Tokens in usage evidence", (*_RUN, names.EVALUATOR, names.MODEL), names.TOKEN_TYPE
     ),
 }
@@ -60,11 +60,11 @@ class Series(NamedTuple):
     label: str
 
 
-Tally = dict[Series, tuple[float, ...]]
+MetricDeltas = dict[Series, tuple[float, ...]]
 """A counter has one number. A histogram has its sum, and then the count in each bucket."""
 
 
-def tally(run: Run, samples: Sequence[Sample]) -> Tally:
+def deltas(run: RunTrace, samples: Sequence[Sample]) -> MetricDeltas:
     assessments = [assessment for sample in samples for assessment in sample.assessments]
     values: defaultdict[tuple[str, str, str], list[float]] = defaultdict(list)
     usages: defaultdict[tuple[str, str], list[tuple[int, ...]]] = defaultdict(list)
@@ -75,19 +75,19 @@ def tally(run: Run, samples: Sequence[Sample]) -> Tally:
             if entry.usage:
                 usages[assessment.evaluator, entry.usage.model].append(astuple(entry.usage.tokens))
 
-    counted: Tally = {}
+    changes: MetricDeltas = {}
     of_run = (run.suite, run.target)
     for status, count in Counter(map(sample_status, samples)).items():
-        counted[Series(names.SAMPLES_METRIC, of_run, status)] = (count,)
+        changes[Series(names.SAMPLES_METRIC, of_run, status)] = (count,)
     for (evaluator, status), count in Counter([(each.evaluator, each.status) for each in assessments]).items():
-        counted[Series(names.ASSESSMENTS_METRIC, (*of_run, evaluator), status)] = (count,)
+        changes[Series(names.ASSESSMENTS_METRIC, (*of_run, evaluator), status)] = (count,)
     for (evaluator, name, unit), found in values.items():
-        counted[Series(names.SCORES_METRIC, (*of_run, evaluator, name), unit)] = _histogram(found, _bounds(unit))
+        changes[Series(names.SCORES_METRIC, (*of_run, evaluator, name), unit)] = _histogram(found, _bounds(unit))
     for source, rows in usages.items():
         for kind, count in zip(names.TOKEN_TYPES, map(sum, zip(*rows, strict=True)), strict=True):
             if count:
-                counted[Series(names.TOKENS_METRIC, (*of_run, *source), kind)] = (count,)
-    return counted
+                changes[Series(names.TOKENS_METRIC, (*of_run, *source), kind)] = (count,)
+    return changes
 
 
 def _bounds(unit: str) -> Sequence[float]:
@@ -100,25 +100,25 @@ def _histogram(values: list[float], bounds: Sequence[float]) -> tuple[float, ...
     return (sum(values, 0.0), *map(sub, edges, [0, *edges]))
 
 
-class Totals:
+class CumulativeTotals:
     """All that one sink has counted in one process."""
 
     def __init__(self) -> None:
-        self._values: Tally = {}
+        self._values: MetricDeltas = {}
         self._named: defaultdict[str, set[Series]] = defaultdict(set)
         self._start = self._time = time.time_ns()
 
-    def add(self, tallies: Iterable[Tally]) -> Tally:
+    def add(self, additions: Iterable[MetricDeltas]) -> MetricDeltas:
         """Returns what `undo` needs."""
-        before: Tally = {}
-        for counted in tallies:
-            for series, amounts in zip(map(self._admitted, counted), counted.values(), strict=True):
+        before: MetricDeltas = {}
+        for changes in additions:
+            for series, amounts in zip(map(self._admitted, changes), changes.values(), strict=True):
                 old = self._values.get(series, ())
                 before.setdefault(series, old)
                 self._values[series] = tuple(map(add, old, amounts)) if old else amounts
         return before
 
-    def undo(self, before: Tally) -> None:
+    def undo(self, before: MetricDeltas) -> None:
         """Take back the last addition. Only right if no destination has seen it: a total must never fall."""
         self._values.update(before)
 
@@ -128,8 +128,8 @@ class Totals:
             named.add(series)
         return series if series in named else series._replace(names=())
 
-    def series_of(self, tallies: Iterable[Tally]) -> set[Series]:
-        return set(map(self._admitted, set().union(*tallies)))
+    def series_of(self, additions: Iterable[MetricDeltas]) -> set[Series]:
+        return set(map(self._admitted, set().union(*additions)))
 
     def metrics(self, chosen: Iterable[Series]) -> list[bytes]:
         """The present totals of these series."""
@@ -152,7 +152,7 @@ class Totals:
 
 def _metric(points: Sequence[tuple[Series, tuple[float, ...]]], start: int, now: int) -> bytes:
     name = points[0][0].metric
-    head = Metric(name=name, unit=_DEFINITIONS[name].unit, description=_DEFINITIONS[name].description)
+    head = Metric(name=name, unit=_INSTRUMENTS[name].unit, description=_INSTRUMENTS[name].description)
     field, data = _HISTOGRAM if name == names.SCORES_METRIC else _COUNTER
     times = NumberDataPoint(start_time_unix_nano=start, time_unix_nano=now).SerializeToString()  # A histogram's too.
     for series, (total, *buckets) in points:
@@ -167,9 +167,9 @@ def _metric(points: Sequence[tuple[Series, tuple[float, ...]]], start: int, now:
 
 @lru_cache(512)
 def _constant_fields(series: Series) -> bytes:
-    definition = _DEFINITIONS[series.metric]
-    named = zip(definition.names, series.names, strict=True) if series.names else [(names.OVERFLOW, True)]
-    pairs = [key_value(key, value) for key, value in [*named, (definition.label, series.label)]]
+    instrument = _INSTRUMENTS[series.metric]
+    named = zip(instrument.names, series.names, strict=True) if series.names else [(names.OVERFLOW, True)]
+    pairs = [key_value(key, value) for key, value in [*named, (instrument.label, series.label)]]
     point = (
         HistogramDataPoint(explicit_bounds=_bounds(series.label))
         if series.metric == names.SCORES_METRIC

@@ -4,8 +4,8 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 
 from evalsinks.delivery.sink import made_progress
+from evalsinks.destinations.otel.config import Signal
 from evalsinks.destinations.otel.hints import ExportResult, OTelHint
-from evalsinks.destinations.otel.settings import Signal
 
 MAX_PAYLOADS = 10_000
 """Remembered of those that are unfinished, and again of those that are finished."""
@@ -45,7 +45,7 @@ class SignalProgress:
 
 
 @dataclass(slots=True)
-class Progress:
+class PayloadProgress:
     signals: dict[Signal, SignalProgress] = field(default_factory=dict)
     is_counted: bool = False
     """Whether the payload is in the totals."""
@@ -55,18 +55,18 @@ class Progress:
         return {signal: state.failure for signal, state in self.signals.items()}
 
 
-class Ledger:
+class ProgressCache:
     """Progress by digest. Finished payloads are kept apart, so that a flood of them pushes out no unfinished one."""
 
     def __init__(self) -> None:
-        self._unfinished: OrderedDict[str, Progress] = OrderedDict()
+        self._unfinished: OrderedDict[str, PayloadProgress] = OrderedDict()
         self._finished: OrderedDict[str, tuple[Signal, ...]] = OrderedDict()
 
     def skipped_if_finished(self, digest: str) -> tuple[Signal, ...] | None:
         return self._finished.get(digest)
 
-    def progress(self, digest: str) -> Progress:
-        progress = self._unfinished.setdefault(digest, Progress())
+    def progress(self, digest: str) -> PayloadProgress:
+        progress = self._unfinished.setdefault(digest, PayloadProgress())
         self._unfinished.move_to_end(digest)
         if len(self._unfinished) > MAX_PAYLOADS:
             self._unfinished.popitem(last=False)

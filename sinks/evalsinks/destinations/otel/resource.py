@@ -9,7 +9,7 @@ from functools import reduce
 
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 
-from evalsinks.destinations.otel.settings import Scalar, Signal
+from evalsinks.destinations.otel.config import Scalar, Signal
 from evalsinks.destinations.otel.wire import resource_of
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import is_secret_name

@@ -12,7 +12,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_ERROR, SEVERITY
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from evalsinks.destinations.otel import names
-from evalsinks.destinations.otel.wire import Attributes, Value, before_fixed, pack_double
+from evalsinks.destinations.otel.wire import AttributeEncoder, AttributeValue, before_fixed, pack_double
 from evalsinks.report.model import Assessment, Measurement, Sample, Summary
 from evalsinks.report.runs import RunStatus
 from evalsinks.report.scores import scores
@@ -20,8 +20,8 @@ from evalsinks.report.scores import scores
 _SAMPLED = 1
 _WORST_FIRST = ("error", "fail", "unverified", "pass", "skipped")
 
-_on_span = Attributes(Span.ATTRIBUTES_FIELD_NUMBER)
-_on_event = Attributes(LogRecord.ATTRIBUTES_FIELD_NUMBER)
+_on_span = AttributeEncoder(Span.ATTRIBUTES_FIELD_NUMBER)
+_on_event = AttributeEncoder(LogRecord.ATTRIBUTES_FIELD_NUMBER)
 _BEFORE_DURATION = _on_event.before_double(names.DURATION)
 
 # The fields that differ from sample to sample have fixed sizes, so one call packs them with their tags.
@@ -34,7 +34,7 @@ _pack_span = struct.Struct("<2s8ssQsQ").pack
 _pack_event = struct.Struct("<2s8ssQ").pack
 
 
-class Run(NamedTuple):
+class RunTrace(NamedTuple):
     """`identity` decides the ids of the trace and of every span in it."""
 
     identity: str
@@ -51,7 +51,7 @@ class Run(NamedTuple):
         return blake2b(self.identity.encode(), digest_size=8).digest()
 
     @property
-    def attributes(self) -> dict[str, Value]:
+    def attributes(self) -> dict[str, AttributeValue]:
         return {names.RUN_ID: self.id, names.SUITE: self.suite, names.TARGET: self.target}
 
 
@@ -66,7 +66,7 @@ def sample_status(sample: Sample) -> str:
     return "unverified"
 
 
-def run_span(run: Run, status: RunStatus, summary: Summary, start: int, end: int) -> bytes:
+def run_span(run: RunTrace, status: RunStatus, summary: Summary, start: int, end: int) -> bytes:
     counts = {entry.status: entry.count for entry in summary.assessments}
     attributes = run.attributes | {
         names.RUN_STATUS: status,
@@ -92,7 +92,7 @@ def run_span(run: Run, status: RunStatus, summary: Summary, start: int, end: int
 class SampleEncoder:
     """Sample n's span ends at `ends[n]`, and lasts as long as its assessments took. Its events are at that end."""
 
-    def __init__(self, run: Run, samples: Sequence[Sample], ends: Sequence[int], observed: int) -> None:
+    def __init__(self, run: RunTrace, samples: Sequence[Sample], ends: Sequence[int], observed: int) -> None:
         self._samples, self._ends = samples, ends
         trace_id, attributes = run.trace_id, run.attributes
         span = Span(name=names.SAMPLE_SPAN, kind=Span.SPAN_KIND_INTERNAL, flags=_SAMPLED)
@@ -138,7 +138,7 @@ class SampleEncoder:
 
 @lru_cache(1024)
 def _span_outcome(trial: int, status: str, target_error: str | None) -> bytes:
-    attributes: dict[str, Value] = {names.TRIAL: trial, names.SAMPLE_STATUS: status}
+    attributes: dict[str, AttributeValue] = {names.TRIAL: trial, names.SAMPLE_STATUS: status}
     if status in ("pass", "fail", "error"):
         attributes[names.CASE_STATUS] = "pass" if status == "pass" else "fail"
     if status != "error":
@@ -184,7 +184,11 @@ def _before_main_score(name: str, unit: str) -> bytes:
 
 @lru_cache(1024)
 def _verdict(evaluator: str, revision: str, status: str) -> bytes:
-    attributes: dict[str, Value] = {names.EVALUATOR: evaluator, names.REVISION: revision, names.SCORE_LABEL: status}
+    attributes: dict[str, AttributeValue] = {
+        names.EVALUATOR: evaluator,
+        names.REVISION: revision,
+        names.SCORE_LABEL: status,
+    }
     event = LogRecord(event_name=names.RESULT_EVENT, body=AnyValue(string_value=f"{evaluator}: {status}"))
     event.severity_number = SEVERITY_NUMBER_ERROR if status == "error" else SEVERITY_NUMBER_INFO
     if status == "error":

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from evalsinks.delivery.sink import Hint
-from evalsinks.destinations.otel.settings import Settings, Signal, TlsFiles
+from evalsinks.destinations.otel.config import OtlpConfig, Signal, TlsFiles
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.runtime.forks import fork_gate
@@ -14,9 +14,9 @@ from evalsinks.runtime.threads import Threads
 from evalsinks.state import StrPath
 
 if TYPE_CHECKING:
-    from evalsinks.destinations.otel.counting import Stream
-    from evalsinks.destinations.otel.exporter import Exporter
-    from evalsinks.destinations.otel.progress import Ledger
+    from evalsinks.destinations.otel.exporter import OtlpExporter
+    from evalsinks.destinations.otel.metric_exporter import MetricState
+    from evalsinks.destinations.otel.progress import ProgressCache
 
 
 class OTelSink:
@@ -44,16 +44,16 @@ class OTelSink:
         client_key: StrPath | None = None,
     ) -> None:
         tls = TlsFiles(certificate, client_certificate, client_key)
-        self._settings = Settings(url, signals, headers, compression, timeout, tls, resource)
-        self.name = name or self._settings.name
-        self.url = self._settings.url
-        self.audience, self.account = self._settings.audience, self._settings.account
+        self._config = OtlpConfig(url, signals, headers, compression, timeout, tls, resource)
+        self.name = name or self._config.name
+        self.url = self._config.url
+        self.audience, self.account = self._config.audience, self._config.account
         self._redactor: Redactor | None = None
         self._state_dir: Path | None = None
         self._threads = Threads(1)  # Building holds the interpreter's lock, so more would not help.
         self._pid = os.getpid()
-        self._memory: tuple[Ledger, Stream] | None = None  # Outlasts closing, but not a fork.
-        self._exporter: Exporter | None = None
+        self._state: tuple[ProgressCache, MetricState] | None = None  # Outlasts closing, but not a fork.
+        self._exporter: OtlpExporter | None = None
         self._users = 0
 
     @classmethod
@@ -68,7 +68,7 @@ class OTelSink:
         self._state_dir = state_dir
 
     async def __aenter__(self) -> Self:
-        self._forget_parent()
+        self._reset_after_fork()
         if self._exporter is None:
             exporter = await self._threads.run(self._prepare)
             self._exporter = self._exporter or exporter
@@ -76,7 +76,7 @@ class OTelSink:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        self._forget_parent()
+        self._reset_after_fork()
         self._users = max(0, self._users - 1)
         if self._exporter and not self._users:
             exporter, self._exporter = self._exporter, None
@@ -92,22 +92,22 @@ class OTelSink:
             return await self._opened().check() or None
 
     @fork_gate
-    def _prepare(self) -> "Exporter":
+    def _prepare(self) -> "OtlpExporter":
         """Imports, and reads the key's and the certificates' files. It connects to nothing."""
-        from evalsinks.destinations.otel.counting import Stream
-        from evalsinks.destinations.otel.exporter import Exporter
-        from evalsinks.destinations.otel.progress import Ledger
+        from evalsinks.destinations.otel.exporter import OtlpExporter
+        from evalsinks.destinations.otel.metric_exporter import MetricState
+        from evalsinks.destinations.otel.progress import ProgressCache
 
-        self._memory = self._memory or (Ledger(), Stream())
-        return Exporter(self._settings, self._redactor or Redactor(), *self._memory, self._threads, self._state_dir)
+        self._state = self._state or (ProgressCache(), MetricState())
+        return OtlpExporter(self._config, self._redactor or Redactor(), *self._state, self._threads, self._state_dir)
 
-    def _opened(self) -> "Exporter":
-        self._forget_parent()
+    def _opened(self) -> "OtlpExporter":
+        self._reset_after_fork()
         if self._exporter is None:
             raise RuntimeError("open the sink in this process first, with `async with`")
         return self._exporter
 
-    def _forget_parent(self) -> None:
+    def _reset_after_fork(self) -> None:
         """A forked child counts from zero, under its own instance id and on its own connections."""
         if self._pid != os.getpid():
-            self._pid, self._memory, self._exporter, self._users = os.getpid(), None, None, 0
+            self._pid, self._state, self._exporter, self._users = os.getpid(), None, None, 0

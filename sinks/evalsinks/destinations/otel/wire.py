@@ -18,7 +18,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans
 
 from evalsinks.destinations.otel import names
 
-Value = str | int | float | bool | tuple[str, ...]
+AttributeValue = str | int | float | bool | tuple[str, ...]
 
 MAX_INT = 2**63 - 1
 _RECORDS_FIELD = ScopeSpans.SPANS_FIELD_NUMBER
@@ -89,7 +89,7 @@ def _whole_number(value: int) -> bytes:
     return AnyValue(int_value=max(-MAX_INT, min(value, MAX_INT))).SerializeToString()
 
 
-class Attributes:
+class AttributeEncoder:
     """Serialises attributes for the kind of message that keeps them in the field with this number."""
 
     def __init__(self, number: int) -> None:
@@ -113,7 +113,7 @@ class Attributes:
         digits = _varint(value)
         return self._before_int(key, len(digits)) + digits
 
-    def all(self, values: Mapping[str, Value]) -> bytes:
+    def all(self, values: Mapping[str, AttributeValue]) -> bytes:
         return b"".join([self.cached(key, value) for key, value in values.items()])
 
     def _text_head(self, key: str, size: int) -> bytes:
@@ -138,7 +138,7 @@ class Records(NamedTuple):
         return [record for index in range(self.items) for record in self.encode(index)]
 
 
-class Request(NamedTuple):
+class ExportRequest(NamedTuple):
     body: bytes
     items: range
     records: int
@@ -151,7 +151,7 @@ def resource_of(attributes: Mapping[str, object]) -> bytes:
     return nest(ResourceSpans.RESOURCE_FIELD_NUMBER, b"".join(pairs))
 
 
-def build_request(resource: bytes, records: Records, items: range, max_bytes: int) -> Request:
+def build_request(resource: bytes, records: Records, items: range, max_bytes: int) -> ExportRequest:
     """As many of the items as fit, from the first on, and at least one. All signals' requests have this one shape."""
     parts, stop, can_shrink = [_SCOPE], items.start, False
     size = len(resource) + len(_SCOPE) + 12  # The two outer fields' heads.
@@ -168,4 +168,4 @@ def build_request(resource: bytes, records: Records, items: range, max_bytes: in
         can_shrink = can_shrink or 1 < kept < len(parts)
     scoped = nest(ResourceSpans.SCOPE_SPANS_FIELD_NUMBER, b"".join(parts))
     body = nest(ExportTraceServiceRequest.RESOURCE_SPANS_FIELD_NUMBER, resource + scoped)
-    return Request(body, range(items.start, stop), len(parts) // 2, can_shrink)
+    return ExportRequest(body, range(items.start, stop), len(parts) // 2, can_shrink)

@@ -4,9 +4,9 @@ import msgspec
 
 from evalsinks.destinations.http_client import HttpClient
 from evalsinks.destinations.network import NetworkErrorKind, retry_after
-from evalsinks.destinations.otel.answers import TROUBLES, hint_for_status, parse_response, tls_for
+from evalsinks.destinations.otel.config import SignalEndpoint
 from evalsinks.destinations.otel.hints import ExportResult, OTelHint
-from evalsinks.destinations.otel.settings import Endpoint
+from evalsinks.destinations.otel.transport import NETWORK_HINTS, hint_for_status, parse_response, tls_for
 from evalsinks.destinations.otel.wire import compress
 
 
@@ -23,13 +23,13 @@ class _JsonResponse(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
 
 
 class HttpTransport:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: SignalEndpoint) -> None:
         headers = {**endpoint.headers, "content-type": "application/x-protobuf"}
         if endpoint.gzip:
             headers["content-encoding"] = "gzip"
         self._gzip = endpoint.gzip
         url = str(endpoint.address).removeprefix("otlp+")
-        self._pool = HttpClient(url, tls_for(endpoint, "http/1.1"), headers, endpoint.timeout)
+        self._client = HttpClient(url, tls_for(endpoint, "http/1.1"), headers, endpoint.timeout)
 
     def encode(self, request: bytes) -> bytes:
         return compress(request) if self._gzip else request
@@ -44,13 +44,13 @@ class HttpTransport:
         return result
 
     async def close(self) -> None:
-        await self._pool.close()
+        await self._client.close()
 
     async def _post(self, body: bytes) -> tuple[ExportResult, bool]:
         """The result, and whether the response was in OTLP's own format."""
-        response = await self._pool.send("POST", "", body)
+        response = await self._client.send("POST", "", body)
         if isinstance(response, NetworkErrorKind):
-            return ExportResult(TROUBLES[response]), False
+            return ExportResult(NETWORK_HINTS[response]), False
         content_type = response.headers.get("content-type", "").lower()
         if 200 <= response.status < 300:
             return _acknowledgement(content_type, response.body), "protobuf" in content_type

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import msgspec
 
 from evalsinks.destinations.otel import metrics
+from evalsinks.destinations.otel.config import Signal
 from evalsinks.destinations.otel.events import log_records
 from evalsinks.destinations.otel.hints import OTelHint, failure
-from evalsinks.destinations.otel.results import Run, SampleEncoder, run_span
-from evalsinks.destinations.otel.settings import Signal
+from evalsinks.destinations.otel.results import RunTrace, SampleEncoder, run_span
 from evalsinks.destinations.otel.wire import MAX_INT, Records
 from evalsinks.redaction.payload import Payload
 from evalsinks.report import runs, times
@@ -17,7 +17,7 @@ from evalsinks.report.kinds import Kind
 from evalsinks.report.model import Sample, Summary
 
 
-class _Outline(msgspec.Struct):
+class _RawReport(msgspec.Struct):
     """Samples are decoded one by one: in a single call, a large report would hold up every other thread."""
 
     id: str
@@ -29,31 +29,31 @@ class _Outline(msgspec.Struct):
     summary: Summary
 
 
-class _Document(msgspec.Struct):
-    report: _Outline
+class _ReportDocument(msgspec.Struct):
+    report: _RawReport
 
 
 # Sealing has checked the rules, which take two thirds of `codec.decode`'s time.
-_sealed_reports = msgspec.json.Decoder(_Document)
+_sealed_reports = msgspec.json.Decoder(_ReportDocument)
 _sealed_samples = msgspec.json.Decoder(Sample)
 
 
-class Contents(NamedTuple):
+class PayloadSignals(NamedTuple):
     """The same payload must always give the same items in the same order: a retry resumes by position."""
 
     records: Mapping[Signal, Records] = {}
-    tally: Callable[[], metrics.Tally] | None = None
+    deltas: Callable[[], metrics.MetricDeltas] | None = None
 
 
-def contents_of(payload: Payload) -> Contents:
+def signals_of(payload: Payload) -> PayloadSignals:
     if payload.kind not in _READERS:
         raise failure(OTelHint.UNSUPPORTED)
     return _READERS[payload.kind](payload)
 
 
-def _report(payload: Payload) -> Contents:
+def _report(payload: Payload) -> PayloadSignals:
     report = _sealed_reports.decode(payload.body).report
-    run = Run(f"report\0{payload.digest}", report.id, report.suite, report.target)
+    run = RunTrace(f"report\0{payload.digest}", report.id, report.suite, report.target)
     start, end = _period(report.started_at, report.ended_at, payload.stamp)
     # A nanosecond apart, because log stores drop lines that have the same time and text.
     ends = range(end - len(report.samples) + 1, end + 1)
@@ -61,38 +61,38 @@ def _report(payload: Payload) -> Contents:
     return _results(run, samples, ends, payload, run_span(run, "completed", report.summary, start, end))
 
 
-def _batch(payload: Payload) -> Contents:
+def _batch(payload: Payload) -> PayloadSignals:
     header, samples = runs.decode_batch(payload.body)
     added = header.added_nanos()
     ends = [(_usable(nanos) or payload.stamp) + index % 1000 for index, nanos in enumerate(added)]
     return _results(_live(header.run), samples, ends, payload, None)
 
 
-def _manifest(payload: Payload) -> Contents:
+def _manifest(payload: Payload) -> PayloadSignals:
     manifest = runs.decode_manifest(payload.body)
     if manifest.status == "running":
-        return Contents()
+        return PayloadSignals()
     start, end = _period(manifest.started_at, manifest.ended_at, payload.stamp)
     span = run_span(_live(manifest), manifest.status, manifest.summary, start, end)
-    return Contents({"traces": Records(1, lambda _: [span])})
+    return PayloadSignals({"traces": Records(1, lambda _: [span])})
 
 
-_READERS: dict[Kind, Callable[[Payload], Contents]] = {
+_READERS: dict[Kind, Callable[[Payload], PayloadSignals]] = {
     "report": _report,
     "samples": _batch,
     "run": _manifest,
-    "events": lambda payload: Contents({"logs": log_records(payload)}),
+    "events": lambda payload: PayloadSignals({"logs": log_records(payload)}),
 }
 
 
-def _live(run: runs.RunHead | runs.RunManifest) -> Run:
+def _live(run: runs.RunHead | runs.RunManifest) -> RunTrace:
     """Workers that join a run agree on its id and suite, but not on when it started."""
-    return Run(f"run\0{run.id}\0{run.suite}", run.id, run.suite, run.target)
+    return RunTrace(f"run\0{run.id}\0{run.suite}", run.id, run.suite, run.target)
 
 
 def _results(
-    run: Run, samples: Sequence[Sample], ends: Sequence[int], payload: Payload, root: bytes | None
-) -> Contents:
+    run: RunTrace, samples: Sequence[Sample], ends: Sequence[int], payload: Payload, root: bytes | None
+) -> PayloadSignals:
     encoder = SampleEncoder(run, samples, ends, payload.stamp)
     spans = Records(len(samples), encoder.span)
     if root:  # Last, as from any tracer: some backends take the root span to mean that the trace is whole.
@@ -100,7 +100,7 @@ def _results(
     records: dict[Signal, Records] = {"traces": spans}
     if any(sample.assessments for sample in samples):
         records["logs"] = Records(len(samples), encoder.events)
-    return Contents(records, (lambda: metrics.tally(run, samples)) if samples else None)
+    return PayloadSignals(records, (lambda: metrics.deltas(run, samples)) if samples else None)
 
 
 def _period(started_at: str, ended_at: str, stamp: int) -> tuple[int, int]:

@@ -7,10 +7,10 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from evalsinks.destinations.network import NetworkErrorKind, tls_context
+from evalsinks.destinations.otel.config import SignalEndpoint
 from evalsinks.destinations.otel.hints import ExportResult, OTelHint, failure
-from evalsinks.destinations.otel.settings import Endpoint
 
-TROUBLES = {
+NETWORK_HINTS = {
     NetworkErrorKind.PROXY: OTelHint.PROXY_REFUSED,
     NetworkErrorKind.UNTRUSTED: OTelHint.BAD_CERTIFICATE,
     NetworkErrorKind.NO_TLS: OTelHint.TLS_FAILED,
@@ -38,7 +38,7 @@ _STATUSES = {
 }
 
 
-class Transport(Protocol):
+class OtlpTransport(Protocol):
     def encode(self, request: bytes) -> bytes:
         """The bytes to send. It may run on any thread."""
 
@@ -47,7 +47,7 @@ class Transport(Protocol):
     async def close(self) -> None: ...
 
 
-def tls_for(endpoint: Endpoint, protocol: str) -> ssl.SSLContext | None:
+def tls_for(endpoint: SignalEndpoint, protocol: str) -> ssl.SSLContext | None:
     context = None
     if endpoint.address.is_secure and not (context := tls_context(*endpoint.tls, protocol=protocol)):
         raise failure(OTelHint.TLS_FILES)

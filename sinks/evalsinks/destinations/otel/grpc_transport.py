@@ -14,10 +14,10 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
 from evalsinks.destinations.network import MAX_RESPONSE_BYTES, STANDARD_ERROR_KINDS, NetworkErrorKind, error_kind_of
-from evalsinks.destinations.otel.answers import TROUBLES, hint_for_status, parse_response, tls_for
+from evalsinks.destinations.otel.config import SignalEndpoint
 from evalsinks.destinations.otel.hints import ExportResult, OTelHint
-from evalsinks.destinations.otel.http2 import Connection, NotHttp2Error, Reply
-from evalsinks.destinations.otel.settings import Endpoint
+from evalsinks.destinations.otel.http2 import Http2Connection, Http2Response, NotHttp2Error
+from evalsinks.destinations.otel.transport import NETWORK_HINTS, hint_for_status, parse_response, tls_for
 from evalsinks.destinations.otel.wire import compress
 
 _SERVICES = {"traces": "trace.v1.TraceService", "logs": "logs.v1.LogsService", "metrics": "metrics.v1.MetricsService"}
@@ -43,7 +43,7 @@ _WITHOUT_GRPC_STATUS = {
 _TOO_LARGE = re.compile(rb"larger than max|too large|exceeds maximum size", re.IGNORECASE)
 _BAD_ENCODING = re.compile(rb"compress|encoding", re.IGNORECASE)
 
-_TROUBLES = {
+_ERROR_KINDS = {
     **STANDARD_ERROR_KINDS,
     ConnectionRefusedError: NetworkErrorKind.UNREACHABLE,
     ConnectionError: NetworkErrorKind.DISCONNECTED,
@@ -53,9 +53,9 @@ _TROUBLES = {
 class GrpcTransport:
     """Keeps a connection for each request under way, so that a stuck one holds up no other."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: SignalEndpoint) -> None:
         address = endpoint.address
-        self._place = urlsplit(str(address))
+        self._url = urlsplit(str(address))
         self._gzip, self._timeout = endpoint.gzip, endpoint.timeout
         self._tls = tls_for(endpoint, "h2")
         headers = {
@@ -70,7 +70,7 @@ class GrpcTransport:
             **({"grpc-encoding": "gzip"} if endpoint.gzip else {}),
         }
         self._headers = [(name.encode(), value.encode()) for name, value in headers.items()]
-        self._pool: set[Connection] = set()
+        self._pool: set[Http2Connection] = set()
 
     def encode(self, request: bytes) -> bytes:
         message = compress(request) if self._gzip else request
@@ -81,13 +81,13 @@ class GrpcTransport:
         try:
             with anyio.move_on_after(self._timeout):
                 connection = connection or await self._connect()
-                return _answer(await connection.exchange(self._headers, body))
+                return _result(await connection.exchange(self._headers, body))
             return ExportResult(OTelHint.TIMED_OUT)
         except NotHttp2Error:
             return ExportResult(OTelHint.NOT_GRPC)
         except (OSError, UnicodeError) as error:
             otherwise = NetworkErrorKind.DISCONNECTED if connection else NetworkErrorKind.UNREACHABLE
-            return ExportResult(TROUBLES[error_kind_of(error, _TROUBLES, otherwise)])
+            return ExportResult(NETWORK_HINTS[error_kind_of(error, _ERROR_KINDS, otherwise)])
 
     async def close(self) -> None:
         for connection in (connections := list(self._pool)):
@@ -95,21 +95,21 @@ class GrpcTransport:
         for connection in connections:
             await connection.closed.wait()
 
-    async def _connect(self) -> Connection:
-        loop, host, port = asyncio.get_running_loop(), self._place.hostname or "", self._place.port or 0
-        return (await loop.create_connection(lambda: Connection(self._pool), host, port, ssl=self._tls))[1]
+    async def _connect(self) -> Http2Connection:
+        loop, host, port = asyncio.get_running_loop(), self._url.hostname or "", self._url.port or 0
+        return (await loop.create_connection(lambda: Http2Connection(self._pool), host, port, ssl=self._tls))[1]
 
 
-def _answer(reply: Reply) -> ExportResult:
-    code = reply.headers.get(b"grpc-status")
+def _result(response: Http2Response) -> ExportResult:
+    code = response.headers.get(b"grpc-status")
     if code is None:  # From a proxy, or a server of something else.
-        status = reply.headers.get(b":status", b"")
+        status = response.headers.get(b":status", b"")
         hint = hint_for_status(int(status)) if re.fullmatch(rb"[345]\d\d", status) else OTelHint.NOT_GRPC
         return ExportResult(_WITHOUT_GRPC_STATUS.get(hint, hint))
     if code == b"0":
-        return _acknowledgement(reply.body)
-    wait = _retry_delay(reply.headers.get(b"grpc-status-details-bin", b""))
-    text = unquote_to_bytes(reply.headers.get(b"grpc-message", b""))
+        return _acknowledgement(response.body)
+    wait = _retry_delay(response.headers.get(b"grpc-status-details-bin", b""))
+    text = unquote_to_bytes(response.headers.get(b"grpc-message", b""))
     if code in (b"8", b"11") and wait is None and _TOO_LARGE.search(text):
         return ExportResult(OTelHint.TOO_LARGE)
     if code == b"12" and _BAD_ENCODING.search(text):

@@ -29,7 +29,7 @@ _OPAQUE_VALUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+/=_]{20,}")
 _TOKEN_IN_PATH = re.compile(r"[^/]{40,}")
 
 
-class Address(NamedTuple):
+class OtlpAddress(NamedTuple):
     scheme: str
     host: str
     """With its port."""
@@ -46,11 +46,11 @@ class Address(NamedTuple):
     def __str__(self) -> str:
         return f"{self.scheme}://{self.host}{self.path}"
 
-    def masked(self) -> "Address":
+    def masked(self) -> "OtlpAddress":
         """Some backends put the key in the path."""
-        return self._replace(path=_TOKEN_IN_PATH.sub(_hide, self.path))
+        return self._replace(path=_TOKEN_IN_PATH.sub(_mask_token, self.path))
 
-    def of(self, signal: Signal) -> "Address":
+    def of(self, signal: Signal) -> "OtlpAddress":
         """A signal's address under this base."""
         return self if self.is_grpc else self._replace(path=f"{self.path}/v1/{signal}")
 
@@ -62,9 +62,9 @@ class TlsFiles(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class SignalEndpoint:
     signal: Signal
-    address: Address = field(repr=False)
+    address: OtlpAddress = field(repr=False)
     is_own: bool
     """Whether the address was given for this signal alone, so that "no such service" means a wrong address."""
     headers: Mapping[str, str] = field(repr=False)
@@ -73,7 +73,7 @@ class Endpoint:
     tls: TlsFiles
 
 
-class Settings:
+class OtlpConfig:
     """An argument outranks the URL, which outranks a signal's own variable, which outranks the general one."""
 
     def __init__(
@@ -92,7 +92,7 @@ class Settings:
         chosen = _signals(query.get("signals") if signals is None else signals, base, own, from_environment)
         compression = compression or query.get("compression")
         self.endpoints = [
-            Endpoint(
+            SignalEndpoint(
                 signal,
                 address,
                 signal in own,
@@ -105,8 +105,8 @@ class Settings:
         ]
         own = {signal: own[signal] for signal in chosen if signal in own}
         masked = {signal: address.masked() for signal, address in own.items()}
-        self.name = _spelled(base and base.masked(), masked, chosen)
-        self.url = _spelled(base, own, chosen, compression) if self.name == _spelled(base, own, chosen) else None
+        self.name = _format_url(base and base.masked(), masked, chosen)
+        self.url = _format_url(base, own, chosen, compression) if self.name == _format_url(base, own, chosen) else None
         self.resource_layers = _resource_layers(resource)
         service = ChainMap(*reversed(self.resource_layers))[_SERVICE_NAME]
         sent = {pair for each in self.endpoints for pair in each.headers.items()}
@@ -136,8 +136,11 @@ def _environ(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _spelled(
-    base: Address | None, own: Mapping[Signal, Address], signals: Collection[Signal], compression: str | None = None
+def _format_url(
+    base: OtlpAddress | None,
+    own: Mapping[Signal, OtlpAddress],
+    signals: Collection[Signal],
+    compression: str | None = None,
 ) -> str:
     chosen = ",".join(signals) if len(signals) < len(SIGNALS) else None
     options = [*own.items(), ("signals", chosen), ("compression", compression)]
@@ -145,12 +148,12 @@ def _spelled(
     return f"{base or 'otlp:'}?{query.replace('=otlp%2B', '=otlp+')}".removesuffix("?")
 
 
-def _hide(token: re.Match[str]) -> str:
+def _mask_token(token: re.Match[str]) -> str:
     remember_secret(unquote(token[0]))
     return "~" + hashlib.sha256(token[0].encode()).hexdigest()[:8]
 
 
-def _addresses(parts: SplitResult, query: Mapping[str, str]) -> tuple[Address | None, dict[Signal, Address]]:
+def _addresses(parts: SplitResult, query: Mapping[str, str]) -> tuple[OtlpAddress | None, dict[Signal, OtlpAddress]]:
     """The base address, and those of signals that have their own."""
     # In a query, an unescaped "+" reads as a space.
     own = {s: _address(split_url(query[s].replace("otlp ", "otlp+", 1), ())[0]) for s in SIGNALS if s in query}
@@ -161,20 +164,23 @@ def _addresses(parts: SplitResult, query: Mapping[str, str]) -> tuple[Address | 
     return (None, own) if own else _addresses_from_environment()
 
 
-def _addresses_from_environment() -> tuple[Address | None, dict[Signal, Address]]:
+def _addresses_from_environment() -> tuple[OtlpAddress | None, dict[Signal, OtlpAddress]]:
     general = _environ(_PREFIX + "ENDPOINT")
     given = {signal: text for signal in SIGNALS if (text := _environ(f"{_PREFIX}{signal.upper()}_ENDPOINT"))}
-    own = {signal: _standard(text, _variable(signal, "PROTOCOL"), signal) for signal, text in given.items()}
+    own = {signal: _parse_endpoint(text, _variable(signal, "PROTOCOL"), signal) for signal, text in given.items()}
     if own and not general:
         return None, own
-    base = _base(_standard(general, _environ(_PREFIX + "PROTOCOL"), None))
+    base = _base(_parse_endpoint(general, _environ(_PREFIX + "PROTOCOL"), None))
     for signal in SIGNALS:
-        if signal not in own and (other := _base(_standard(general, _variable(signal, "PROTOCOL"), signal))) != base:
+        if (
+            signal not in own
+            and (other := _base(_parse_endpoint(general, _variable(signal, "PROTOCOL"), signal))) != base
+        ):
             own[signal] = other.of(signal)
     return base, own
 
 
-def _standard(endpoint: str, protocol: str, signal: Signal | None) -> Address:
+def _parse_endpoint(endpoint: str, protocol: str, signal: Signal | None) -> OtlpAddress:
     """An address as the `OTEL_*` variables give it."""
     if protocol.lower() not in ("", "grpc", "http/protobuf"):
         raise SettingsError(f"{_PREFIX}PROTOCOL must be http/protobuf or grpc")
@@ -191,24 +197,26 @@ def _standard(endpoint: str, protocol: str, signal: Signal | None) -> Address:
     return _address(parts._replace(scheme=scheme), 80 if parts.scheme == "http" else 443)
 
 
-def _address(parts: SplitResult, default_port: int | None = None) -> Address:
+def _address(parts: SplitResult, default_port: int | None = None) -> OtlpAddress:
     if parts.scheme not in _DEFAULT_PORTS or not parts.hostname or " " in parts.netloc:
         raise SettingsError(f"an OTLP address needs a host and one of the schemes {', '.join(_DEFAULT_PORTS)}")
     host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
-    address = Address(parts.scheme, f"{host}:{parts.port or default_port or _DEFAULT_PORTS[parts.scheme]}", parts.path)
+    address = OtlpAddress(
+        parts.scheme, f"{host}:{parts.port or default_port or _DEFAULT_PORTS[parts.scheme]}", parts.path
+    )
     if address.is_grpc and address.path.strip("/"):
         raise SettingsError("a gRPC address takes no path; give only the host and port, or use OTLP/HTTP")
     return address._replace(path="") if address.is_grpc else address
 
 
-def _base(address: Address) -> Address:
+def _base(address: OtlpAddress) -> OtlpAddress:
     """Backends' guides often show the address for traces, so that ending is dropped."""
     return address._replace(path=address.path.rstrip("/").removesuffix("/v1/traces"))
 
 
 def _signals(
-    given: Iterable[str] | None, base: Address | None, own: Mapping[Signal, Address], from_environment: bool
-) -> dict[Signal, Address]:
+    given: Iterable[str] | None, base: OtlpAddress | None, own: Mapping[Signal, OtlpAddress], from_environment: bool
+) -> dict[Signal, OtlpAddress]:
     known = {**({signal: base.of(signal) for signal in SIGNALS} if base else {}), **own}
     if given is None:
         names = {s for s in known if not (from_environment and _environ(f"OTEL_{s.upper()}_EXPORTER") == "none")}

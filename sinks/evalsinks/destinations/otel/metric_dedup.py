@@ -31,7 +31,7 @@ CREATE TABLE IF NOT EXISTS unanswered_v1 (instance TEXT PRIMARY KEY, export BLOB
 _LOCK_SECONDS = 2
 
 
-class Export(NamedTuple):
+class MetricSnapshot(NamedTuple):
     """Serialised, with the instance's id and the points' times."""
 
     instance: str
@@ -39,7 +39,7 @@ class Export(NamedTuple):
     metrics: list[bytes]
 
 
-class Counted:
+class MetricDedupStore:
     """For one recipient. Without a usable file it knows nothing, its writes return False, and delivery goes on."""
 
     def __init__(self, state_dir: Path | None, recipient: str) -> None:
@@ -47,37 +47,40 @@ class Counted:
         self._recipient = recipient.encode(errors="backslashreplace")
         self._connection: sqlite3.Connection | None = None
 
-    def find(self, digests: Iterable[str]) -> dict[str, Export | None]:
+    def find(self, digests: Iterable[str]) -> dict[str, MetricSnapshot | None]:
         """Those that are counted, each with its instance's unanswered export."""
         by_key = {self._key(digest): digest for digest in digests}
         query = "SELECT payload, export FROM counted_v1 LEFT JOIN unanswered_v1 USING (instance) WHERE payload IN ({})"
         with self._best_effort(), self._database() as database:
             rows = database.execute(query.format(",".join("?" * len(by_key))), list(by_key))
-            return {by_key[key]: export and msgspec.msgpack.decode(export, type=Export) for key, export in rows}
+            return {
+                by_key[key]: snapshot and msgspec.msgpack.decode(snapshot, type=MetricSnapshot)
+                for key, snapshot in rows
+            }
         return {}
 
-    def note(self, digests: Iterable[str], export: Export) -> bool:
+    def record(self, digests: Iterable[str], snapshot: MetricSnapshot) -> bool:
         """Before the export leaves. It must cover all that its instance's last unanswered one did."""
-        rows = [(self._key(digest), export.instance) for digest in digests]
+        rows = [(self._key(digest), snapshot.instance) for digest in digests]
         with self._best_effort(), self._database() as database:
             database.executemany("INSERT OR IGNORE INTO counted_v1 VALUES (NULL, ?, ?)", rows)
-            latest = _keep(database, export)
+            latest = _store_snapshot(database, snapshot)
             if latest % 1024 < len(rows):
                 database.execute("DELETE FROM counted_v1 WHERE id <= ?", [latest - MAX_PAYLOADS])
                 database.execute("DELETE FROM unanswered_v1 WHERE latest <= ?", [latest - MAX_PAYLOADS])
             return True
         return False
 
-    def answered(self, export: Export) -> None:
+    def acknowledge(self, snapshot: MetricSnapshot) -> None:
         with self._best_effort(), self._database() as database:
-            _drop(database, export)
+            _delete_snapshot(database, snapshot)
 
-    def undo(self, digests: Iterable[str], export: Export, previous: Export | None) -> bool:
+    def undo(self, digests: Iterable[str], snapshot: MetricSnapshot, previous: MetricSnapshot | None) -> bool:
         """Take back a note whose export certainly did not arrive."""
-        rows = [(self._key(digest), export.instance) for digest in digests]
+        rows = [(self._key(digest), snapshot.instance) for digest in digests]
         with self._best_effort(), self._database() as database:
             database.executemany("DELETE FROM counted_v1 WHERE payload = ? AND instance = ?", rows)
-            _keep(database, previous) if previous else _drop(database, export)
+            _store_snapshot(database, previous) if previous else _delete_snapshot(database, snapshot)
             return True
         return False
 
@@ -114,14 +117,14 @@ class Counted:
         return self._connection
 
 
-def _keep(database: sqlite3.Connection, export: Export) -> int:
+def _store_snapshot(database: sqlite3.Connection, snapshot: MetricSnapshot) -> int:
     latest: int = database.execute("SELECT coalesce(max(id), 0) FROM counted_v1").fetchone()[0]
-    row = (export.instance, msgspec.msgpack.encode(export), latest)
+    row = (snapshot.instance, msgspec.msgpack.encode(snapshot), latest)
     database.execute("REPLACE INTO unanswered_v1 VALUES (?, ?, ?)", row)
     return latest
 
 
-def _drop(database: sqlite3.Connection, export: Export) -> None:
+def _delete_snapshot(database: sqlite3.Connection, snapshot: MetricSnapshot) -> None:
     """Only this very export: its instance may be alive, and have noted a later one."""
-    row = (export.instance, msgspec.msgpack.encode(export))
+    row = (snapshot.instance, msgspec.msgpack.encode(snapshot))
     database.execute("DELETE FROM unanswered_v1 WHERE instance = ? AND export = ?", row)

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import ParamSpec, TypeVar
 
-from evalsinks.destinations.otel.answers import Transport
+from evalsinks.destinations.otel.config import SignalEndpoint
 from evalsinks.destinations.otel.hints import NO_SUCH_SIGNAL, ExportResult, OTelHint
 from evalsinks.destinations.otel.progress import SignalProgress
-from evalsinks.destinations.otel.settings import Endpoint
-from evalsinks.destinations.otel.wire import Records, Request, build_request
+from evalsinks.destinations.otel.transport import OtlpTransport
+from evalsinks.destinations.otel.wire import ExportRequest, Records, build_request
 from evalsinks.runtime.batching import Batcher
 from evalsinks.runtime.threads import Threads
 
@@ -16,22 +16,22 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_REQUEST_BYTES = 1_000_000  # Under nginx's default limit, and a quarter of gRPC's.
-_FITS_A_SOCKET = 64 << 10
+_SOCKET_BUFFER_BYTES = 64 << 10
 
 
-async def compute(threads: Threads | None, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+async def offload(threads: Threads | None, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Small work is given no threads: the hop would cost more than the work."""
     return await threads.run(function, *args, **kwargs) if threads else function(*args, **kwargs)
 
 
-class Channel:
-    def __init__(self, endpoint: Endpoint, transport: Transport, resource: bytes) -> None:
+class SignalExporter:
+    def __init__(self, endpoint: SignalEndpoint, transport: OtlpTransport, resource: bytes) -> None:
         self._transport = transport
         self.resource = resource
         self._max_bytes = MAX_REQUEST_BYTES
         self._must_exist = endpoint.is_own
         self._is_closed = False
-        self._batcher = Batcher(self._send_together, abandonable=True)
+        self._batcher = Batcher(self._send_batch, abandonable=True)
         self.is_batching = True
 
     async def close(self) -> None:
@@ -53,7 +53,7 @@ class Channel:
     ) -> None:
         """Send what is pending, up to the first retryable failure, and record the results in `progress`."""
         while progress.pending and not progress.failure:
-            request, body = await compute(threads, self._build, resource or self.resource, records, progress.pending[0])
+            request, body = await offload(threads, self._build, resource or self.resource, records, progress.pending[0])
             result = await self._exchange(body) if request.records else ExportResult()
             if result.is_retryable:
                 progress.failure = result
@@ -66,7 +66,7 @@ class Channel:
         """Send a small payload in one request with others. What comes back still pending is left for `send`."""
         return self._batcher.submit(records)
 
-    async def _send_together(self, payloads: Sequence[Records]) -> list[SignalProgress]:
+    async def _send_batch(self, payloads: Sequence[Records]) -> list[SignalProgress]:
         states = [SignalProgress([range(records.items)]) for records in payloads]
         joined, stop = Records(len(payloads), lambda index: payloads[index].all()), 0
         while (start := stop) < len(payloads):
@@ -88,10 +88,10 @@ class Channel:
                     state.record(state.pending[0], request.records, result)
         return states
 
-    def _halve(self, too_large: Request) -> None:
+    def _halve(self, too_large: ExportRequest) -> None:
         self._max_bytes = min(self._max_bytes, len(too_large.body) // 2)
 
-    def _build(self, resource: bytes, records: Records, items: range) -> tuple[Request, bytes]:
+    def _build(self, resource: bytes, records: Records, items: range) -> tuple[ExportRequest, bytes]:
         request = build_request(resource, records, items, self._max_bytes)
         return request, self._transport.encode(request.body)
 
@@ -99,7 +99,7 @@ class Channel:
         result = ExportResult(OTelHint.DISCONNECTED) if self._is_closed else await self._transport.send(body)
         self._must_exist |= not result.error
         # A server that lacks the signal may hang up on a long request before its answer can be read.
-        if result.error is OTelHint.DISCONNECTED and not self._must_exist and len(body) > _FITS_A_SOCKET:
+        if result.error is OTelHint.DISCONNECTED and not self._must_exist and len(body) > _SOCKET_BUFFER_BYTES:
             probed = await self.probe()
             return probed if probed and self.is_absent(probed) else result
         return result
