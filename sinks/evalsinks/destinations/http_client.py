@@ -63,7 +63,7 @@ class HttpClient:
     async def send(
         self, method: str, path: str, body: bytes, headers: Mapping[str, str] = {}
     ) -> Response | NetworkErrorKind:
-        """The body is cut at `MAX_RESPONSE_BYTES`. A redirect is not followed: it would take credentials elsewhere."""
+        """Make one request, and read up to `MAX_RESPONSE_BYTES`. Following a redirect could leak credentials."""
         self._session = self._session or self._new_session()
         sent = {**self._headers, **headers}  # Not the session's own, which aiohttp shows to a proxy, outside TLS.
         try:
@@ -84,7 +84,7 @@ class HttpClient:
 
     def _new_session(self) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
-            # No limit, since the lane limits the writes under way.
+            # No limit, since the caller limits the writes in flight.
             connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True, socket_factory=self._sockets.new),
             timeout=aiohttp.ClientTimeout(total=self._timeout),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -93,7 +93,7 @@ class HttpClient:
 
 
 class Sockets:
-    """A session's sockets. Its own close waits to send what is buffered, which a hung server never lets it do."""
+    """Tracks a session's sockets to shut them down: aiohttp's close waits on a hung server to flush its buffers."""
 
     def __init__(self) -> None:
         self._open: WeakSet[socket.socket] = WeakSet()
@@ -112,7 +112,7 @@ class Sockets:
 
 
 def sliced(body: bytes) -> aiohttp.Payload | bytes | None:
-    """A large body is sent in slices, with no copy and no thread, and each counts as progress."""
+    """A request body for aiohttp. A large one is written in slices, with no copy, each counting as progress."""
     return _Slices(body) if len(body) > _SLICE_BYTES else body or None
 
 

@@ -1,4 +1,4 @@
-"""What the sinks that use a network share and that needs no HTTP library."""
+"""Network errors, `Retry-After` and TLS contexts, without importing an HTTP library."""
 
 import socket
 import ssl
@@ -13,7 +13,7 @@ MAX_RESPONSE_BYTES = 1 << 20
 
 
 class NetworkErrorKind(Enum):
-    """Why no answer came. Each sink has its own words for these."""
+    """Why no response came. Each sink maps these to its own hints."""
 
     PROXY = auto()
     UNTRUSTED = auto()
@@ -53,7 +53,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """In seconds. The header holds those, or a date."""
+    """The `Retry-After` header in seconds from now, whether it holds seconds or a date."""
     text = headers.get("retry-after", "")
     try:
         date = parsedate_tz(text)
@@ -69,7 +69,7 @@ def tls_context(
     *,
     protocol: str = "http/1.1",
 ) -> ssl.SSLContext | None:
-    """None if a file cannot be used. It blocks."""
+    """A client's TLS context, or None if a file cannot be used. It blocks."""
     try:
         context = ssl.create_default_context(cafile=certificate)
         if client_certificate:

@@ -32,7 +32,7 @@ _TOKEN_IN_PATH = re.compile(r"[^/]{40,}")
 class OtlpAddress(NamedTuple):
     scheme: str
     host: str
-    """With its port."""
+    """Host and port."""
     path: str
 
     @property
@@ -47,7 +47,7 @@ class OtlpAddress(NamedTuple):
         return f"{self.scheme}://{self.host}{self.path}"
 
     def masked(self) -> "OtlpAddress":
-        """Some backends put the key in the path."""
+        """A copy with long path segments hashed, since some backends put the API key in the path."""
         return self._replace(path=_TOKEN_IN_PATH.sub(_mask_token, self.path))
 
     def of(self, signal: Signal) -> "OtlpAddress":
@@ -74,7 +74,10 @@ class SignalEndpoint:
 
 
 class OtlpConfig:
-    """An argument outranks the URL, which outranks a signal's own variable, which outranks the general one."""
+    """A sink's resolved configuration. Precedence: argument, URL, per-signal variable, general variable.
+
+    `name`, `url`, `audience` and `account` key stored backlogs and totals, so their form must never change.
+    """
 
     def __init__(
         self,
@@ -116,7 +119,7 @@ class OtlpConfig:
 
 
 def _fingerprint(keys: Collection[tuple[str, str]], address: str) -> str:
-    """It is stored and shown, and a key can be a mere password. So it is salted, slow to make and short."""
+    """A hash of the credentials: salted, slow and short, since it is stored and a key may be a weak password."""
     if not keys:
         return "none"
     return hashlib.pbkdf2_hmac("sha256", repr(sorted(keys)).encode(), ascii(address).encode(), 20_000, 4).hex()
@@ -210,7 +213,7 @@ def _address(parts: SplitResult, default_port: int | None = None) -> OtlpAddress
 
 
 def _base(address: OtlpAddress) -> OtlpAddress:
-    """Backends' guides often show the address for traces, so that ending is dropped."""
+    """The address less any `/v1/traces`, which backends' guides often include."""
     return address._replace(path=address.path.rstrip("/").removesuffix("/v1/traces"))
 
 

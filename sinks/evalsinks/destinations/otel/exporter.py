@@ -1,4 +1,4 @@
-"""An open sink: one attempt at a payload across the signals, and what its outcome is."""
+"""Exports a payload over all its signals, and decides the write's outcome."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -29,7 +29,7 @@ _Failures = Mapping[Signal, ExportResult | None]
 
 
 class OtlpExporter:
-    """Made off the event loop, since it imports and reads files. Connections are made by the first request."""
+    """The state of an open sink. Construct it on a worker thread, since that imports modules and reads files."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class OtlpExporter:
         return [SKIPPED[signal] for signal, failed in failures.items() if failed]
 
     async def write(self, payload: Payload) -> list[Hint]:
-        if payload.streamed:  # Its assessments have gone already, in its run's batches.
+        if payload.streamed:  # Its samples were already exported in its run's batches.
             return []
         async with self._locks.setdefault(payload.digest, anyio.Lock(fast_acquire=True)):
             skipped = self._cache.skipped_if_finished(payload.digest)
@@ -98,7 +98,7 @@ class OtlpExporter:
             states["metrics"] = await self._metrics.export(payload.digest, progress, deltas)
 
     async def _send_batched(self, records: Mapping[Signal, Records], states: dict[Signal, SignalProgress]) -> None:
-        """The batchers run concurrently. A task group here would add a tenth to a small write's CPU."""
+        """Submit to every signal's batcher, then wait. A task group would add a tenth to a small write's CPU."""
         exporters = self._exporters
         futures = {
             signal: exporters[signal].submit(records[signal]) for signal in records if exporters[signal].is_batching
@@ -112,7 +112,7 @@ class OtlpExporter:
                     states[signal] = future.result()
 
     async def _outcome(self, progress: PayloadProgress) -> tuple[Signal, ...]:
-        """The signals that were skipped, if the payload counts as delivered."""
+        """Raise unless the payload counts as delivered, and return the signals that the backend lacks."""
         self._raise_outage(failures := progress.failures)
         if failures and all(failures.values()):
             # If the destination takes another signal, the address is right and waiting will not help.

@@ -51,7 +51,7 @@ _ERROR_KINDS = {
 
 
 class GrpcTransport:
-    """Keeps a connection for each request under way, so that a stuck one holds up no other."""
+    """A gRPC client with one connection for each request in flight, so that a stuck request blocks no other."""
 
     def __init__(self, endpoint: SignalEndpoint) -> None:
         address = endpoint.address
@@ -102,7 +102,7 @@ class GrpcTransport:
 
 def _result(response: Http2Response) -> ExportResult:
     code = response.headers.get(b"grpc-status")
-    if code is None:  # From a proxy, or a server of something else.
+    if code is None:  # From a proxy, or a server that is not gRPC.
         status = response.headers.get(b":status", b"")
         hint = hint_for_status(int(status)) if re.fullmatch(rb"[345]\d\d", status) else OTelHint.NOT_GRPC
         return ExportResult(_WITHOUT_GRPC_STATUS.get(hint, hint))

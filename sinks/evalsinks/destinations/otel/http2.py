@@ -38,25 +38,25 @@ def _unlogged() -> Iterator[None]:
 
 
 class _GracefulGoaway(H2ConnectionStateMachine):
-    """Servers retire connections routinely, and still answer what they have. h2 would read nothing more."""
+    """A state machine that keeps reading after GOAWAY, since servers still answer the streams that they have."""
 
     def process_input(self, input_: ConnectionInputs) -> list[events.Event]:
         return [] if input_ is ConnectionInputs.RECV_GOAWAY else super().process_input(input_)
 
 
 class NotHttp2Error(ConnectionError):
-    """The server's first words were those of another protocol."""
+    """The server did not begin with an HTTP/2 SETTINGS frame."""
 
 
 @dataclass
 class Http2Response:
     headers: dict[bytes, bytes] = field(default_factory=dict)
-    """With the trailers."""
+    """Headers and trailers."""
     body: bytes = b""
 
 
 class Http2Connection(asyncio.Protocol):
-    """It is in `pool` for as long as it is open."""
+    """One connection, which is in `pool` for as long as it is open."""
 
     def __init__(self, pool: set["Http2Connection"]) -> None:
         self._pool = pool
@@ -73,7 +73,7 @@ class Http2Connection(asyncio.Protocol):
         self.closed = anyio.Event()
 
     async def exchange(self, headers: Sequence[tuple[bytes, bytes]], body: bytes) -> Http2Response:
-        """Raises `OSError`. Afterwards the connection is either idle or aborted."""
+        """Send a request and read its response, or raise `OSError`. The connection is then idle or aborted."""
         if self._failure:
             raise self._failure
         self.is_idle, self._done = False, anyio.Event()
@@ -141,7 +141,7 @@ class Http2Connection(asyncio.Protocol):
             self._fail(ConnectionResetError())
 
     def _flush(self) -> None:
-        """Send as much of the request as the server has room for."""
+        """Send as much of the request as flow control allows."""
         while self._stream and self._unsent and (window := self._send_window()) > 0:
             frame, self._unsent = self._unsent[:window], self._unsent[window:]
             self._h2.send_data(self._stream, bytes(frame), end_stream=not self._unsent)

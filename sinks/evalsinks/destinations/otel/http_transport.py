@@ -17,7 +17,7 @@ class _JsonPartialSuccess(msgspec.Struct, rename="camel"):
 
 
 class _JsonResponse(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
-    """Some backends answer in OTLP's JSON whatever they were sent."""
+    """A response in OTLP/JSON, which some backends give even to a protobuf request."""
 
     partial_success: _JsonPartialSuccess | None = None
 

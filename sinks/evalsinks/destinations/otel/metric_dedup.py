@@ -1,8 +1,8 @@
-"""Which payloads are in some process's totals, kept in the state folder. Every call here blocks.
+"""Records which payloads are in some process's metric totals, in the state folder. Every call here blocks.
 
-A total is a cumulative point of one instance. Sending that same point again changes nothing, but adding the payload
-to a second instance doubles it. So each export is noted before it leaves, and stays until it is answered. A process
-that takes over a noted payload does not count it: it repeats the export, if that is still unanswered.
+A total is a cumulative point of one instance. Resending that point changes nothing, but adding the payload to a second
+instance counts it twice. So each snapshot is stored before it is sent, and kept until it is acknowledged. A process
+that takes over a recorded payload does not count it: it resends the snapshot, if that is still unacknowledged.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ from evalsinks.state import make_private_folder
 FILE_NAME = "otlp-totals.db"
 MAX_PAYLOADS = 100_000
 
-# Many processes write here, so it has a rollback journal. Unsynced, it outlasts a kill but not a power cut.
+# A rollback journal, not WAL, since many processes write here. With no fsync it survives a kill but not a power cut.
 _SCHEMA = """
 PRAGMA synchronous = OFF;
 PRAGMA journal_mode = PERSIST;
@@ -32,7 +32,7 @@ _LOCK_SECONDS = 2
 
 
 class MetricSnapshot(NamedTuple):
-    """Serialised, with the instance's id and the points' times."""
+    """One export's serialised resource and metrics, which can be resent exactly."""
 
     instance: str
     resource: bytes
@@ -40,7 +40,7 @@ class MetricSnapshot(NamedTuple):
 
 
 class MetricDedupStore:
-    """For one recipient. Without a usable file it knows nothing, its writes return False, and delivery goes on."""
+    """One recipient's records. Without a usable file it finds nothing and its writes return False."""
 
     def __init__(self, state_dir: Path | None, recipient: str) -> None:
         self._path = state_dir and state_dir / FILE_NAME
@@ -48,7 +48,7 @@ class MetricDedupStore:
         self._connection: sqlite3.Connection | None = None
 
     def find(self, digests: Iterable[str]) -> dict[str, MetricSnapshot | None]:
-        """Those that are counted, each with its instance's unanswered export."""
+        """The digests that are already counted, each with its instance's unacknowledged snapshot."""
         by_key = {self._key(digest): digest for digest in digests}
         query = "SELECT payload, export FROM counted_v1 LEFT JOIN unanswered_v1 USING (instance) WHERE payload IN ({})"
         with self._best_effort(), self._database() as database:
@@ -60,7 +60,7 @@ class MetricDedupStore:
         return {}
 
     def record(self, digests: Iterable[str], snapshot: MetricSnapshot) -> bool:
-        """Before the export leaves. It must cover all that its instance's last unanswered one did."""
+        """Mark payloads as counted. The snapshot replaces its instance's last one, so it must cover those series."""
         rows = [(self._key(digest), snapshot.instance) for digest in digests]
         with self._best_effort(), self._database() as database:
             database.executemany("INSERT OR IGNORE INTO counted_v1 VALUES (NULL, ?, ?)", rows)
@@ -76,7 +76,7 @@ class MetricDedupStore:
             _delete_snapshot(database, snapshot)
 
     def undo(self, digests: Iterable[str], snapshot: MetricSnapshot, previous: MetricSnapshot | None) -> bool:
-        """Take back a note whose export certainly did not arrive."""
+        """Reverse a `record` whose snapshot certainly did not arrive."""
         rows = [(self._key(digest), snapshot.instance) for digest in digests]
         with self._best_effort(), self._database() as database:
             database.executemany("DELETE FROM counted_v1 WHERE payload = ? AND instance = ?", rows)
@@ -125,6 +125,6 @@ def _store_snapshot(database: sqlite3.Connection, snapshot: MetricSnapshot) -> i
 
 
 def _delete_snapshot(database: sqlite3.Connection, snapshot: MetricSnapshot) -> None:
-    """Only this very export: its instance may be alive, and have noted a later one."""
+    """Delete it only if it matches exactly: its instance may be alive and have stored a later one."""
     row = (snapshot.instance, msgspec.msgpack.encode(snapshot))
     database.execute("DELETE FROM unanswered_v1 WHERE instance = ? AND export = ?", row)

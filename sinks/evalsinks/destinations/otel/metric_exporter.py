@@ -1,4 +1,4 @@
-"""Adding payloads to the totals, once each, and exporting those."""
+"""Adds each payload to the cumulative totals once, and exports them."""
 
 import uuid
 from collections.abc import Callable, Sequence, Set
@@ -25,7 +25,7 @@ class MetricState:
         self.totals = CumulativeTotals()
         self.unacknowledged: MetricSnapshot | None = None
         self.in_doubt: set[Series] = set()
-        """Sent without an answer. Each later note covers them too, and so takes the last one's place."""
+        """Series sent but not acknowledged. Each later stored snapshot includes them, as it replaces the last."""
 
 
 class _MetricWrite(NamedTuple):
@@ -35,11 +35,11 @@ class _MetricWrite(NamedTuple):
 
 
 _Addition = tuple[MetricSnapshot, Set[Series], Callable[[], None]]
-"""The export, its series, and a function that takes the addition back."""
+"""The snapshot to send, its series, and a function that rolls the addition back."""
 
 
 class MetricExporter:
-    """One export is under way at a time, so that totals arrive in order. Writes that come meanwhile share the next."""
+    """Exports totals one snapshot at a time, so that they arrive in order. Waiting writes share the next."""
 
     def __init__(self, exporter: SignalExporter, state: MetricState, dedup: MetricDedupStore) -> None:
         self._exporter, self._state, self._dedup = exporter, state, dedup
@@ -51,12 +51,12 @@ class MetricExporter:
         return replace(sent, pending=[*sent.pending])  # A copy, since other writes share it.
 
     async def close(self) -> None:
-        """After closing the channel."""
+        """Close the signal's exporter first, which ends any request in flight."""
         await self._batcher.idle()
         await self._state.thread.run(self._dedup.close)
 
     async def _export_batch(self, writes: Sequence[_MetricWrite]) -> list[SignalProgress]:
-        """One payload's names must not spoil the others, so where that may have happened, each goes alone."""
+        """Export the writes together, or one by one after a failure, which one payload's series may have caused."""
         is_batch = len(writes) > 1
         if is_batch and any(write.progress.is_counted for write in writes):
             return await self._export_each(writes)
@@ -84,7 +84,7 @@ class MetricExporter:
         unacknowledged, in_doubt, digests = state.unacknowledged, state.in_doubt, [write.digest for write in new]
         series = state.totals.series_of(write.deltas for write in writes)
         recorded = snapshot = MetricSnapshot(state.instance, self._exporter.resource, state.totals.metrics(series))
-        if others := in_doubt - series:  # They are not sent: they may be why their own export failed.
+        if others := in_doubt - series:  # Stored but not sent: they may be why their own export failed.
             recorded = snapshot._replace(metrics=snapshot.metrics + state.totals.metrics(others))
         state.unacknowledged, state.in_doubt = recorded, in_doubt | series
         for write in new:
@@ -107,7 +107,7 @@ class MetricExporter:
         state, sent = self._state, await self._send(snapshot)
         if not (sent.has_arrived or (sent.failure and sent.failure.error in MAY_HAVE_ARRIVED)):
             await state.thread.run(undo)  # The retry may fall to another machine, which would count these too.
-        if not sent.failure:  # After a refusal too, or a series in doubt could spoil every later note.
+        if not sent.failure:  # Also after a refusal, or a refused series would be in every later stored snapshot.
             state.in_doubt = state.in_doubt.difference(series)
             state.unacknowledged = state.unacknowledged if state.in_doubt else None
         return sent

@@ -20,7 +20,7 @@ from evalsinks.report.model import Sample
 from evalsinks.report.scores import scores
 
 MAX_SERIES = 2000
-"""For each metric. Later series lose their names and share one overflow series for each status, unit or type."""
+"""The cardinality limit of each metric. Later series lose their names and share one overflow series for each status, unit or type."""
 
 _POINTS_IN_A_RECORD = 8  # Few, so that a request can be made small.
 _RATIO_BOUNDS = tuple(tenth / 10 for tenth in range(11))
@@ -61,7 +61,7 @@ class Series(NamedTuple):
 
 
 MetricDeltas = dict[Series, tuple[float, ...]]
-"""A counter has one number. A histogram has its sum, and then the count in each bucket."""
+"""What a payload adds to each series: a counter's increment, or a histogram's sum and then its buckets' counts."""
 
 
 def deltas(run: RunTrace, samples: Sequence[Sample]) -> MetricDeltas:
@@ -109,7 +109,7 @@ class CumulativeTotals:
         self._start = self._time = time.time_ns()
 
     def add(self, additions: Iterable[MetricDeltas]) -> MetricDeltas:
-        """Returns what `undo` needs."""
+        """Add to the totals, and return the previous values for `undo`."""
         before: MetricDeltas = {}
         for changes in additions:
             for series, amounts in zip(map(self._admitted, changes), changes.values(), strict=True):
@@ -132,7 +132,7 @@ class CumulativeTotals:
         return set(map(self._admitted, set().union(*additions)))
 
     def metrics(self, chosen: Iterable[Series]) -> list[bytes]:
-        """The present totals of these series."""
+        """The current totals of these series, as serialised `Metric` messages."""
         now = self._tick()
         by_metric = defaultdict(list)
         for series in sorted(chosen):
@@ -144,7 +144,7 @@ class CumulativeTotals:
         ]
 
     def _tick(self) -> int:
-        """Stores refuse a second value for one millisecond, so a burst may run up to a second ahead of the clock."""
+        """The next timestamp: 1 ms on, since stores keep one value a millisecond, but at most 1 s ahead of the clock."""
         clock = time.time_ns()
         self._time = max(clock, min(self._time + 10**6, clock + 10**9), self._time + 1)
         return self._time
@@ -154,7 +154,8 @@ def _metric(points: Sequence[tuple[Series, tuple[float, ...]]], start: int, now:
     name = points[0][0].metric
     head = Metric(name=name, unit=_INSTRUMENTS[name].unit, description=_INSTRUMENTS[name].description)
     field, data = _HISTOGRAM if name == names.SCORES_METRIC else _COUNTER
-    times = NumberDataPoint(start_time_unix_nano=start, time_unix_nano=now).SerializeToString()  # A histogram's too.
+    # Counters and histograms use the same field numbers for their points and for the points' times.
+    times = NumberDataPoint(start_time_unix_nano=start, time_unix_nano=now).SerializeToString()
     for series, (total, *buckets) in points:
         value = (
             HistogramDataPoint(sum=total, count=int(sum(buckets)), bucket_counts=map(int, buckets))

@@ -8,26 +8,26 @@ from evalsinks.destinations.otel.config import Signal
 from evalsinks.destinations.otel.hints import ExportResult, OTelHint
 
 MAX_PAYLOADS = 10_000
-"""Remembered of those that are unfinished, and again of those that are finished."""
+"""The cache holds this many unfinished payloads, and as many finished ones."""
 
 
 @dataclass(slots=True)
 class SignalProgress:
-    """Positions are those of a `Records`' items."""
+    """How much of a payload has been sent for one signal. Ranges index the items of its `Records`."""
 
     pending: list[range]
     refused: list[range] = field(default_factory=list)
-    """Requests refused whole. Nothing of them arrived, so they go again if a person retries the dead letter."""
+    """Requests refused whole. They are resent if the dead letter is retried."""
     refused_records: int = 0
     dropped_records: int = 0
-    """Dropped from requests that were accepted. OTLP does not say which, so they never go again."""
+    """Dropped from requests that were accepted. OTLP does not say which, so they are never resent."""
     refusal: OTelHint | None = None
     has_arrived: bool = False
     failure: ExportResult | None = None
     """The retryable result that stopped this attempt."""
 
     def record(self, items: range, records: int, result: ExportResult) -> None:
-        """The first pending items were accepted, or refused for good."""
+        """Mark the first pending items as accepted, or as permanently refused."""
         rest = range(items.stop, self.pending[0].stop)
         self.pending[:1] = [rest] if rest else []
         if result.error:
@@ -56,7 +56,7 @@ class PayloadProgress:
 
 
 class ProgressCache:
-    """Progress by digest. Finished payloads are kept apart, so that a flood of them pushes out no unfinished one."""
+    """Progress by digest. Finished payloads are kept apart, so that they never evict an unfinished one."""
 
     def __init__(self) -> None:
         self._unfinished: OrderedDict[str, PayloadProgress] = OrderedDict()

@@ -16,7 +16,7 @@ from evalsinks.redaction.scrubbing import is_secret_name
 
 
 def build_resource(layers: Iterable[Mapping[str, Scalar]], redactor: Redactor) -> Resource:
-    """Later layers override earlier ones."""
+    """Scrub the layers and merge them. Later ones override earlier ones."""
 
     def clean(text: str) -> str:
         return redactor.scrub(text.encode(errors="backslashreplace").decode())
@@ -32,7 +32,7 @@ def build_resource(layers: Iterable[Mapping[str, Scalar]], redactor: Redactor) -
 
 
 def encode_resource(resource: Resource, signal: Signal, instance: str) -> bytes:
-    """Totals with one instance id overwrite each other, so a configured id, which workers may share, is extended."""
+    """Serialise it with an instance id. For metrics a configured id is extended, or workers' totals would collide."""
     if given := resource.attributes.get(SERVICE_INSTANCE_ID):
         instance = f"{given!s}-{instance}" if signal == "metrics" else str(given)
     return resource_of(resource.merge(Resource({SERVICE_INSTANCE_ID: instance})).attributes)

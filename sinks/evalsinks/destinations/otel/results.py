@@ -35,7 +35,7 @@ _pack_event = struct.Struct("<2s8ssQ").pack
 
 
 class RunTrace(NamedTuple):
-    """`identity` decides the ids of the trace and of every span in it."""
+    """A run as a trace. The ids of the trace and of every span in it derive from `identity`."""
 
     identity: str
     id: str
@@ -90,7 +90,7 @@ def run_span(run: RunTrace, status: RunStatus, summary: Summary, start: int, end
 
 
 class SampleEncoder:
-    """Sample n's span ends at `ends[n]`, and lasts as long as its assessments took. Its events are at that end."""
+    """Encodes samples. Sample n's span lasts as long as its assessments and ends, with its events, at `ends[n]`."""
 
     def __init__(self, run: RunTrace, samples: Sequence[Sample], ends: Sequence[int], observed: int) -> None:
         self._samples, self._ends = samples, ends

@@ -1,4 +1,4 @@
-"""One signal's way to the destination: requests capped in bytes, sent in order and halved when too large."""
+"""Exports one signal, in requests that are capped in bytes, sent in order and halved when too large."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ _SOCKET_BUFFER_BYTES = 64 << 10
 
 
 async def offload(threads: Threads | None, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Small work is given no threads: the hop would cost more than the work."""
+    """Run it on `threads`, or inline if that is None: for small work the hop would cost more than the work."""
     return await threads.run(function, *args, **kwargs) if threads else function(*args, **kwargs)
 
 
@@ -40,7 +40,7 @@ class SignalExporter:
         await self._batcher.idle()
 
     def is_absent(self, result: ExportResult) -> bool:
-        """Whether the backend lacks this signal. Once it has taken the signal, the same answer means an outage."""
+        """Whether the backend lacks this signal. Once it has accepted the signal, the same error is an outage."""
         return result.error in NO_SUCH_SIGNAL and not self._must_exist
 
     async def probe(self) -> ExportResult | None:

@@ -18,7 +18,7 @@ from evalsinks.report.model import Sample, Summary
 
 
 class _RawReport(msgspec.Struct):
-    """Samples are decoded one by one: in a single call, a large report would hold up every other thread."""
+    """A report with its samples undecoded. Decoding them all in one call would hold the GIL too long."""
 
     id: str
     suite: str
@@ -39,7 +39,7 @@ _sealed_samples = msgspec.json.Decoder(Sample)
 
 
 class PayloadSignals(NamedTuple):
-    """The same payload must always give the same items in the same order: a retry resumes by position."""
+    """A payload's records and metrics. Their order must be deterministic, since a retry resumes by position."""
 
     records: Mapping[Signal, Records] = {}
     deltas: Callable[[], metrics.MetricDeltas] | None = None
@@ -86,7 +86,7 @@ _READERS: dict[Kind, Callable[[Payload], PayloadSignals]] = {
 
 
 def _live(run: runs.RunHead | runs.RunManifest) -> RunTrace:
-    """Workers that join a run agree on its id and suite, but not on when it started."""
+    """A live run's trace. It derives from the id and suite, which are the same for every worker that joins."""
     return RunTrace(f"run\0{run.id}\0{run.suite}", run.id, run.suite, run.target)
 
 
@@ -110,5 +110,5 @@ def _period(started_at: str, ended_at: str, stamp: int) -> tuple[int, int]:
 
 
 def _usable(nanos: int | None) -> int | None:
-    """OTLP has no times before 1970, and backends none after 2262. The first second stands for "unset"."""
+    """The time, or None if it is unset (the epoch's first second), before 1970 or after 2262."""
     return nanos if nanos and 10**9 <= nanos < MAX_INT - 1000 else None

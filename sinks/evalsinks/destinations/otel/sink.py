@@ -1,4 +1,4 @@
-"""The sink's public face and its life cycle."""
+"""The public sink and its lifecycle."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -50,7 +50,7 @@ class OTelSink:
         self.audience, self.account = self._config.audience, self._config.account
         self._redactor: Redactor | None = None
         self._state_dir: Path | None = None
-        self._threads = Threads(1)  # Building holds the interpreter's lock, so more would not help.
+        self._threads = Threads(1)  # Encoding holds the GIL, so more would not help.
         self._pid = os.getpid()
         self._state: tuple[ProgressCache, MetricState] | None = None  # Outlasts closing, but not a fork.
         self._exporter: OtlpExporter | None = None
@@ -64,7 +64,7 @@ class OTelSink:
         self._redactor = redactor
 
     def use_state_dir(self, state_dir: Path) -> None:
-        """Where the processes of one machine note what is in their totals."""
+        """Set the folder in which this machine's processes record the payloads that they have counted."""
         self._state_dir = state_dir
 
     async def __aenter__(self) -> Self:
@@ -93,7 +93,7 @@ class OTelSink:
 
     @fork_gate
     def _prepare(self) -> "OtlpExporter":
-        """Imports, and reads the key's and the certificates' files. It connects to nothing."""
+        """Load the libraries, the redaction key and the TLS files. It blocks, but connects to nothing."""
         from evalsinks.destinations.otel.exporter import OtlpExporter
         from evalsinks.destinations.otel.metric_exporter import MetricState
         from evalsinks.destinations.otel.progress import ProgressCache
@@ -108,6 +108,6 @@ class OTelSink:
         return self._exporter
 
     def _reset_after_fork(self) -> None:
-        """A forked child counts from zero, under its own instance id and on its own connections."""
+        """Drop the parent's state: a child has its own totals, instance id and connections."""
         if self._pid != os.getpid():
             self._pid, self._state, self._exporter, self._users = os.getpid(), None, None, 0

@@ -1,4 +1,4 @@
-"""What OTLP over HTTP and over gRPC have in common."""
+"""The transport interface, and the error mapping and response parsing that HTTP and gRPC share."""
 
 import ssl
 from typing import Protocol
@@ -59,7 +59,7 @@ def hint_for_status(status: int) -> OTelHint:
 
 
 def parse_response(response: bytes) -> ExportResult:
-    """An export response has the same shape for all signals."""
+    """Parse an export response, which has the same shape for all signals."""
     try:
         return ExportResult(
             dropped=max(0, ExportTraceServiceResponse.FromString(response).partial_success.rejected_spans)

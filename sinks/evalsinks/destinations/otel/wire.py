@@ -103,7 +103,7 @@ class AttributeEncoder:
         return nest(self._number, key_value(key, value))
 
     def text(self, key: str, value: str) -> bytes:
-        """For values that seldom repeat, though their sizes do."""
+        """A string attribute whose value seldom repeats. Only its prefix is cached, by key and length."""
         encoded = value.encode()
         return self._before_text(key, len(encoded)) + encoded
 
@@ -154,7 +154,7 @@ def resource_of(attributes: Mapping[str, object]) -> bytes:
 def build_request(resource: bytes, records: Records, items: range, max_bytes: int) -> ExportRequest:
     """As many of the items as fit, from the first on, and at least one. All signals' requests have this one shape."""
     parts, stop, can_shrink = [_SCOPE], items.start, False
-    size = len(resource) + len(_SCOPE) + 12  # The two outer fields' heads.
+    size = len(resource) + len(_SCOPE) + 12  # The two outer fields' tags and lengths.
     for index in items:
         kept = len(parts)
         for record in records.encode(index):
