@@ -20,7 +20,7 @@ from evalsinks.report.model import Sample
 from evalsinks.report.scores import scores
 
 MAX_SERIES = 2000
-"""The cardinality limit of each metric. Later series lose their names and share one overflow series for each status, unit or type."""
+"""The cardinality limit of each metric. Later series share one overflow series for each status, unit or type."""
 
 _POINTS_IN_A_RECORD = 8  # Few, so that a request can be made small.
 _RATIO_BOUNDS = tuple(tenth / 10 for tenth in range(11))
@@ -144,7 +144,7 @@ class CumulativeTotals:
         ]
 
     def _tick(self) -> int:
-        """The next timestamp: 1 ms on, since stores keep one value a millisecond, but at most 1 s ahead of the clock."""
+        """The next timestamp: 1 ms on, as stores keep one value a millisecond, but at most 1 s ahead of the clock."""
         clock = time.time_ns()
         self._time = max(clock, min(self._time + 10**6, clock + 10**9), self._time + 1)
         return self._time
