@@ -21,7 +21,7 @@ class MetricState:
     def __init__(self) -> None:
         self.instance = str(uuid.uuid4())
         self.thread = DaemonExecutor(1)
-        """Orders changes to the totals. `Threads` would start the next call while a cancelled one still runs."""
+        """Orders changes to the totals. With two hops a write, `Threads` would add a tenth to a small one's CPU."""
         self.totals = CumulativeTotals()
         self.unacknowledged: MetricSnapshot | None = None
         self.in_doubt: set[Series] = set()
