@@ -19,9 +19,9 @@ from evalsinks.destinations.otel.transport import OtlpTransport
 from evalsinks.destinations.otel.wire import Records
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
+from evalsinks.runtime.executor import DaemonExecutor
 from evalsinks.runtime.forks import abandon_in_children
 from evalsinks.runtime.tasks import gather
-from evalsinks.runtime.threads import Threads
 
 _SMALL_BYTES = 32 << 10  # Under a millisecond of work.
 
@@ -37,10 +37,10 @@ class OtlpExporter:
         redactor: Redactor,
         cache: ProgressCache,
         metric_state: MetricState,
-        threads: Threads,
         state_dir: Path | None,
     ) -> None:
-        self._cache, self._threads = cache, threads
+        self._cache = cache
+        self._threads = DaemonExecutor(1)  # Encoding holds the GIL, so more would not help. `Threads` costs more CPU.
         resource = build_resource(config.resource_layers, redactor)
         self._exporters = {
             each.signal: SignalExporter(

@@ -10,7 +10,7 @@ from evalsinks.destinations.otel.progress import SignalProgress
 from evalsinks.destinations.otel.transport import OtlpTransport
 from evalsinks.destinations.otel.wire import ExportRequest, Records, build_request
 from evalsinks.runtime.batching import Batcher
-from evalsinks.runtime.threads import Threads
+from evalsinks.runtime.executor import DaemonExecutor
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -19,7 +19,7 @@ MAX_REQUEST_BYTES = 1_000_000  # Under nginx's default limit, and a quarter of g
 _SOCKET_BUFFER_BYTES = 64 << 10
 
 
-async def offload(threads: Threads | None, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+async def offload(threads: DaemonExecutor | None, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Run it on `threads`, or inline if that is None: for small work the hop would cost more than the work."""
     return await threads.run(function, *args, **kwargs) if threads else function(*args, **kwargs)
 
@@ -49,7 +49,7 @@ class SignalExporter:
         return result.error and (result if result.is_retryable else ExportResult(OTelHint.BAD_REQUEST))
 
     async def send(
-        self, records: Records, progress: SignalProgress, threads: Threads | None, resource: bytes | None = None
+        self, records: Records, progress: SignalProgress, threads: DaemonExecutor | None, resource: bytes | None = None
     ) -> None:
         """Send what is pending, up to the first retryable failure, and record the results in `progress`."""
         while progress.pending and not progress.failure:

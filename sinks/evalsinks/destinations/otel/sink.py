@@ -50,7 +50,7 @@ class OTelSink:
         self.audience, self.account = self._config.audience, self._config.account
         self._redactor: Redactor | None = None
         self._state_dir: Path | None = None
-        self._threads = Threads(1)  # Encoding holds the GIL, so more would not help.
+        self._threads = Threads(1)
         self._pid = os.getpid()
         self._state: tuple[ProgressCache, MetricState] | None = None  # Outlasts closing, but not a fork.
         self._exporter: OtlpExporter | None = None
@@ -99,7 +99,7 @@ class OTelSink:
         from evalsinks.destinations.otel.progress import ProgressCache
 
         self._state = self._state or (ProgressCache(), MetricState())
-        return OtlpExporter(self._config, self._redactor or Redactor(), *self._state, self._threads, self._state_dir)
+        return OtlpExporter(self._config, self._redactor or Redactor(), *self._state, self._state_dir)
 
     def _opened(self) -> "OtlpExporter":
         self._reset_after_fork()
