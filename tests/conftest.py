@@ -4,6 +4,10 @@ import pytest
 from blockbuster import blockbuster_ctx
 from hypothesis import HealthCheck, settings
 
+from evalsinks.runtime import logs
+
+logs.logger()  # Whichever test warned first would otherwise be failed for importing structlog on its loop.
+
 pytest_plugins = ["tests.support.s3", "tests.support.otlp"]
 
 settings.register_profile(

@@ -9,7 +9,7 @@ import structlog
 from structlog.typing import EventDict
 
 from evalsinks import Redactor
-from evalsinks.logs import logger
+from evalsinks.runtime.logs import logger
 
 log = logger("evalsinks.service")
 

@@ -14,14 +14,11 @@ from pathlib import Path
 import uvloop
 
 from evalsinks import Redactor, SettingsError
-from evalsinks.api import wiring
-from evalsinks.api.relay import Relay
-from evalsinks.api.router import RouterOptions
+from evalsinks.api.hosting import Relay, RouterOptions, guarded_sinks
 from evalsinks.destinations.http import TOKEN_VARIABLE
 from evalsinks.redaction.key import KEY_VARIABLE
 from evalsinks.runtime.threads import Threads
-from evalsinks_service import logs
-from evalsinks_service.http import server
+from evalsinks_service import logs, server
 from evalsinks_service.http.bodies import Budget
 from evalsinks_service.http.calls import Route, Service
 from evalsinks_service.http.routes import MONITORING, ROUTES
@@ -32,9 +29,9 @@ from evalsinks_service.metrics import Metrics
 from evalsinks_service.queues.base import UNLISTED, Queue, QueueError
 from evalsinks_service.queues.local import LocalQueue
 from evalsinks_service.registry.database import Registry
-from evalsinks_service.registry.desk import Desk
-from evalsinks_service.settings import Settings
-from evalsinks_service.tokens import Tokens
+from evalsinks_service.registry.service import RegistryService
+from evalsinks_service.settings import ServiceConfig
+from evalsinks_service.tokens import TokenStore
 
 _REFRESH_SECONDS = 5
 _REFRESHES_PER_TIDY = 120
@@ -44,7 +41,7 @@ _REFRESHES_PER_TIDY = 120
 class Plan:
     """The settings, with what the command line and the environment say already applied."""
 
-    settings: Settings
+    settings: ServiceConfig
     sinks: Sequence[str]
     state_dir: Path
     redactor: Redactor
@@ -89,27 +86,24 @@ async def _outbox(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
 async def _publishing(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
     from evalsinks_service.queues.jetstream.queue import open_queue  # One machine need not load nats-py.
 
-    names = [address.name for address in wiring.addresses(wiring.resolve_sinks(plan.sinks), plan.redactor)]
-    async with open_queue(plan.settings.service.queue, names) as queue:
+    sinks = guarded_sinks(plan.sinks, plan.settings.delivery, plan.redactor, plan.state_dir)
+    async with open_queue(plan.settings.service.queue, {sink.name: sink.kinds for sink in sinks}) as queue:
         yield queue
 
 
 @asynccontextmanager
 async def _delivering(plan: Plan, metrics: Metrics) -> AsyncIterator[Queue]:
     from evalsinks_service.queues.jetstream.queue import open_queue
-    from evalsinks_service.queues.jetstream.worker import Consumer
+    from evalsinks_service.queues.jetstream.worker import run_workers
 
-    policy = plan.settings.delivery
-    outlets = wiring.make_outlets(wiring.resolve_sinks(plan.sinks), plan.redactor, policy, plan.state_dir)
-    async with open_queue(plan.settings.service.queue, [outlet.name for outlet in outlets]) as queue:
-        consumers = [Consumer(queue, outlet, policy, metrics.delivered) for outlet in outlets]
-        try:
-            await asyncio.gather(*(consumer.start() for consumer in consumers))
-        except QueueError as error:
-            raise SettingsError(f"the queue's consumers cannot be made. {error}") from None
-        log.info("delivering", sinks=[outlet.name for outlet in outlets])
+    delivery, service = plan.settings.delivery, plan.settings.service
+    sinks = guarded_sinks(plan.sinks, delivery, plan.redactor, plan.state_dir)
+    async with (
+        open_queue(service.queue, {sink.name: sink.kinds for sink in sinks}) as queue,
+        run_workers(queue, sinks, delivery, metrics.delivered, service.shutdown_timeout),
+    ):
+        log.info("delivering", sinks=[sink.name for sink in sinks])
         yield queue
-        await asyncio.gather(*(consumer.stop(plan.settings.service.shutdown_timeout) for consumer in consumers))
 
 
 def _run(plan: Plan, opener: _Opener, routes: Sequence[Route]) -> None:
@@ -126,11 +120,11 @@ async def _main(
     plan: Plan, opener: _Opener, routes: Sequence[Route], listener: socket.socket | None, tls: ssl.SSLContext | None
 ) -> None:
     settings, loop = plan.settings.service, asyncio.get_running_loop()
-    tokens = Tokens(settings.tokens, plan.state_dir) if listener else None
+    tokens = TokenStore(settings.tokens, plan.state_dir) if listener else None
     metrics = Metrics(plan.redactor)
     has_registry = not settings.queue.url if settings.registry.serve is None else settings.registry.serve
     db = Registry(plan.state_dir, plan.settings, plan.redactor)
-    desk = Desk(db, plan.sinks) if has_registry and routes is ROUTES else None
+    registry = RegistryService(db, plan.sinks) if has_registry and routes is ROUTES else None
     async with opener(plan, metrics) as queue:
         stopping: asyncio.Future[None] = loop.create_future()
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -141,8 +135,8 @@ async def _main(
         gc.set_threshold(20_000)  # A request's objects are freed by count, so frequent collections find nothing.
         if listener and tokens:
             intake = Intake(queue, Sealer(plan.redactor, plan.settings, plan.state_dir), metrics)
-            service = Service(tokens, queue, intake, metrics, Budget(settings.limits), routes, stopping, desk)
-            async with desk.serving(queue, intake) if desk else nullcontext():
+            service = Service(tokens, queue, intake, metrics, Budget(settings.limits), routes, stopping, registry)
+            async with registry.serving(queue, intake) if registry else nullcontext():
                 log.info("listening", url=_url(listener, tls))
                 await server.Server(service, tls, settings.shutdown_timeout / 2).serve([listener])
         await stopping

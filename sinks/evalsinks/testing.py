@@ -5,18 +5,37 @@ import builtins
 import secrets
 from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from msgspec.structs import replace
+
+from evalsinks.delivery.abilities import kinds_of
+from evalsinks.delivery.runs.journal import RunState
 from evalsinks.delivery.sink import Hint, Sink, SinkError, Store, StoredObject, StoreNote, opened
 from evalsinks.delivery.versioning import Version, resolve
-from evalsinks.redaction.payload import Payload, require_payload
+from evalsinks.redaction import runs as sealing
+from evalsinks.redaction.dashboards import seal_dashboard
+from evalsinks.redaction.events.sealing import seal_lines, seal_object
+from evalsinks.redaction.payload import Payload, require_payload, restamped
 from evalsinks.redaction.redactor import Redactor
+from evalsinks.redaction.stamps import STEP, as_partial, next_stamp
+from evalsinks.report import times
 from evalsinks.report.codec import decode
 from evalsinks.report.kinds import KINDS
 from evalsinks.report.model import Assessment, Measurement, Report, Sample
+from evalsinks.runtime.tasks import gather
 
-__all__ = ["MemorySink", "SinkContract", "StoreContract", "example_report", "require_payload", "sealed"]
+__all__ = [
+    "MemorySink",
+    "SinkContract",
+    "StoreContract",
+    "example_payloads",
+    "example_report",
+    "require_payload",
+    "sealed",
+]
 
 
 class MemorySink:
@@ -66,6 +85,22 @@ def sealed(report: Report) -> Payload:
     return _redactor.seal(report)
 
 
+def example_payloads(id: str = "example") -> dict[str, Payload]:
+    """A new payload of each kind. The batch and the `run.json` are those of the run `<id>-run`."""
+    report = example_report(f"{id}-run")
+    head = sealing.seal_head(_redactor, report.id, report.suite, report.target, times.from_nanos(now := next_stamp()))
+    lines, writer = _redactor.seal_samples(report.samples).lines, secrets.token_hex(6)
+    ended = RunState(head=head, is_owner=True, stamp=now, status="failed", ended_at=times.from_nanos(now + STEP))
+    payloads = [
+        sealed(example_report(id)),
+        sealing.seal_batch(head, writer, 1, [now] * len(lines), lines, now),
+        sealing.seal_manifest(replace(ended.manifest(), summary=report.summary), now),
+        seal_object(writer, 1, seal_lines(_redactor, b'{"event": "job finished", "seconds": 1.5}'), now),
+        seal_dashboard(_redactor, id, "An example", lambda text: f"<!doctype html><title>{text}</title>".encode()),
+    ]
+    return {payload.kind: payload for payload in payloads}
+
+
 _redactor = Redactor(key=secrets.token_hex(16))
 
 
@@ -95,16 +130,21 @@ class SinkContract:
             await sink.write(payload)
             assert await self.arrived(sink, payload)
 
-    async def test_a_payload_can_be_written_twice(self, sink: Sink) -> None:
-        payload = sealed(example_report())
+    async def test_each_kind_that_it_takes_arrives_and_can_be_written_twice(self, sink: Sink) -> None:
+        payloads = example_payloads()
+        assert kinds_of(sink) <= payloads.keys(), "it accepts a kind that there is not"
         async with opened(sink):
-            assert await sink.write(payload) == await sink.write(payload)
-            assert await self.arrived(sink, payload)
+            for payload in [payload for kind, payload in payloads.items() if kind in kinds_of(sink)]:
+                assert not await self.arrived(sink, payload), payload.kind
+                notes = await sink.write(payload)
+                assert await self.arrived(sink, payload), payload.kind
+                assert await sink.write(payload) == notes, payload.kind
+                assert await self.arrived(sink, payload), payload.kind
 
     async def test_concurrent_writes_all_arrive(self, sink: Sink) -> None:
         payloads = [sealed(example_report(f"report-{index}")) for index in range(16)]
         async with opened(sink):
-            await asyncio.gather(*map(sink.write, payloads))
+            await gather(map(sink.write, payloads))
             assert [await self.arrived(sink, payload) for payload in payloads] == [True] * 16
 
     async def test_a_cancelled_write_leaves_the_sink_usable(self, sink: Sink) -> None:
@@ -136,14 +176,15 @@ class SinkContract:
             assert not await self.arrived(sink, real)
 
     async def test_an_outage_is_a_retryable_error_without_foreign_text(self, broken_sink: Sink) -> None:
-        async def attempt() -> None:
+        async def attempt(payload: Payload) -> None:
             async with opened(broken_sink):
-                await broken_sink.write(sealed(example_report()))
+                await broken_sink.write(payload)
 
-        error = await _raised(attempt)
-        assert isinstance(error, SinkError)
-        assert error.retryable
-        assert (error.__cause__, error.__context__) == (None, None)
+        for payload in [payload for kind, payload in example_payloads().items() if kind in kinds_of(broken_sink)]:
+            error = await _raised(partial(attempt, payload))
+            assert isinstance(error, SinkError), payload.kind
+            assert error.retryable, payload.kind
+            assert (error.__cause__, error.__context__) == (None, None), payload.kind
 
 
 class StoreContract(SinkContract):
@@ -173,6 +214,29 @@ class StoreContract(SinkContract):
             assert StoreNote.SUPERSEDED in (await sink.write(old) or ())
             assert await self.contents(sink) == {new.key: new.body, old.superseded_key(old.digest): old.body}
 
+    async def test_only_a_completed_report_replaces_a_completed_one(self, sink: Store) -> None:
+        first, completed, last = (sealed(example_report(score=score)) for score in (0.1, 0.5, 0.9))
+        first, last = (restamped(payload, as_partial(payload.stamp)) for payload in (first, last))
+        async with opened(sink):
+            for payload in (first, last, completed, last):
+                await sink.write(payload)
+            kept = {loser.superseded_key(loser.digest): loser.body for loser in (first, last)}
+            assert await self.contents(sink) == {completed.key: completed.body, **kept}
+
+    async def test_a_report_from_a_clock_that_was_far_ahead_is_replaced(self, sink: Store) -> None:
+        old, new = (sealed(example_report(score=score)) for score in (0.9, 0.1))
+        async with opened(sink):
+            await sink.write(restamped(old, old.stamp + 86400 * 10**9))
+            await sink.write(new)
+            assert await sink.read(new.key) == new.body
+
+    async def test_a_late_retry_does_not_replace_a_newer_run_json(self, sink: Store) -> None:
+        old, new = (example_payloads()["run"] for _ in range(2))
+        async with opened(sink):
+            for payload in (old, new, old):
+                await sink.write(payload)
+            assert await sink.read(new.key) == new.body
+
     async def test_a_report_sent_again_outranks_what_came_between(self, sink: Store) -> None:
         first, between, again = (sealed(example_report(score=score)) for score in (0.1, 0.9, 0.1))
         async with opened(sink):
@@ -183,20 +247,20 @@ class StoreContract(SinkContract):
     async def test_racing_writers_lose_nothing(self, sink: Store) -> None:
         *losers, newest = payloads = [sealed(example_report(score=index / 8)) for index in range(5)]
 
-        async def write_as_a_lane_would(payload: Payload) -> None:
+        async def write_until_stored(payload: Payload) -> None:
             for _ in range(20):
                 if await _raised(lambda: sink.write(payload)) is None:
                     return
 
         async with opened(sink):
-            await asyncio.gather(*map(write_as_a_lane_would, payloads))
+            await gather(map(write_until_stored, payloads))
             kept = {loser.superseded_key(loser.digest): loser.body for loser in losers}
             assert await self.contents(sink) == {newest.key: newest.body, **kept}
 
     async def test_listing_is_ordered_and_narrowed_by_prefix(self, sink: Store) -> None:
         payloads = [sealed(example_report(id)) for id in ("b-2", "a-1", "b-1")]
         async with opened(sink):
-            await asyncio.gather(*map(sink.write, payloads))
+            await gather(map(sink.write, payloads))
             listed = [(stored.key, stored.size) async for stored in sink.list("b-")]
             assert listed == [("b-1.json", len(payloads[2].body)), ("b-2.json", len(payloads[0].body))]
             assert await sink.read("missing.json") is None

@@ -116,8 +116,8 @@ async def test_a_rejected_payload_is_dead_for_that_sink_and_blocks_nothing():
 
 
 async def test_payloads_that_always_fail_do_not_starve_the_rest(monkeypatch):
-    monkeypatch.setattr(worker, "_MAX_WAITING", 2)
-    monkeypatch.setattr(worker, "back_off", lambda failures: 0.001)
+    monkeypatch.setattr(worker, "_PAGE", 2)
+    monkeypatch.setattr("evalsinks.delivery.retry._backoff", lambda failures: 0.001)
     sink = ScriptedSink(fault=lambda payload: ValueError() if payload.key.startswith("poison") else None)
     async with Router([sink], drain_timeout=0.05) as router:
         for id in [*(f"poison-{n}" for n in range(8)), "good"]:
@@ -187,7 +187,7 @@ async def test_concurrency_is_bounded_and_a_failing_sink_is_probed_one_at_a_time
 
 async def test_a_hung_sink_holds_up_no_other_however_long_its_backlog(monkeypatch):
     monkeypatch.setattr(worker, "_MAX_READY", 8)
-    monkeypatch.setattr(worker, "_READ_AHEAD", 8)
+    monkeypatch.setattr(worker, "_PAGE", 8)
     stuck, healthy = hung(), MemorySink()
     async with Router([stuck, healthy]) as router:
         await asyncio.gather(*(router.write_report(example_report(f"r{index}")) for index in range(500)))
@@ -210,7 +210,7 @@ async def test_a_sink_that_cannot_open_affects_itself_and_is_opened_again(troubl
 
 @pytest.mark.parametrize("trouble", [explode, hang])
 async def test_a_sink_that_cannot_close_changes_nothing(trouble, caplog, monkeypatch):
-    monkeypatch.setattr("evalsinks.delivery.guard.GuardedSink.close.__defaults__", (0.05,))
+    monkeypatch.setattr("evalsinks.delivery.guard._CLOSE_SECONDS", 0.05)
     async with Router([Lifecycle(on_close=trouble)]) as router:
         delivery = await router.write_report(example_report())
     assert delivery.receipt.ok
@@ -228,7 +228,7 @@ async def test_an_exception_leaves_the_block_unwrapped():
 
 @pytest.mark.parametrize("while_closing", [False, True])
 async def test_cancelling_the_caller_cancels_it_and_keeps_the_payload(while_closing, monkeypatch):
-    monkeypatch.setattr("evalsinks.api.pipeline._CANCELLED_DRAIN_SECONDS", 0.05)
+    monkeypatch.setattr("evalsinks.api.pipeline._HURRIED_SECONDS", 0.05)
     sink = hung()
 
     async def caller():
@@ -376,7 +376,7 @@ async def test_a_sink_that_declines_a_kind_neither_gets_it_nor_is_said_to_have()
 
 
 async def test_a_hurried_close_does_not_wait_for_a_sink_that_is_down(monkeypatch):
-    monkeypatch.setattr("evalsinks.api.pipeline._CANCELLED_DRAIN_SECONDS", 600)
+    monkeypatch.setattr("evalsinks.api.pipeline._HURRIED_SECONDS", 600)
     async with Router([down(), sink := MemorySink()], drain_timeout=600) as router:
         await router.write_report(example_report())
         await asyncio.wait_for(router.aclose(hurried=True), 60)

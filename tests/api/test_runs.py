@@ -17,7 +17,7 @@ from evalsinks import (
     decode,
     encode,
 )
-from evalsinks.destinations.reading.batches import report_so_far
+from evalsinks.destinations.reading.batches import RunBatches
 from evalsinks.report import codec, keys
 from evalsinks.report.runs import decode_batch, decode_manifest
 from evalsinks.testing import MemorySink, example_report
@@ -213,8 +213,8 @@ async def test_only_a_replacement_outranks_an_earlier_result():
         await run.add_many([judged("a", "skipped"), judged("b", "pass")])
     assert [each.assessments[0].status for each in sink.reports["r"].samples] == ["pass", "error"]
     owners = sink.reports["r"].samples
-    batches = [decode_batch(payload.body) for payload in sink.payloads if payload.kind == "samples"]
-    assert report_so_far("r", None, batches).samples == owners
+    batches = {payload.key: decode_batch(payload.body) for payload in sink.payloads if payload.kind == "samples"}
+    assert RunBatches("r", None, batches).report().samples == owners
     async with Router([sink]) as router:
         await router.finish_run("r")
     assert sink.reports["r"].samples == owners
@@ -295,8 +295,7 @@ async def test_an_id_that_would_be_masked_or_is_no_file_name_is_refused(id):
     assert (caught.value.path, sink.payloads) == ("id", [])
 
 
-async def test_a_run_has_one_owner(monkeypatch):
-    monkeypatch.setattr("evalsinks.delivery.runs.manager._OWNER_PATIENCE", 0.05)
+async def test_a_run_has_one_owner():
     async with Router([MemorySink()]) as first, Router([MemorySink()]) as second, first.run(id="r", **NAMES):
         for router in (first, second):
             with pytest.raises(RunInUseError):
@@ -394,8 +393,8 @@ async def test_an_owner_that_leaves_later_does_not_replace_the_assembled_report(
 async def test_a_workers_fast_clock_neither_freezes_the_report_nor_becomes_ours(tmp_path, monkeypatch):
     sink, ahead = MemorySink(), time.time_ns() + 3600 * 10**9
     with monkeypatch.context() as patch:
-        patch.setattr("evalsinks.delivery.runs.log.next_stamp", lambda: ahead)
-        patch.setattr("evalsinks.delivery.runs.log.observe", lambda stamp: None)
+        patch.setattr("evalsinks.redaction.stamps.next_stamp", lambda: ahead)
+        patch.setattr("evalsinks.redaction.stamps.observe", lambda stamp: None)
         await work(sink, tmp_path / "fast", sample("z"))
     for id in "abc":
         await work(sink, tmp_path / "right", sample(id))
@@ -406,17 +405,17 @@ async def test_a_workers_fast_clock_neither_freezes_the_report_nor_becomes_ours(
 
 
 async def test_a_hurried_close_does_not_wait_for_a_store_that_hangs(monkeypatch):
-    monkeypatch.setattr("evalsinks.api.pipeline._CANCELLED_DRAIN_SECONDS", 0.05)
+    monkeypatch.setattr("evalsinks.api.pipeline._HURRIED_SECONDS", 0.05)
     sink, reading = MemorySink(), asyncio.Event()
-    sink.read = lambda key: reading.set() or asyncio.Event().wait()
+    sink.read = lambda key: (key.endswith(".jsonl") and reading.set()) or asyncio.Event().wait()
     async with Router([sink]) as router:
         async with router.join("r", **NAMES) as run:
             await run.add(sample())
         finishing = asyncio.create_task(router.finish_run("r"))
         await reading.wait()
         await router.aclose(hurried=True)
-    await asyncio.wait([finishing])
-    assert finishing.cancelled()
+    with pytest.raises(RuntimeError, match="router closed"):
+        await finishing
 
 
 async def test_opening_an_unfinished_id_under_other_sinks_says_so(caplog):

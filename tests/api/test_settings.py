@@ -44,7 +44,7 @@ def test_a_router_follows_the_file_that_the_environment_names(load, monkeypatch,
     monkeypatch.setenv("EVALSINKS_CONFIG", str(tmp_path / "evalsinks.toml"))
     router = Router(["given"], concurrency=2)
     assert router.redactor.scrub("TCK-12").startswith("[ticket.")
-    assert ([sink.name for sink in router.sinks], router._policy.drain_timeout, router._policy.concurrency) == (
+    assert ([sink.name for sink in router.sinks], router._limits.drain_timeout, router._limits.concurrency) == (
         ["given"],
         3,
         2,

@@ -95,15 +95,14 @@ async def test_a_resumed_owner_keeps_its_new_results_its_workers_and_its_end():
     assert report.samples[0].assessments[0].measurements[0].value == 0.9
 
 
-async def test_a_store_that_lacks_a_batch_of_the_owners_costs_the_report_nothing(caplog):
+async def test_a_store_that_lacks_a_batch_of_the_owners_costs_the_report_nothing():
     sink, other = MemorySink(), MemorySink("other")
     async with Router([sink, other]) as router:
         await fail_after(router, sample("first"))
         await until(lambda: "r" in sink.reports and any(key.endswith(".jsonl") for key in sink.objects))
         sink.objects.clear()
         await own(router, sink)
-    assert {"first", "own"} <= set(scenarios(other))
-    assert LACKS in caplog.text
+    assert scenarios(sink) == scenarios(other) == ["first", "own", "own's worker"]
 
 
 async def test_workers_on_other_machines_are_found_in_the_store_that_they_share():
@@ -120,20 +119,27 @@ async def test_closing_gives_up_on_a_store_that_hangs_when_read(caplog):
     async with asyncio.timeout(20), Router([sink], drain_timeout=0.2) as router:
         await own(router, sink)
         await sink.asked.wait()
-    assert (scenarios(sink), LACKS in caplog.text) == (["own"], True)
+    assert (scenarios(sink), "still pending" in caplog.text) == (["own"], True)
+    async with Router([sink]):
+        pass
+    assert scenarios(sink) == ["own", "own's worker"]
 
 
-@pytest.mark.parametrize(("kind", "is_said"), [("unavailable", True), ("permission", False)])
-async def test_a_listing_that_fails_is_pointed_out_unless_the_role_may_only_write(caplog, kind, is_said):
+@pytest.mark.parametrize(("kind", "is_retried"), [("unavailable", True), ("permission", False)])
+async def test_a_listing_that_fails_is_retried_unless_the_role_may_only_write(caplog, kind, is_retried):
     async def refuse(prefix):
         raise SinkError(kind)
         yield
 
     sink = MemorySink()
     sink.list = refuse
-    async with Router([sink]) as router:
+    async with Router([sink], drain_timeout=0.5) as router:
         await own(router, sink)
-    assert (scenarios(sink), LACKS in caplog.text) == (["own"], is_said)
+    assert (scenarios(sink), "still pending" in caplog.text, bool(caplog.text)) == (["own"], is_retried, is_retried)
+    del sink.list
+    async with Router([sink]):
+        pass
+    assert len(scenarios(sink)) == 1 + is_retried
 
 
 async def test_a_folder_and_a_bucket_get_each_go_with_the_workers_of_either(bucket, tmp_path):

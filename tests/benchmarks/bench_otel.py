@@ -152,12 +152,12 @@ def _timed(times, count):
 
 
 async def _write_all(sink, payloads, in_flight):
-    async def lane(queue):
+    async def send_all(queue):
         for payload in queue:
             await sink.write(payload)
 
     queue = iter(payloads)
-    await asyncio.gather(*(lane(queue) for _ in range(in_flight)))
+    await asyncio.gather(*(send_all(queue) for _ in range(in_flight)))
 
 
 async def _compare(url, endpoint, samples, counts, in_flight, rounds):

@@ -116,9 +116,11 @@ def test_drain_recovers_a_run_for_the_sinks_that_it_can_make_and_keeps_the_rest(
 
 def test_a_payload_goes_only_where_it_was_addressed(cli):
     leave([down()], "pending")
-    with BlockingRouter([same_name := MemorySink("scripted"), "elsewhere"]):
-        pass
-    assert (same_name.payloads, os.listdir()) == ([], [])
+    for differing in ("url", "audience", "account"):
+        setattr(same_name := MemorySink("scripted"), differing, "another")
+        with BlockingRouter([same_name, "elsewhere"]):
+            pass
+        assert (same_name.payloads, os.listdir()) == ([], [])
 
 
 def test_runs_finish_refuses_until_all_have_arrived(cli):
@@ -161,7 +163,7 @@ def test_drain_under_a_new_key_says_how_to_take_the_backlog(cli, receiver, monke
     receiver.always(Answer(200))
     refused = cli("outbox", "drain")
     assert refused.status == 3
-    monkeypatch.setenv(*re.search(r"set (EVALSINKS_REPLACED_KEYS)=(\S+) and run again", refused.err).groups())
+    monkeypatch.setenv(*re.search(r"(EVALSINKS_REPLACED_KEYS)=(\S+) evalsinks outbox drain", refused.err).groups())
     assert cli("outbox", "drain").status == 0
 
 

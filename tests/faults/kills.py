@@ -88,9 +88,8 @@ class Trial:
     def check_that_nothing_is_torn(self, run_id):
         for path in self.folder.rglob("[!.]*.json*"):
             if run_id in str(path):
-                read = (
-                    decode_batch if path.suffix == ".jsonl" else decode_manifest if path.name == "run.json" else decode
-                )
+                in_run_folder = path.relative_to(self.folder).parts[0] == "runs"
+                read = decode_batch if path.suffix == ".jsonl" else decode_manifest if in_run_folder else decode
                 read(path.read_bytes())
 
     def one_run(self, run_id):

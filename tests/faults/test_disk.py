@@ -16,6 +16,8 @@ from evalsinks import BlockingRouter, OutboxFullError, Router, decode, encode
 from evalsinks.api.relay import Relay
 from evalsinks.delivery.maintenance import survey
 from evalsinks.delivery.outbox import outbox
+from evalsinks.delivery.settings import DeliverySettings
+from evalsinks.runtime import logs
 from evalsinks.testing import MemorySink, example_report
 from tests.faults.children import child, messages
 from tests.support.reports import sample
@@ -32,6 +34,9 @@ def use_a_failing_disk(tell, state_dir, fault):
         Router([MemorySink()], state_dir=state_dir).redactor._scrubber_with(b"load what is imported late").scrub(
             "a@b.co"
         )
+        logs.logger()
+        BlockingRouter([MemorySink()], state_dir=state_dir + "-warm").__enter__().close()
+        shutil.rmtree(state_dir + "-warm")
         os.setuid(65534)
     with BlockingRouter([sink := MemorySink()], state_dir=state_dir) as router, router.run("r", **NAMES) as run:
         run.add(sample("first"))
@@ -61,7 +66,7 @@ async def test_a_full_outbox_evicts_nothing_and_waits_only_once_for_a_hung_sink(
     stuck, healthy, size = hung(), MemorySink(), len(encode(example_report("r0")))
     async with Router([stuck, healthy], max_outbox_bytes=3 * size, memory_wait=0.3, drain_timeout=0.1) as router:
         receipts = [(await router.write_report(example_report(f"r{index}"))).receipt for index in range(4)]
-        router._engine.outbox.policy = outbox.DeliverySettings(max_outbox_bytes=3 * size, memory_wait=600)
+        router._pipeline.outbox.settings = DeliverySettings(max_outbox_bytes=3 * size, memory_wait=600)
         receipts.append((await router.write_report(example_report("r4"))).receipt)
     assert [receipt.durable for receipt in receipts] == [True, True, True, False, False]
     assert [outcome.state for outcome in receipts[4].outcomes.values()] == ["pending", "delivered"]
@@ -96,8 +101,8 @@ async def test_dead_letters_left_by_others_count_towards_the_cap():
         await until(
             lambda: (
                 router.stats()["scripted"].dead
-                and router._engine.outbox.holdings.size_on_disk()
-                and not router._engine.outbox.holdings.all()
+                and router._pipeline.outbox.size_on_disk()
+                and not router._pipeline.outbox.orphans.held
             )
         )
         assert not (await router.write_report(example_report())).receipt.durable
@@ -107,7 +112,7 @@ async def test_the_service_has_no_room_when_dead_letters_fill_the_cap():
     async with Router([down(kind="rejected")]) as router:
         await router.write_report(example_report(samples=3000))
     async with Relay([MemorySink("scripted")], max_outbox_bytes=400_000) as relay:
-        await until(lambda: relay.stats()["scripted"].dead and not relay._engine.outbox.holdings.all())
+        await until(lambda: relay.stats()["scripted"].dead and not relay._pipeline.outbox.orphans.held)
         assert not await relay.has_room()
 
 
@@ -121,7 +126,7 @@ async def test_durable_only_refuses_instead():
 async def test_a_removed_state_folder_is_noticed_and_made_again(tmp_path):
     async with Router([down()], state_dir=tmp_path / "state", drain_timeout=0) as router:
         await router.write_report(example_report("before"))
-        async with router._engine.outbox.holdings.adoption.turn:  # A scan makes lock files, which would race with this.
+        async with router._pipeline.outbox.orphans._turn:  # A scan makes lock files, which would race with this.
             shutil.rmtree(tmp_path / "state")
         later = [await router.write_report(example_report(id)) for id in ("next", "after")]
         assert ([each.receipt.durable for each in later], router.stats()["scripted"].pending) == ([False, True], 3)
@@ -202,7 +207,7 @@ def test_a_changed_key_is_caught_like_a_changed_body(full_outboxes, tmp_path):
 def test_a_file_from_a_later_release_is_left_alone(full_outboxes, tmp_path, caplog):
     shutil.copytree(full_outboxes[".db"], tmp_path, dirs_exist_ok=True)
     with closing(sqlite3.connect(path := next(tmp_path.rglob("*.db")))) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     before = path.read_bytes()
     assert (drained(tmp_path), path.read_bytes() == before, "later release" in caplog.text) == (0, True, True)
 

@@ -10,10 +10,11 @@ import warnings
 import pytest
 import structlog
 
-from evalsinks import BlockingRouter, Redactor, Router, logs
+from evalsinks import BlockingRouter, Redactor, Router
 from evalsinks.integrations.logging import EventHandler
 from evalsinks.integrations.structlog import EventProcessor
 from evalsinks.redaction.events.policy import CONTENT, CREDENTIAL, TEXT
+from evalsinks.runtime import logs
 from evalsinks.testing import MemorySink, example_report
 from tests.faults.children import ROOT
 from tests.support.events import events_at, events_in

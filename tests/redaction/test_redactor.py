@@ -136,10 +136,12 @@ def test_an_id_that_is_no_file_name_is_refused(redactor, id):
         redactor.seal(report_of(id=id))
 
 
-def test_stamps_rise_while_the_clock_stands_or_steps_back(redactor, monkeypatch):
-    first = redactor.seal(report_of()).stamp
-    monkeypatch.setattr("time.time_ns", lambda: first - 10**12)
-    assert first < redactor.seal(report_of()).stamp < redactor.seal(report_of()).stamp
+@pytest.mark.parametrize("seconds", [0, 200, 1000, 365 * 86400])
+def test_ranks_rise_while_the_clock_stands_or_steps_back(redactor, monkeypatch, seconds):
+    first = redactor.seal(report_of())
+    monkeypatch.setattr("time.time_ns", lambda: first.stamp - seconds * 10**9)
+    assert first.rank < redactor.seal(report_of()).rank < (last := redactor.seal(report_of())).rank
+    assert last.rank.is_plausible
 
 
 def test_a_payload_cannot_be_made_or_changed(redactor):

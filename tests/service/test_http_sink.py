@@ -44,7 +44,11 @@ class TestContract(SinkContract):
     async def arrived(self, sink, payload):
         await settled(self.service)
         path = self.service.reports / payload.key
-        return await asyncio.to_thread(lambda: path.exists() and path.read_bytes() == payload.body)
+        # The service names batches and events itself.
+        paths = path.parent.glob("*.jsonl") if payload.is_write_once else [path]
+        return await asyncio.to_thread(
+            lambda: any(each.exists() and each.read_bytes() == payload.body for each in paths)
+        )
 
 
 async def test_stamps_travel_so_a_late_retry_loses(service):

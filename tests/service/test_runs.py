@@ -8,7 +8,7 @@ import pytest
 from evalsinks import decode
 from evalsinks.report.runs import RunHead, decode_batch, decode_manifest
 from evalsinks_service.intake.agreement import Agreement, RunConflictError
-from evalsinks_service.queues.base import QueueError, shelf_name
+from evalsinks_service.queues.base import QueueError, hashed_name
 from evalsinks_service.queues.local import RunFolder
 from tests.service.helpers import all_bytes, fake_key, samples
 
@@ -74,7 +74,7 @@ def test_a_worker_with_another_revision_is_refused_and_the_run_can_still_be_fini
 
 
 async def test_a_run_that_cannot_be_opened_spoils_no_other(tmp_path):
-    (tmp_path / shelf_name("bad")).touch()
+    (tmp_path / hashed_name("bad")).touch()
     agreement = Agreement(RunFolder(tmp_path))
     heads = [RunHead(id=id, suite="v1", target="agent", started_at="") for id in ("bad", "good")]
     bad, good = await asyncio.gather(*(agreement.require(head, {}) for head in heads), return_exceptions=True)
@@ -82,13 +82,13 @@ async def test_a_run_that_cannot_be_opened_spoils_no_other(tmp_path):
 
 
 async def test_replicas_agree_also_after_one_of_them_forgets_the_run(tmp_path):
-    shelf, head = RunFolder(tmp_path), RunHead(id="run", suite="v1", target="agent", started_at="")
-    one, other = Agreement(shelf), Agreement(shelf)
+    store, head = RunFolder(tmp_path), RunHead(id="run", suite="v1", target="agent", started_at="")
+    one, other = Agreement(store), Agreement(store)
     racing = [replica.require(head, {"judge": revision}) for replica in (one, other) for revision in ("v1", "v2")]
     first, second, third, fourth = await asyncio.gather(*racing, return_exceptions=True)
     assert {(first, third), (second, fourth)} >= {(None, None)}
     assert sum(isinstance(each, RunConflictError) for each in (first, second, third, fourth)) == 2
-    await shelf.forget("run")
+    await store.forget("run")
     await other.require(head, {"judge": "v3"})
     for revision in ("v1", "v2"):
         with pytest.raises(RunConflictError):
@@ -135,9 +135,9 @@ def test_samples_batches_and_manifests_are_sealed_again(service):
 
 
 async def test_only_idle_runs_are_forgotten(tmp_path):
-    shelf = RunFolder(tmp_path)
-    await shelf.keep("idle", "batch-1", b"one")
+    store = RunFolder(tmp_path)
+    await store.keep("idle", "batch-1", b"one")
     os.utime(next(tmp_path.iterdir()), (0, 0))
-    await shelf.keep("busy", "batch-1", b"two")
-    await shelf.forget_idle(3600)
-    assert [await shelf.read(run, "batch-1") for run in ("idle", "busy")] == [None, b"two"]
+    await store.keep("busy", "batch-1", b"two")
+    await store.forget_idle(3600)
+    assert [await store.read(run, "batch-1") for run in ("idle", "busy")] == [None, b"two"]

@@ -8,9 +8,8 @@ from cyclopts import Parameter
 from cyclopts.validators import Number as Range
 from msgspec.structs import replace
 
-from evalsinks.api import wiring
-from evalsinks.delivery.guard import GuardedSink
-from evalsinks.delivery.retry import Attempt
+from evalsinks.api.hosting import Attempt, GuardedSink, guarded_sinks
+from evalsinks.runtime.tasks import gather
 from evalsinks_service.cli import output
 from evalsinks_service.cli.options import AsJson, Setup, To
 from evalsinks_service.cli.tables import print_table
@@ -26,10 +25,10 @@ def check(
     ] = 10,
     as_json: AsJson = False,
 ) -> int:
-    sinks = wiring.resolve_sinks(setup.settings.sinks([*(urls or ()), *(to or ())]))
-    policy = replace(setup.settings.delivery, attempt_timeout=wait)
-    outlets = wiring.make_outlets(sinks, setup.redactor, policy, setup.state_folder)
-    results = dict(zip((outlet.name for outlet in outlets), asyncio.run(_check_all(outlets)), strict=True))
+    sinks = setup.settings.sinks([*(urls or ()), *(to or ())])
+    limits = replace(setup.settings.delivery, attempt_timeout=wait)
+    guards = guarded_sinks(sinks, limits, setup.redactor, setup.state_folder)
+    results = dict(zip((guarded.name for guarded in guards), asyncio.run(_check_all(guards)), strict=True))
     ok = not any(result.failure for result in results.values())
     if as_json:
         described = {name: {"ok": not r.failure, "error": r.failure, "notes": r.notes} for name, r in results.items()}
@@ -39,11 +38,11 @@ def check(
     return 0 if ok else output.NOT_DELIVERED
 
 
-async def _check_all(outlets: Sequence[GuardedSink]) -> list[Attempt]:
+async def _check_all(guards: Sequence[GuardedSink]) -> list[Attempt]:
     try:
-        return await asyncio.gather(*(outlet.check() for outlet in outlets))
+        return await gather(guarded.check() for guarded in guards)
     finally:
-        await asyncio.gather(*(outlet.close() for outlet in outlets))
+        await gather(guarded.close() for guarded in guards)
 
 
 def _row(name: str, result: Attempt) -> tuple[object, ...]:

@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from evalsinks import Outcome, Receipt, Router
-from evalsinks.api.router import RouterOptions
-from evalsinks.api.stored import StoredSinks
+from evalsinks.api.hosting import RouterOptions, StoredSinks
 from evalsinks_service.cli import output
 from evalsinks_service.cli.options import Setup
 from evalsinks_service.cli.tables import print_table

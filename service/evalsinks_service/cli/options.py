@@ -10,11 +10,10 @@ from cyclopts import Parameter
 from cyclopts.validators import Number as Range
 
 from evalsinks import Redactor, Router
-from evalsinks.api.router import RouterOptions
+from evalsinks.api.hosting import RouterOptions, StoredSinks
 from evalsinks.api.settings import named_file
-from evalsinks.api.stored import StoredSinks
-from evalsinks_service.cli import output, slips
-from evalsinks_service.settings import Settings
+from evalsinks_service.cli import config_warnings, output
+from evalsinks_service.settings import ServiceConfig
 
 To = Annotated[
     list[str] | None,
@@ -49,11 +48,11 @@ class Setup:
     ] = None
 
     @functools.cached_property
-    def settings(self) -> Settings:
+    def settings(self) -> ServiceConfig:
         path = self.config or named_file()
-        for slip in slips.noticed(has_file=path is not None):
-            output.complain(slip)
-        return Settings.load(path)
+        for warning in config_warnings.find(has_file=path is not None):
+            output.complain(warning)
+        return ServiceConfig.load(path)
 
     @functools.cached_property
     def redactor(self) -> Redactor:

@@ -3,26 +3,19 @@
 import asyncio
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
 from evalsinks import SettingsError
-from evalsinks.api import wiring
-from evalsinks.api.stored import OutOfReach, StoredSinks
-from evalsinks.delivery import maintenance
-from evalsinks.delivery.addresses import SinkAddress, replaced_keys
-from evalsinks.delivery.maintenance import Changed, Survey, Waiting
-from evalsinks.destinations.urls import sink_from_url
+from evalsinks.api.hosting import SinkAddress, StoredSinks, maintenance
 from evalsinks_service.cli import delivering, output
 from evalsinks_service.cli.options import AsJson, Setup, Wait
 from evalsinks_service.cli.tables import print_table
 
 outbox = App("outbox", version_flags=())
 
-_GROUPS_AT_ONCE = 8
 _NO_SUCH_SINK = "the outbox holds nothing for a sink of that name; see `evalsinks outbox ls`"
 
 Only = Annotated[list[str] | None, Parameter("--sink", metavar="NAME", help="Only this sink, as `ls` names it.")]
@@ -48,8 +41,8 @@ def drain(
     """Send everything that is pending, and recover interrupted runs. Exits with 3 if anything remains."""
     if (sink is None) != (to is None):
         raise SettingsError("--sink OLD and --to NEW go together")
-    groups = _as_addressed(setup) if sink is None or to is None else _redirected(setup, sink, to)
-    return _drain(setup, groups, wait, as_json, {})
+    sinks = _as_addressed(setup) if sink is None or to is None else _redirected(setup, sink, to)
+    return _drain(setup, sinks, wait, as_json, {})
 
 
 @outbox.command
@@ -90,7 +83,11 @@ def drop(
     if of_runs:
         dropped = maintenance.drop_runs(setup.state_folder, run, ended=ended_runs)
     else:
-        dropped = maintenance.drop(setup.state_folder, sink or (), pending_too=pending) if doomed else Changed(0, [])
+        dropped = (
+            maintenance.drop(setup.state_folder, sink or (), pending_too=pending)
+            if doomed
+            else maintenance.Changed(0, [])
+        )
     _name_owners(dropped)
     for name in found.unreadable:
         output.complain(f"{name} cannot be read, and is left as it is")
@@ -102,7 +99,7 @@ def drop(
     return output.NOT_DELIVERED if dropped.owners or found.unreadable else 0
 
 
-def _survey(setup: Setup) -> Survey:
+def _survey(setup: Setup) -> maintenance.Survey:
     try:
         os.listdir(setup.state_folder / "outbox")
     except PermissionError:  # Or another user's backlog would pass for none.
@@ -117,71 +114,60 @@ def _agrees(question: str) -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def _chosen(found: Survey, sinks: Sequence[str]) -> list[Waiting]:
+def _chosen(found: maintenance.Survey, sinks: Sequence[str]) -> list[maintenance.Waiting]:
     chosen = [each for each in found.sinks if maintenance.is_chosen(SinkAddress(each.sink, each.url), sinks)]
     if sinks and not chosen:
         raise SettingsError(_NO_SUCH_SINK)
     return chosen
 
 
-def _name_owners(changed: Changed) -> None:
+def _name_owners(changed: maintenance.Changed) -> None:
     for owner in changed.owners:
         output.complain(f"process {owner} is using its part of the outbox, which is left alone until it ends")
 
 
-def _as_addressed(setup: Setup) -> list[StoredSinks]:
-    return [
-        StoredSinks(group, {}, setup.settings.sinks()) for group in maintenance.groups_with_work(setup.state_folder)
-    ]
+def _as_addressed(setup: Setup) -> StoredSinks:
+    return StoredSinks(maintenance.groups_with_work(setup.state_folder), setup.redactor, {}, setup.settings.sinks())
 
 
-def _redirected(setup: Setup, old: str, new: str) -> list[StoredSinks]:
+def _redirected(setup: Setup, old: str, new: str) -> StoredSinks:
     groups = maintenance.groups_with_work(setup.state_folder)
-    chosen = [(group, each) for group in groups for each in group.addresses if maintenance.is_chosen(each, [old])]
+    chosen = {each for group in groups for each in group.addresses if maintenance.is_chosen(each, [old])}
     if not chosen:
         raise SettingsError(_NO_SUCH_SINK)
-    if len({each.url for _, each in chosen}) > 1:  # Such as `reports`, in two projects' folders.
+    if len({each.url for each in chosen}) > 1:  # Such as `reports`, in two projects' folders.
         raise SettingsError("several sinks have that name; give the URL that `evalsinks outbox ls` shows")
-    return [StoredSinks(group, {each.name: new}, setup.settings.sinks()) for group, each in chosen]
+    groups = [group for group in groups if not chosen.isdisjoint(group.addresses)]
+    return StoredSinks(groups, setup.redactor, dict.fromkeys(chosen, new), setup.settings.sinks())
 
 
-def _drain(
-    setup: Setup, groups: Sequence[StoredSinks], wait: float | None, as_json: bool, extra: dict[str, int]
-) -> int:
-    for problem in sorted({problem for sinks in groups for problem in _out_of_reach(sinks, setup)}):
-        output.complain(problem)
-    delivered = asyncio.run(_drain_all(setup, groups, wait))
+def _drain(setup: Setup, sinks: StoredSinks, wait: float | None, as_json: bool, extra: dict[str, int]) -> int:
+    delivered = asyncio.run(_deliver(setup, sinks, wait)) if sinks else 0
     left = _survey(setup)
+    waiting = {each.sink for each in left.sinks} | {
+        name for run in left.runs if not run.published for name in run.sinks
+    }
+    for address, command in sinks.out_of_reach.items():
+        problem = "is out of reach of these settings; use the sender's EVALSINKS_* and OTEL_*, or rerun it"
+        if command:
+            problem = (
+                f"has a backlog under another key, headers or service name; if that is this project's, run `{command}`"
+            )
+        if address.name in waiting:
+            output.complain(f"{address.name} {problem}")
     if not as_json:
         output.say(f"Delivered {output.count(delivered, 'payload')}.")
     _print(left, as_json, {"ok": left.is_clear, "delivered": delivered, **extra})
     return 0 if left.is_clear else output.NOT_DELIVERED
 
 
-def _out_of_reach(sinks: StoredSinks, setup: Setup) -> Iterator[str]:
-    for sink, stored in zip(sinks, sinks.group.addresses, strict=True):
-        if not isinstance(sink, OutOfReach):
-            continue
-        problem = "is out of reach of these settings; use the sender's EVALSINKS_* and OTEL_*, or rerun it"
-        with suppress(SettingsError):
-            present = wiring.addresses([sink_from_url(stored.url or "")], setup.redactor)
-            if setting := replaced_keys([stored], present):
-                problem = f"has a backlog under another key; if this key replaces that one, set {setting} and run again"
-        yield f"{sink.name} {problem}"
+async def _deliver(setup: Setup, sinks: StoredSinks, wait: float | None) -> int:
+    async with delivering.sending(setup, sinks, wait) as router:
+        pass
+    return sum(stats.delivered for stats in router.stats().values())
 
 
-async def _drain_all(setup: Setup, groups: Sequence[StoredSinks], wait: float | None) -> int:
-    turn = asyncio.Semaphore(_GROUPS_AT_ONCE)
-
-    async def drain_one(sinks: StoredSinks) -> int:
-        async with turn, delivering.sending(setup, sinks, wait) as router:
-            pass
-        return sum(stats.delivered for stats in router.stats().values())
-
-    return sum(await asyncio.gather(*map(drain_one, groups)))
-
-
-def _print(found: Survey, as_json: bool, extra: dict[str, int] | None = None) -> None:
+def _print(found: maintenance.Survey, as_json: bool, extra: dict[str, int] | None = None) -> None:
     if as_json:
         output.print_json({**(extra or {}), **{name: getattr(found, name) for name in found.__struct_fields__}})
         return

@@ -1,4 +1,4 @@
-"""Printing. Text that came from a user or a store stays text: never markup, and never a terminal's escape."""
+"""Printing. Text from a user or a store is never interpreted as markup or as terminal escape codes."""
 
 import functools
 import io
@@ -10,6 +10,8 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
+
+from evalsinks_service.durations import age as age
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -44,7 +46,7 @@ def prepare_streams() -> None:
 
 
 class _SurvivesClosedPipe(io.FileIO):
-    """When the reader has gone, as in `| head`, the command still does its work and gives its own exit status."""
+    """Standard output that ignores EPIPE, so that under `| head` a command still finishes with its own status."""
 
     def write(self, data: Any, /) -> int:
         try:
@@ -67,7 +69,7 @@ def complain(text: str) -> None:
 
 
 def explain(error: Exception) -> str:
-    """Our own errors quote no content. Of the system's, only the cause is shown."""
+    """An error's message. Ours quote no content; of an `OSError`, only `strerror` is shown."""
     return (error.strerror or str(error)).lower() if isinstance(error, OSError) else str(error)
 
 
@@ -83,13 +85,6 @@ def console(*, stderr: bool = False) -> "Console":
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def age(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    size, unit = next(((s, u) for s, u in ((86400, "d"), (3600, "h"), (60, "min")) if seconds >= 2 * s), (1, "s"))
-    return f"{max(seconds, 0) // size:.0f} {unit}"
 
 
 @contextmanager

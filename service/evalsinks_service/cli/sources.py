@@ -17,7 +17,7 @@ from evalsinks.destinations.urls import has_scheme, sink_from_url
 from evalsinks.integrations.importers import ImportOptions, read_results
 from evalsinks.report.runs import RunStatus
 from evalsinks_service.cli import output
-from evalsinks_service.cli.finding import SUFFIXES
+from evalsinks_service.cli.discovery import SUFFIXES
 from evalsinks_service.cli.inputs import INPUT_ERRORS, rejudged, standard_input
 from evalsinks_service.cli.options import Setup
 
@@ -104,6 +104,8 @@ class Sources:
                 raise
             where = self._setup.shown(stored.store)
             raise NoSuchResultError(f"there is no such file, and no result with this id in {where}") from None
+        for remark in result.entry.remarks:
+            warn(remark)
         return [Loaded(rejudged(result.report, self._options, warn), result.status, result.entry)]
 
     def _locate(self, name: str) -> _Stored | None:

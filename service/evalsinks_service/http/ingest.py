@@ -4,14 +4,22 @@ import asyncio
 import codecs
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Annotated, Literal
 
 import msgspec
 from starlette.responses import Response
 
 from evalsinks import Outcome, Receipt
-from evalsinks.destinations.http import BATCH_TYPE, REQUEST_KEY_HEADER, STAMP_HEADER, STREAMED_HEADER
-from evalsinks.redaction import received
+from evalsinks.destinations.http import (
+    BATCH_TYPE,
+    JOINED_HEADER,
+    PARTIAL_HEADER,
+    REQUEST_KEY_HEADER,
+    STAMP_HEADER,
+    STREAMED_HEADER,
+)
+from evalsinks.redaction import received, stamps
 from evalsinks.report import keys
 from evalsinks.report.runs import RunManifest
 from evalsinks_service.http.bodies import Body
@@ -51,6 +59,10 @@ def _stamp(call: Call) -> int | None:
     if (text := call.request.headers.get(STAMP_HEADER)) is None:
         return None
     return received.checked_stamp(int(text) if text.isdecimal() and len(text) < 32 else 0, STAMP_HEADER)
+
+
+def _says(call: Call, header: str) -> bool:
+    return call.request.headers.get(header) == "true"
 
 
 def _media_type(call: Call) -> str:
@@ -94,13 +106,19 @@ async def post_report(call: Call) -> Response:
     stamp, streamed = _stamp(call), call.request.headers.get(STREAMED_HEADER)
     if streamed not in _STREAMED:
         raise Refusal(400, "invalid", f"{STREAMED_HEADER} must be report or part.")
+    if _says(call, PARTIAL_HEADER):
+        stamp = stamps.as_partial(stamp or stamps.next_stamp())
     return await _accept(call, lambda body: call.service.intake.report(body, stamp, _STREAMED[streamed]))
 
 
 async def post_samples(call: Call) -> Response:
     """Add samples to a live run, from any number of workers. The first call opens the run."""
     stamp, intake = _stamp(call), call.service.intake
-    add = intake.batch if _media_type(call) == BATCH_TYPE else intake.samples
+    add = (
+        partial(intake.batch, is_joiners=_says(call, JOINED_HEADER))
+        if _media_type(call) == BATCH_TYPE
+        else intake.samples
+    )
     return await _accept(call, lambda body: add(call.id, body, stamp))
 
 

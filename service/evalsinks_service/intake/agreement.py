@@ -8,9 +8,10 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from evalsinks import ReportError
-from evalsinks.delivery.group_commit import GroupCommit
 from evalsinks.report.runs import RunHead
-from evalsinks_service.queues.base import RunShelf, shelf_name
+from evalsinks.runtime.batching import Batcher
+from evalsinks.runtime.tasks import gather
+from evalsinks_service.queues.base import RunStore, hashed_name
 
 _REMEMBERED = 100_000
 
@@ -28,11 +29,11 @@ class _Opening(msgspec.Struct, frozen=True):
 
 
 class Agreement:
-    """The shelf decides, so that replicas agree. What it has decided in one life of a run is not asked again."""
+    """The store decides, so that replicas agree. What it has decided in one life of a run is not asked again."""
 
-    def __init__(self, shelf: RunShelf) -> None:
-        self._shelf = shelf
-        self._openings = GroupCommit(self._open_all)
+    def __init__(self, store: RunStore) -> None:
+        self._store = store
+        self._openings = Batcher(self._open_all)
         self._settled: set[tuple[str, str, str]] = set()
         self._settling: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -53,20 +54,20 @@ class Agreement:
     async def _open_all(self, heads: list[RunHead]) -> list[_Opening | Exception]:
         """Requests that arrive together share one look at each run."""
         firsts = {head.id: head for head in reversed(heads)}
-        openings = dict(zip(firsts, await asyncio.gather(*map(self._open, firsts.values())), strict=True))
+        openings = dict(zip(firsts, await gather(map(self._open, firsts.values())), strict=True))
         return [openings[head.id] for head in heads]
 
     async def _open(self, head: RunHead) -> _Opening | Exception:
         offered = msgspec.json.encode(_Opening(head.suite, head.target, secrets.token_hex(8)))
         try:
-            return msgspec.json.decode(await self._shelf.keep(head.id, "head", offered), type=_Opening)
+            return msgspec.json.decode(await self._store.keep(head.id, "head", offered), type=_Opening)
         except Exception as error:  # It is raised to this run's requests alone.
             return error
 
     async def _settle(self, run: str, revisions: Mapping[str, str]) -> None:
         """The known evaluators go first, so that a refused request does not settle the revision of a new one."""
-        given = {f"revision-{shelf_name(evaluator)}": revision.encode() for evaluator, revision in revisions.items()}
-        known = {name: await self._shelf.read(run, name) for name in given}
+        given = {f"revision-{hashed_name(evaluator)}": revision.encode() for evaluator, revision in revisions.items()}
+        known = {name: await self._store.read(run, name) for name in given}
         for name in sorted(given, key=lambda name: known[name] is None):
-            if (known[name] or await self._shelf.keep(run, name, given[name])) != given[name]:
+            if (known[name] or await self._store.keep(run, name, given[name])) != given[name]:
                 raise RunConflictError("this run has samples from another revision of an evaluator; choose another id")

@@ -1,18 +1,17 @@
 """What the service does with each kind of thing that it is sent."""
 
-import asyncio
 import secrets
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Literal, NamedTuple
 
+import anyio
 import msgspec
 from msgspec.structs import replace
 
 from evalsinks import IncompleteRunError, Outcome, Payload, Receipt, ReportError
-from evalsinks.delivery.runs.finalize import Assembly
-from evalsinks.delivery.runs.shared import BatchCollector
+from evalsinks.api.hosting import BatchCollector, decode_batch, finalize
 from evalsinks.redaction import received
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.payload import digest_of
@@ -20,7 +19,7 @@ from evalsinks.redaction.received import Packed
 from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report import keys, times
 from evalsinks.report.runs import BatchHeader, RunManifest
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.runtime.threads import Threads
 from evalsinks_service.intake.agreement import Agreement, RunConflictError
 from evalsinks_service.intake.sealer import Sealer
 from evalsinks_service.metrics import Metrics
@@ -60,7 +59,7 @@ class Intake:
     def __init__(self, queue: Queue, sealer: Sealer, metrics: Metrics) -> None:
         self._queue, self._sealer, self._metrics = queue, sealer, metrics
         self._agreement = Agreement(queue.runs)
-        self._finishing = asyncio.Lock()  # A finish holds up to 64 MiB of samples, decoded.
+        self._finishing = anyio.Lock()  # A finish holds up to 64 MiB of samples, decoded.
         self._thread = Threads(1)
         self.on_accepted: Callable[[Payload, str], None] | None = None
         self._refusing: tuple[str, float] | None = None
@@ -93,7 +92,7 @@ class Intake:
         )
         id = await self._submit(payload := packed.restore(), is_unique=not stamp)
         if streamed:
-            run = payload.key.split("/")[1] if streamed == "part" else payload.key.removesuffix(".json")
+            run = keys.run_id(payload.key)
             note = msgspec.json.encode(_Relayed(payload.digest, id))
             await self._queue.runs.keep(run, f"relayed-{await self._digest(body)}", note)
         return id
@@ -111,9 +110,9 @@ class Intake:
             packed = packed._replace(body=kept, stamp=times.to_nanos(_header(kept).added_at) or packed.stamp)
         return await self._submit(packed.restore())
 
-    async def batch(self, run: str, body: bytes, stamp: int | None) -> str:
+    async def batch(self, run: str, body: bytes, stamp: int | None, *, is_joiners: bool) -> str:
         """From a router."""
-        packed = await self._sealer.run(received.batch, body, run, stamp or next_stamp())
+        packed = await self._sealer.run(received.batch, body, run, stamp, is_joiners)
         await self._queue.check()
         await self._queue.runs.keep(run, _batch_name(packed), packed.body)
         return await self._submit(packed.restore())
@@ -144,54 +143,57 @@ class Intake:
     async def _first_stamp(self, request: str, stamp: int) -> int:
         """A repeat must have it too, since it gives the events their time and their day's folder."""
         yesterday, today = (f"events/{times.from_nanos(stamp - ago)[:10]}" for ago in (_DAY_NANOS, 0))
-        shelf, name = self._queue.runs, f"first-{request}"
-        return int(await shelf.read(yesterday, name) or await shelf.keep(today, name, b"%d" % stamp))
+        store, name = self._queue.runs, f"first-{request}"
+        return int(await store.read(yesterday, name) or await store.keep(today, name, b"%d" % stamp))
 
     async def finish(self, run: str, expected: int | None) -> FinishedRun:
         """Write the report of all the samples so far. They are kept, so it can be done again."""
         keys.checked_id(run)
         async with self._finishing:
-            gathered = await self._thread.run(BatchCollector, run)
+            collector = await self._thread.run(BatchCollector, run)
             try:
-                return await self._finish(run, gathered, expected)
+                return await self._finish(run, collector, expected)
             except (UnknownRunError, IncompleteRunError):
                 raise
             except ReportError as error:
                 raise RunConflictError(error.rule, error.path) from None
             finally:
-                self._thread.submit(gathered.close)
+                collector.close()
 
-    async def _finish(self, run: str, gathered: BatchCollector, expected: int | None) -> FinishedRun:
-        batches, redactor = 0, self._sealer.redactor
+    async def _finish(self, run: str, collector: BatchCollector, expected: int | None) -> FinishedRun:
+        def add(bodies: list[bytes]) -> None:
+            for body in bodies:
+                name = f"number {len(collector.spans) + 1}"
+                collector.add(name, decode_batch(name, body))
+
+        async def submit(payload: Payload, after: Sequence[str]) -> str:
+            ids.append(await self._submit(payload, after))
+            return ids[-1]
+
+        ids, redactor, now = list[str](), self._sealer.redactor, next_stamp()
         async for bodies in _grouped(self._queue.runs.batches(run)):
-            names = [f"number {number}" for number in range(batches + 1, batches + 1 + len(bodies))]
-            batches += len(bodies)
-            await self._thread.run(gathered.add, names, bodies)
-        if not batches:
+            await self._thread.run(add, bodies)
+        if not collector.spans:
             raise UnknownRunError("the service has no samples of this run")
-        state = await self._thread.run(gathered.final_state, redactor, expected)
-        assembly, ids = Assembly(redactor, state, gathered.journal.rows_in_order()), []
-        reports = assembly.reports()
-        while payload := await self._thread.run(next, reports, None):
-            ids.append(await self._submit(payload))
-        manifest = assembly.manifest()
-        last = await self._submit(sealing.seal_manifest(manifest, state.stamp), ids)
-        return FinishedRun(JOINER.join([*ids, last]), manifest, assembly.conflicts)
+        state = await self._thread.run(collector.final_state, redactor, now, expected)
+        result = await finalize(redactor, state, collector.journal.rows_in_order(), submit, self._thread)
+        return FinishedRun(JOINER.join(ids), *result)
 
     async def receipt(self, id: str, wait: float) -> Receipt | None:
         """For the several payloads of a finish, each sink's outcome is the worst of them."""
-        clock, receipts = asyncio.get_running_loop().time, []
+        clock, receipts = anyio.current_time, []
         deadline = clock() + wait
         for part in dict.fromkeys(id.split(JOINER)):
             if (receipt := await self._queue.receipt(part, max(0.0, deadline - clock()))) is None:
                 return None
             receipts.append(receipt)
-        outcomes = {name: min((r.outcomes[name] for r in receipts), key=_rank) for name in receipts[0].outcomes}
+        names = dict.fromkeys(name for receipt in receipts for name in receipt.outcomes)
+        outcomes = {name: min((r.outcomes[name] for r in receipts if name in r.outcomes), key=_rank) for name in names}
         return Receipt(outcomes, True, sum((Counter(receipt.redactions) for receipt in receipts), Counter()))
 
 
 async def _grouped(bodies: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
-    """So that small ones share a trip to a thread."""
+    """So that small ones share a hop to a thread."""
     group, size = [], 0
     async for body in bodies:
         group.append(body)

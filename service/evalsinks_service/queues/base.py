@@ -1,13 +1,13 @@
 """What the HTTP API needs of a queue."""
 
-import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from typing import Protocol, TypeVar, cast
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Protocol
+
+import anyio
 
 from evalsinks import Payload, Receipt, SinkStats
-
-T = TypeVar("T")
 
 UNLISTED = "(unlisted sink"
 
@@ -16,7 +16,7 @@ class QueueError(Exception):
     """The queue is full or out of reach. The message is fixed text, and the call may be repeated."""
 
 
-class RunShelf(Protocol):
+class RunStore(Protocol):
     """The sealed batches of live runs, kept apart from the sinks so that a finish needs none that can be read."""
 
     async def keep(self, run: str, name: str, content: bytes) -> bytes:
@@ -34,10 +34,10 @@ class RunShelf(Protocol):
 
 
 class Queue(Protocol):
-    """Any call may raise `QueueError`."""
+    """Where accepted payloads wait for their sinks. Any call may raise `QueueError`."""
 
     @property
-    def runs(self) -> RunShelf: ...
+    def runs(self) -> RunStore: ...
 
     async def submit(self, payload: Payload, after: Sequence[str] = (), *, is_unique: bool = False) -> str:
         """Return a delivery's id once the payload is durable. No sink gets it before the deliveries in `after`.
@@ -46,7 +46,10 @@ class Queue(Protocol):
         """
 
     async def receipt(self, id: str, wait: float) -> Receipt | None:
-        """The receipt, once nothing is pending or the time is up. None if the id is not known."""
+        """The receipt, once nothing is pending or the time is up. None if the id is not known.
+
+        It names only the sinks that take the payload's kind.
+        """
 
     async def stats(self) -> Mapping[str, SinkStats]: ...
 
@@ -59,37 +62,28 @@ class Queue(Protocol):
         """Give back the space of what a crash left half-written."""
 
 
-async def all_of(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Like `gather`, but a failure is raised only when all have ended, so that nothing goes on unowned."""
-    results = await asyncio.gather(*calls, return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return cast(list[T], results)
-
-
 def identity_of(payload: Payload) -> str:
-    """The same for a repeat of one write, and for nothing else."""
+    """A digest that is the same for a repeat of one write, and for nothing else."""
     described = f"{payload.key}\0{payload.stamp}\0{payload.streamed}\0{payload.digest}"
     return hashlib.sha256(described.encode()).hexdigest()[:32]
 
 
 def unlisted(name: str) -> str:
-    """How a sink is shown that has a backlog but is not among this process's."""
+    """The name shown for a sink that has a backlog but is not among this process's."""
     return f"{UNLISTED} {name})"
 
 
-def shelf_name(run: str) -> str:
-    return hashlib.sha256(run.encode()).hexdigest()[:32]
+def hashed_name(text: str) -> str:
+    """A name that is safe in a path or a subject."""
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 async def polled(read: Callable[[], Awaitable[Receipt | None]], wait: float) -> Receipt | None:
     """Read a receipt, at growing intervals, until nothing is pending or the time is up."""
-    loop = asyncio.get_running_loop()
-    deadline, pause = loop.time() + wait, 0.01
+    deadline, pause = time.monotonic() + wait, 0.01
     while (receipt := await read()) and any(outcome.state == "pending" for outcome in receipt.outcomes.values()):
-        if (left := deadline - loop.time()) <= 0:
+        if (left := deadline - time.monotonic()) <= 0:
             break
-        await asyncio.sleep(min(pause, left))
+        await anyio.sleep(min(pause, left))
         pause = min(pause * 1.5, 0.5)
     return receipt

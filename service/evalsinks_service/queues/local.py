@@ -1,4 +1,4 @@
-"""One machine: the library's outbox is the queue, and its lanes deliver."""
+"""One machine: the library's outbox is the queue, and its workers deliver."""
 
 import re
 import shutil
@@ -13,20 +13,21 @@ from typing import ParamSpec, TypeVar
 from msgspec.structs import replace
 
 from evalsinks import Delivery, Failure, OutboxFullError, Payload, Receipt, SinkStats
-from evalsinks.api.relay import Relay
-from evalsinks.delivery.outbox.receipts import RecordId
+from evalsinks.api.hosting import RecordId, Relay
 from evalsinks.runtime.threads import Threads
 from evalsinks.state import write_once
-from evalsinks_service.queues.base import QueueError, identity_of, polled, shelf_name, unlisted
+from evalsinks_service.queues.base import QueueError, hashed_name, identity_of, polled, unlisted
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _REMEMBERED = 10_000
 _READ_BYTES = 256 << 10
-_ID = re.compile(r"([0-9a-f]{1,32})-([0-9a-f]{1,12})-[0-9a-f]{8}")
+_ID = re.compile(r"([0-9a-f]{1,32})-([0-9a-f]{1,12})(?:-([a-z]{1,16}))?-[0-9a-f]{8}")
 _FULL = "The outbox is full or cannot be written."
-_STRANDED = Failure("misconfigured", "It was accepted for another set of sinks. Send it with `evalsinks outbox drain`.")
+_STRANDED = Failure(
+    "misconfigured", "It was accepted for a sink that is no longer listed. Send it with `evalsinks outbox drain`."
+)
 _STRANDED_SECONDS = 10
 
 
@@ -42,24 +43,24 @@ class LocalQueue:
         self._stranded: dict[str, SinkStats] = {}
         self._stranded_due = 0.0
 
-    def _id_of(self, place: RecordId) -> str:
+    def _id_of(self, record: RecordId, kind: str | None) -> str:
         # The outbox forgets what is delivered, so a mistyped id, or another outbox's, must fail a check.
-        name = f"{place.writer}-{place.row:x}"
+        name = f"{record.segment}-{record.row:x}" + (f"-{kind}" if kind else "")
         return f"{name}-{zlib.crc32(f'{self._outbox_id}{name}'.encode()):08x}"
 
-    def _place_of(self, id: str) -> RecordId | None:
-        place = RecordId(match[1], int(match[2], 16)) if (match := _ID.fullmatch(id)) else None
-        return place if place and self._id_of(place) == id else None
+    def _parse(self, id: str) -> tuple[RecordId, str | None] | None:
+        parsed = (RecordId(match[1], int(match[2], 16)), match[3]) if (match := _ID.fullmatch(id)) else None
+        return parsed if parsed and self._id_of(*parsed) == id else None
 
     async def submit(self, payload: Payload, after: Sequence[str] = (), *, is_unique: bool = False) -> str:
         identity = "" if is_unique else identity_of(payload)
         if id := self._ids.get(identity):
             return id
         try:
-            place, delivery = await self._relay.accept(payload, list(filter(None, map(self._place_of, after))))
+            record, delivery = await self._relay.accept(payload, [each[0] for each in map(self._parse, after) if each])
         except OutboxFullError:
             raise QueueError(_FULL) from None
-        id = self._id_of(place)
+        id = self._id_of(record, self._relay.kind_if_selective(payload))
         if identity:
             self._ids[identity] = id
         self._recent[id] = delivery, identity
@@ -71,10 +72,10 @@ class LocalQueue:
     async def receipt(self, id: str, wait: float) -> Receipt | None:
         if id in self._recent:
             return await self._recent[id][0].wait(wait)
-        if (place := self._place_of(id)) is None:
+        if (parsed := self._parse(id)) is None:
             return None
         try:
-            return await polled(lambda: self._relay.receipt_at(place), wait)
+            return await polled(lambda: self._relay.receipt_at(*parsed), wait)
         except OSError:
             raise QueueError("The outbox cannot be read.") from None
 
@@ -114,20 +115,20 @@ class RunFolder:
             raise QueueError("The state folder is full or cannot be used.") from None
 
     async def keep(self, run: str, name: str, content: bytes) -> bytes:
-        return await self._call(write_once, self._root / shelf_name(run) / name, content)
+        return await self._call(write_once, self._root / hashed_name(run) / name, content)
 
     async def read(self, run: str, name: str) -> bytes | None:
-        path = self._root / shelf_name(run) / name
+        path = self._root / hashed_name(run) / name
         return await self._call(lambda: path.read_bytes() if path.exists() else None)
 
     async def batches(self, run: str) -> AsyncIterator[bytes]:
-        paths = iter(await self._call(lambda: sorted((self._root / shelf_name(run)).glob("batch-*"))))
+        paths = iter(await self._call(lambda: sorted((self._root / hashed_name(run)).glob("batch-*"))))
         while bodies := await self._call(_read_some, paths):
             for body in bodies:
                 yield body
 
     async def forget(self, run: str) -> None:
-        await self._call(_remove, self._root / shelf_name(run))
+        await self._call(_remove, self._root / hashed_name(run))
 
     async def forget_idle(self, seconds: float) -> None:
         def sweep() -> None:

@@ -1,4 +1,4 @@
-"""Answering for a page: the session, the role, the guard against other sites' forms, and rendering."""
+"""Serving a page: the session cookie, the role check, CSRF protection and rendering."""
 
 import hmac
 from datetime import UTC, datetime
@@ -13,13 +13,13 @@ from starlette.routing import compile_path
 
 from evalsinks import SettingsError
 from evalsinks.runtime.threads import Threads
-from evalsinks_service.cli.output import age
+from evalsinks_service.durations import age
 from evalsinks_service.http import registry_calls
 from evalsinks_service.http.bodies import Body
 from evalsinks_service.http.calls import Service
 from evalsinks_service.http.problems import Refusal, as_refusal
 from evalsinks_service.registry import approval, code, model
-from evalsinks_service.web.pages import PAGES, Address
+from evalsinks_service.web.pages import PAGES, PageRoute
 from evalsinks_service.web.visits import Sessions, View, Visit, read_form
 
 _HEADERS = {
@@ -49,7 +49,7 @@ class Site:
                 return response
         return None
 
-    async def _visit(self, request: Request, page: Address) -> Response:
+    async def _visit(self, request: Request, page: PageRoute) -> Response:
         visit = Visit(self._service, request, None, sessions=self._sessions, session=None)
         try:
             visit.session = self._sessions.find(request.cookies.get(visit.cookie, ""))
@@ -67,7 +67,7 @@ class Site:
             self._service.metrics.refused[problem.code] += 1
             return await self._render(visit, View("problem", {"problem": problem}), problem.status)
 
-    async def _respond(self, visit: Visit, page: Address) -> Response:
+    async def _respond(self, visit: Visit, page: PageRoute) -> Response:
         try:
             result = await page.handler(visit)
         except Exception as error:
@@ -79,11 +79,11 @@ class Site:
             return await self._render(visit, result)
         return RedirectResponse(result, 303) if isinstance(result, str) else result
 
-    async def _take_form(self, visit: Visit, page: Address) -> None:
+    async def _take_form(self, visit: Visit, page: PageRoute) -> None:
         headers = visit.request.headers
         if site := headers.get("sec-fetch-site"):
             is_ours = site in ("same-origin", "none")
-        else:  # Over plain HTTP, a browser says only this.
+        else:  # Over plain HTTP, browsers send Origin but no Sec-Fetch-Site.
             is_ours = "origin" not in headers or headers["origin"].partition("://")[2] == headers.get("host")
         if not is_ours:
             raise Refusal(403, "cross_site", "This form came from another site, so nothing was done.")

@@ -8,19 +8,20 @@ from collections.abc import Collection, Mapping
 from concurrent.futures import wait
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime
+from functools import partial
 from types import TracebackType
 from typing import Any, Self, Unpack
 
-from evalsinks.api import wiring
 from evalsinks.api.blocking_results import BlockingDelivery, BlockingFinished, BlockingRun, BlockingRunBlock
 from evalsinks.api.dashboards import Sealable
 from evalsinks.api.portal import Portal
 from evalsinks.api.router import EventsAccepted, Router, RouterOptions
 from evalsinks.api.run_blocks import status_after
+from evalsinks.api.sinks import SinkOrUrl, Sinks
 from evalsinks.delivery.outcomes import SinkStats
 from evalsinks.report.model import Report
 from evalsinks.report.runs import EndStatus
-from evalsinks.runtime.forks import never_finalise
+from evalsinks.runtime.forks import in_forked_child
 
 
 class BlockingRouter:
@@ -29,7 +30,7 @@ class BlockingRouter:
     It starts when first used, starts afresh in a forked child, and closes at exit if it is still open.
     """
 
-    def __init__(self, sinks: wiring.Sinks | None = None, **options: Unpack[RouterOptions]) -> None:
+    def __init__(self, sinks: Sinks | None = None, **options: Unpack[RouterOptions]) -> None:
         self._router = Router(sinks, **options)
         self.sinks, self.redactor = self._router.sinks, self._router.redactor
         self._options = options | {"state_dir": self._router.state_dir, "settings": self._router.settings}
@@ -56,8 +57,7 @@ class BlockingRouter:
 
     def _started(self) -> Portal:
         portal = self._start()
-        if error := portal.opening.exception():
-            portal.stop()  # So that the next call tries again.
+        if error := portal.opening.exception():  # The next call tries again.
             raise error
         return portal
 
@@ -78,18 +78,17 @@ class BlockingRouter:
             try:
                 portal.call(lambda: self._router.aclose(hurried=hurried))
             except KeyboardInterrupt:
-                portal.call(self._router.aclose)  # Its drain has been cancelled, so this only lets go of things.
+                portal.call(self._router.aclose)  # Its deadline is now, so this only waits for files to be closed.
                 raise
             finally:
                 portal.stop()
         elif not was_closed:
-            if portal:
-                portal.stop()
             self._events.close().result()
 
     def write_report(self, report: Report, *, status: EndStatus = "completed") -> BlockingDelivery:
         portal = self._started()
-        return BlockingDelivery(portal, portal.call(lambda: self._router.write_report(report, status=status)))
+        write = partial(self._router.write_report, report, status=status)
+        return BlockingDelivery(portal, portal.wait_for(lambda: self._router._open().tasks.submit(write)))
 
     def write_dashboard(self, dashboard: Sealable, id: str) -> BlockingDelivery:
         portal = self._started()
@@ -128,9 +127,7 @@ class BlockingRouter:
     def join(self, id: str, *, suite: str, target: str) -> AbstractContextManager[BlockingRun]:
         return BlockingRunBlock(self._started(), self._router.join(id, suite=suite, target=target))
 
-    def finish_run(
-        self, id: str, *, source: wiring.SinkOrUrl | None = None, expected: int | None = None
-    ) -> BlockingFinished:
+    def finish_run(self, id: str, *, source: SinkOrUrl | None = None, expected: int | None = None) -> BlockingFinished:
         portal = self._started()
         manifest, conflicts, delivery = portal.call(
             lambda: self._router.finish_run(id, source=source, expected=expected)
@@ -154,13 +151,8 @@ def _close_all() -> None:
         router.close(hurried=isinstance(getattr(sys, "last_value", None), KeyboardInterrupt))
 
 
+@in_forked_child
 def _forget_parents() -> None:
-    """Freeing the parent's loop would unregister its sockets from a selector that both processes share."""
     global _starting  # noqa: PLW0603
     _starting = threading.RLock()
-    while _open:
-        router = _open.pop()
-        never_finalise((router._portal, router._router))
-
-
-os.register_at_fork(after_in_child=_forget_parents)
+    _open.clear()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from evalsinks.api.portal import Portal
 from evalsinks.api.run_blocks import Unopened
 from evalsinks.delivery.outcomes import Delivery, Receipt
+from evalsinks.delivery.runs.log import Addition
 from evalsinks.delivery.runs.run import Run
 from evalsinks.report.model import Sample
 from evalsinks.report.runs import EndStatus, RunManifest, RunStatus
@@ -49,14 +50,16 @@ class BlockingRun:
         return self._run.conflicts
 
     def add(self, sample: Sample) -> None:
-        self._portal.call(lambda: self._run.add(sample))
+        self._submit(Addition((sample,)))
 
     def add_many(self, samples: Iterable[Sample]) -> None:
-        given = tuple(samples)  # A generator may run the eval itself, which must not happen on the loop.
-        self._portal.call(lambda: self._run.add_many(given))
+        self._submit(Addition(tuple(samples)))  # A generator may run the eval itself, so not on the loop.
 
     def replace(self, sample: Sample) -> None:
-        self._portal.call(lambda: self._run.replace(sample))
+        self._submit(Addition((sample,), replaces=True))
+
+    def _submit(self, addition: Addition) -> None:
+        self._portal.wait_for(lambda: self._run._submit(addition))
 
     def end_as(self, status: EndStatus, at: datetime | str | None = None) -> None:
         self._portal.read(lambda: self._run.end_as(status, at))

@@ -33,6 +33,9 @@ def compare(
     it. Raises `ReportError` if their ids were masked under different keys.
     """
     sides = [_side(baseline), _side(candidate)]
+    # A candidate whose latest go crashed must not pass on the strength of an earlier one.
+    if later := getattr(getattr(candidate, "entry", None), "later_status", None):
+        sides[1] = sides[1]._replace(status=later)
     if any(_keys_of(side.report) for side in sides):
         redactor = redactor or Redactor()
         sides = [Side(scrubbed(side.report, redactor), side.status) for side in sides]

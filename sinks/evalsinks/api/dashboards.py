@@ -6,13 +6,16 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from evalsinks import logs
+import anyio
+
 from evalsinks.delivery.outbox.outbox import Outbox
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import codec, runs
 from evalsinks.report.model import Report
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.runtime import logs
+from evalsinks.runtime.tasks import Notifier, Supervisor
+from evalsinks.runtime.threads import Threads
 from evalsinks.state import SettingsError
 
 TIME_LIMIT = 300.0
@@ -47,13 +50,12 @@ def maker_of(given: Dashboards) -> Maker | None:
 class DashboardQueue:
     """Watches the outbox, and sends a dashboard after each finished report and completed run."""
 
-    def __init__(self, make: Maker, redactor: Redactor, outbox: Outbox) -> None:
-        self._make, self._redactor, self._outbox = make, redactor, outbox
+    def __init__(self, make: Maker, redactor: Redactor, outbox: Outbox, tasks: Supervisor) -> None:
+        self._make, self._redactor, self._outbox, self._tasks = make, redactor, outbox, tasks
         outbox.on_accepted = self._notice
         self._unclaimed: dict[str, bytes] = {}
         self._waiting: deque[list[bytes]] = deque()
-        self._waiting_bytes = 0
-        self._worker: asyncio.Task[None] | None = None
+        self._changed = Notifier()
 
     def _notice(self, payload: Payload) -> None:
         if payload.kind == "report" and not payload.streamed:
@@ -70,27 +72,27 @@ class DashboardQueue:
                 self._queue(bodies)
 
     def _queue(self, bodies: list[bytes]) -> None:
-        size = sum(map(len, bodies))
-        if not all(bodies) or self._waiting_bytes + size > _MAX_HELD_BYTES:
+        if not all(bodies) or sum(len(body) for each in (*self._waiting, bodies) for body in each) > _MAX_HELD_BYTES:
             logs.warn("a dashboard was skipped to save memory; make it with `evalsinks report run`")
             return
         self._waiting.append(bodies)
-        self._waiting_bytes += size
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
+        if len(self._waiting) == 1:
+            self._tasks.start_soon(self._work)
 
     async def _work(self) -> None:
         while self._waiting:
-            bodies = self._waiting.popleft()
-            self._waiting_bytes -= sum(map(len, bodies))
             try:
-                # A thread of its own, so that one that hangs holds up no other.
-                payload = await asyncio.wait_for(Threads(1).run(self._sealed, bodies), TIME_LIMIT)
-                await self._outbox.accept(payload, self._outbox.new_delivery(payload.kind))
+                with anyio.fail_after(TIME_LIMIT):  # Each has a thread of its own, so one that hangs holds up no other.
+                    payload = await Threads().run(self._sealed, self._waiting[0])
+                await self._outbox.submit([payload], self._outbox.new_delivery())
             except Exception as error:
-                logs.warn(
-                    "a run's dashboard could not be made; `evalsinks report run` says why", error=type(error).__name__
-                )
+                message = "a run's dashboard could not be made; `evalsinks report run` says why"
+                logs.warn(message, error=type(error).__name__)
+            except BaseException:
+                logs.warn("the router closed before a run's dashboard was made; make it with `evalsinks report run`")
+                raise
+            self._waiting.popleft()
+        self._changed.notify()
 
     def _sealed(self, bodies: Sequence[bytes]) -> Payload:
         reports = list(map(codec.decode, bodies))
@@ -100,11 +102,8 @@ class DashboardQueue:
             # Raised in a task, these would stop the run's loop or this queue. No signal reaches this thread.
             raise RuntimeError("the dashboard's code tried to exit") from None
 
-    async def finish(self) -> None:
-        """Wait for the dashboards that are due."""
-        if self._worker:
-            await asyncio.wait([self._worker])
-
-    def abandon(self) -> None:
-        if self._worker and self._worker.cancel():
-            logs.warn("the router closed before a run's dashboard was made; make it with `evalsinks report run`")
+    async def finish(self) -> bool:
+        """Wait for the dashboards that are due, within one time limit for them all. Returns whether there were any."""
+        were_due = bool(self._waiting)
+        await self._changed.until(lambda: not self._waiting, TIME_LIMIT)
+        return were_due

@@ -1,130 +1,179 @@
-"""What an open router keeps going, and the order in which that stops."""
+"""What an open router keeps going: one task group, and one deadline by which it stops."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-from evalsinks import logs
+import anyio
+
 from evalsinks.api.dashboards import DashboardQueue, Maker
-from evalsinks.api.run_blocks import shielded
-from evalsinks.api.shared_runs import SharedRuns
+from evalsinks.delivery import maintenance
 from evalsinks.delivery.events.flusher import SpoolFlusher
 from evalsinks.delivery.events.stream import EventStream
+from evalsinks.delivery.groups import GroupIndex
+from evalsinks.delivery.guard import GuardedSink, guard
 from evalsinks.delivery.outbox.outbox import Outbox
+from evalsinks.delivery.outbox.segment import Segment
+from evalsinks.delivery.outcomes import Delivery
+from evalsinks.delivery.retry import Attempt
 from evalsinks.delivery.runs.manager import RunManager
-from evalsinks.delivery.runs.run import Run
-from evalsinks.delivery.sink import Sink
+from evalsinks.delivery.runs.publisher import RunPublisher
+from evalsinks.delivery.runs.shared import StoredRun
+from evalsinks.delivery.settings import DeliverySettings
+from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.report.runs import RunStatus
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.report import keys
+from evalsinks.runtime.executor import DaemonExecutor
+from evalsinks.runtime.tasks import Notifier, Supervisor, detach, report_fault
+from evalsinks.runtime.threads import Threads
 
 _TIDY_SECONDS = 1.0
-_TIDIES_PER_ADOPTION = 5
-_CANCELLED_DRAIN_SECONDS = 2.0
+_TIDIES_PER_SCAN = 5
+_HURRIED_SECONDS = 2.0
+_RELEASE_SECONDS = 0.5  # Past the deadline, to close files and connections.
 
 
 class Pipeline:
-    """Making one starts it."""
+    """Owns a router's background tasks, which start on construction. Await `started` before using it.
+
+    The task group is hosted in a task of its own, so a user's exception leaves `async with` unwrapped, and a user's
+    cancellation reaches none of the work that it has begun.
+    """
 
     def __init__(
         self,
-        sinks: Sequence[Sink],
-        outbox: Outbox,
+        groups: GroupIndex,
+        settings: DeliverySettings,
         redactor: Redactor,
+        state_dir: Path,
         events: EventStream,
         make_dashboard: Maker | None,
         *,
         durable_only: bool,
+        warns_of_stranded: bool,
     ) -> None:
-        self.outbox = outbox
-        self.runs = RunManager(outbox, redactor, durable_only=durable_only)
-        self.shared_runs = SharedRuns(sinks, outbox, self.runs, redactor, durable_only=durable_only)
-        self.event_keeper = SpoolFlusher(events, outbox, durable_only=durable_only)
-        self._dashboards = make_dashboard and DashboardQueue(make_dashboard, redactor, outbox)
-        self._accepting = 0
-        self._closing: asyncio.Task[None] | None = None
-        self._stop_upkeep = asyncio.Event()
-        self._upkeep = asyncio.create_task(self._keep_up())
-        for lane in outbox.lanes:
-            lane.outlet.open()
-
-    @property
-    def is_open(self) -> bool:
-        return self._closing is None
+        self.loop, self.is_open = asyncio.get_running_loop(), True
+        self._redactor, self._durable_only, self._warns_of_stranded = redactor, durable_only, warns_of_stranded
+        self._group, self._releasing = anyio.create_task_group(), anyio.CancelScope()
+        self.tasks, self.started = Supervisor(self._group), anyio.Event()
+        self._journal_threads = DaemonExecutor(8)
+        sinks = {recipient: guard(recipient, settings, redactor, state_dir) for recipient in groups.recipients}
+        self.outbox = Outbox(groups, sinks, settings, self._merge)
+        self.runs = RunManager(self.outbox, redactor, self.tasks, self._journal_threads, durable_only=durable_only)
+        self.spools = SpoolFlusher(events, self.outbox, durable_only=durable_only)
+        self._dashboards = make_dashboard and DashboardQueue(make_dashboard, redactor, self.outbox, self.tasks)
+        self._calls, self._changed, self._deadline = 0, Notifier(), math.inf
+        self._host = detach(self._run())
 
     @contextmanager
     def holding_open(self) -> Iterator[Outbox]:
-        """Closing waits for what is being accepted inside this."""
-        self._accepting += 1
+        """Closing waits, until its deadline, for what is being accepted inside this."""
+        self._calls += 1
         try:
             yield self.outbox
         finally:
-            self._accepting -= 1
+            self._calls -= 1
+            if not self.is_open:
+                self._changed.notify()
 
-    def end_run(self, run: Run, status: RunStatus, *, is_owner: bool) -> asyncio.Task[None]:
-        ending = self.runs.end(run, status)
-        if is_owner and run.status == "completed":
-            self.shared_runs.take_in_joiners(run, ending)
-        return ending
+    def publisher(self, delivery: Delivery) -> RunPublisher:
+        return RunPublisher(
+            self.outbox, self._redactor, self._journal_threads, delivery, durable_only=self._durable_only
+        )
+
+    async def _merge(self, store: GuardedSink, task: Payload, segment: Segment, delivery: Delivery | None) -> Attempt:
+        delivery = delivery or self.outbox.new_delivery()
+        publisher = RunPublisher(self.outbox, self._redactor, self._journal_threads, delivery, group=segment.group)
+        return await StoredRun(store, keys.run_id(task.key), self._redactor).merge(publisher, task.body.decode())
+
+    async def _run(self) -> None:
+        try:
+            async with self._group:
+                for worker in self.outbox.workers:
+                    self.tasks.start_soon(worker.run, self.tasks)
+                upkeep, flushing = self.tasks.submit(self._keep_up), self.tasks.submit(self.spools.run)
+                self.started.set()
+                try:
+                    await self._changed.until(lambda: not self.is_open)
+                    await self._drain(upkeep, flushing)
+                except Exception as error:
+                    report_fault("closing failed; what is durable is left for the next router", error)
+                finally:
+                    upkeep.cancel()
+                    flushing.cancel()
+                    self._group.cancel_scope.cancel()
+        except asyncio.CancelledError:  # The loop is being torn down.
+            self.begin_shutdown(0)
+            raise
+        finally:
+            await self._release()
 
     async def _keep_up(self) -> None:
         """Finish what other processes left, at the start and from time to time, and give space back."""
         tidies = 0
-        while tidies == 0 or not self._stop_upkeep.is_set():
+        while tidies == 0 or self.is_open:
             try:
-                if tidies % _TIDIES_PER_ADOPTION == 0:
-                    await self.outbox.holdings.adoption.scan()
-                    await self.runs.recover()
+                if tidies == 0 and self._warns_of_stranded:
+                    await Threads().run(maintenance.warn_of_stranded, self.outbox.groups)
                 await self.outbox.tidy()
+                if tidies % _TIDIES_PER_SCAN == 0:
+                    await self.outbox.scan()
+                    await self.runs.recovery.run()
             except Exception as error:
-                logs.warn("looking after the state folder failed, and will be tried again", error=type(error).__name__)
+                report_fault("looking after the state folder failed, and will be tried again", error)
             tidies += 1
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._stop_upkeep.wait(), _TIDY_SECONDS)
+            await self._changed.until(lambda: not self.is_open, _TIDY_SECONDS)
+
+    async def _drain(self, upkeep: asyncio.Future[None], flushing: asyncio.Future[None]) -> None:
+        """First all that has been accepted gets into the outbox. Then the sinks have their turn."""
+        await self.runs.idle()
+        await self._changed.until(lambda: not self._calls)
+        self.spools.begin_shutdown()
+        await flushing
+        await upkeep
+        await self.outbox.drain(lambda: self._deadline < math.inf)
+        if self._dashboards and await self._dashboards.finish():
+            await self.outbox.drain(lambda: self._deadline < math.inf)
+
+    async def _release(self) -> None:
+        with self._releasing:
+            try:
+                await self.outbox.close(self._releasing.deadline - _RELEASE_SECONDS / 2)
+                await self.runs.recovery.settle()
+            except Exception as error:
+                report_fault("closing failed; what is durable is left for the next router", error)
+            finally:
+                await self.spools.close()
+
+    def begin_shutdown(self, seconds: float) -> None:
+        """Take nothing more, and stop within this time. The deadline only ever comes nearer."""
+        self._deadline = min(self._deadline, anyio.current_time() + seconds)
+        self._group.cancel_scope.deadline = self._deadline
+        self._releasing.deadline = self._deadline + _RELEASE_SECONDS
+        self.is_open = False
+        self.runs.begin_shutdown()
+        self._changed.notify()
+        self.outbox.progress.notify()
 
     async def close(self, *, hurried: bool) -> None:
-        """Draining can be cut short, by `hurried` or by cancellation. Letting go of things cannot."""
-        self.outbox.is_hurried |= hurried
-        if self._closing is None:
-            self._draining = asyncio.create_task(self._drain())
-            self._closing = asyncio.create_task(self._let_go())
+        """If this is cancelled the deadline becomes now, and it still waits for files and connections to be closed."""
+        self.begin_shutdown(_HURRIED_SECONDS if hurried else math.inf)
         try:
-            if not hurried:
-                await asyncio.wait([self._draining])
-        finally:
-            with shielded():
-                try:
-                    await asyncio.wait([self._draining], timeout=_CANCELLED_DRAIN_SECONDS if hurried else 0)
-                finally:
-                    self._draining.cancel()
-                    await asyncio.shield(self._closing)
+            with anyio.CancelScope(shield=hurried):
+                await self._wait_for_host()
+        except BaseException:
+            self.begin_shutdown(0)
+            with anyio.CancelScope(shield=True):
+                await self._wait_for_host()
+            raise
 
-    async def _finish_accepting(self) -> None:
-        self._stop_upkeep.set()
-        await self.runs.end_all()
-        await asyncio.wait([self._upkeep])
-        while self._accepting or self.shared_runs.is_finishing:
-            await asyncio.sleep(0.005)
-        await self.event_keeper.finish()
+    async def _wait_for_host(self) -> None:
+        """Only a commit on a dead disk can outlast the deadline, and the caller does not wait for that."""
+        left = self._releasing.deadline + _RELEASE_SECONDS - anyio.current_time()
+        await asyncio.wait([self._host], timeout=None if left == math.inf else max(left, 0))
 
-    async def _drain(self) -> None:
-        await self._finish_accepting()
-        self.shared_runs.hurry()
-        await self._deliver()
-        if await self.shared_runs.finish_taking_in():
-            await self._deliver()
-
-    async def _deliver(self) -> None:
-        if self._dashboards:
-            await self._dashboards.finish()
-        await self.outbox.drain(self.outbox.policy.drain_timeout)
-
-    async def _let_go(self) -> None:
-        await asyncio.wait([self._draining])
-        await self.shared_runs.abandon()
-        await self._finish_accepting()
-        await self.runs.settle()
-        if self._dashboards:
-            self._dashboards.abandon()
-        await self.outbox.close()
-        await Threads(1).run(self.outbox.holdings.say_what_is_left)
+    @property
+    def is_closed(self) -> bool:
+        return self._host.done()

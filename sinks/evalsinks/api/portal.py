@@ -3,77 +3,116 @@
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import CancelledError, Future, wait
-from contextvars import Context
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from concurrent.futures import CancelledError, Future
+from contextlib import ExitStack, suppress
+from typing import TypeVar
 
-from evalsinks import logs
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+import anyio
+from anyio.from_thread import BlockingPortal
+
+from evalsinks.runtime import logs
+from evalsinks.runtime.executor import DaemonExecutor
+from evalsinks.runtime.forks import abandon_in_children, fork_gate
 
 T = TypeVar("T")
 
+_CLOSED = "the router is closed, or this object belongs to the process before a fork"
+
 
 class Portal:
-    """Not anyio's, whose clean-up would wait in a forked child for a thread that is not there."""
+    """anyio's portal on a daemon thread, which first awaits `open`. Making one does not wait for that.
 
-    def __init__(self, open: Callable[[], Coroutine[Any, Any, object]]) -> None:
-        self.pid = os.getpid()
+    `start_blocking_portal` is not used, since in a forked child its clean-up would wait for a thread that is gone.
+    """
+
+    def __init__(self, open: Callable[[], Awaitable[object]]) -> None:
+        self.opening: Future[None] = Future()
+        self._pid, self._is_stopped = os.getpid(), False
         self._submitting = threading.RLock()
-        self._calls: set[Future[Any]] = set()
-        self._stopped = False
-        (ours := Context()).run(logs.delivering.set, True)  # A new loop logs, and that must not become an event.
-        self._loop = ours.run(asyncio.SelectorEventLoop)
-        self._loop.set_default_executor(Threads(8))  # Name look-ups must still work while the interpreter exits.
-        self._thread = threading.Thread(target=self._loop.run_forever, name="evalsinks router", daemon=True)
+        self._open = open
+        self._thread = threading.Thread(target=self._run, name="evalsinks router", daemon=True)
+        abandon_in_children(self)
         self._thread.start()
-        self.opening = asyncio.run_coroutine_threadsafe(open(), self._loop)
+
+    def _run(self) -> None:
+        logs.delivering.set(True)  # A new loop logs, and that must not become an event.
+        try:
+            with ExitStack() as starting:
+                starting.enter_context(fork_gate)  # anyio imports its back end now.
+                anyio.run(self._serve, starting, backend_options={"loop_factory": asyncio.SelectorEventLoop})
+        except Exception as error:
+            if not self.opening.done():
+                self.opening.set_exception(error)
+
+    async def _serve(self, starting: ExitStack) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._loop.set_default_executor(DaemonExecutor(8))  # DNS look-ups must still work while the interpreter exits.
+        async with BlockingPortal() as self._portal:
+            starting.close()
+            try:
+                await self._open()
+            except Exception as error:
+                self._is_stopped = True
+                self.opening.set_exception(error)
+                return
+            self.opening.set_result(None)
+            await self._portal.sleep_until_stopped()
 
     @property
     def is_alive(self) -> bool:
-        return self.pid == os.getpid() and not self._stopped
+        return self._pid == os.getpid() and not self._is_stopped
 
-    def call(self, start: Callable[[], Awaitable[T]], once_closed: Callable[[], T] | None = None) -> T:
-        async def awaited() -> T:
-            return await start()
-
+    def _submit(self, start: Callable[[], Future[T]], once_closed: Callable[[], T] | None) -> T:
         future = None
         if self.is_alive:  # In a forked child, the lock may have been copied while it was held.
             with self._submitting:
-                if not self._stopped:
-                    future = asyncio.run_coroutine_threadsafe(awaited(), self._loop)
-                    self._calls.add(future)
-        try:
-            if future:
-                return future.result()
-        except CancelledError:
-            pass
-        finally:
-            if future:
+                future = None if self._is_stopped else start()
+        if future:
+            try:
+                with suppress(CancelledError):
+                    return future.result()
+            finally:
                 future.cancel()  # After Ctrl-C, or a task's time limit.
-                self._calls.discard(future)
         if once_closed is None:
-            raise RuntimeError("the router is closed, or this object belongs to the process before a fork")
+            raise RuntimeError(_CLOSED)
         return once_closed()
+
+    def call(self, function: Callable[[], Awaitable[T]], once_closed: Callable[[], T] | None = None) -> T:
+        return self._submit(lambda: self._portal.start_task_soon(function), once_closed)
 
     def read(self, get: Callable[[], T]) -> T:
         """Read the loop's state on its own thread, for as long as there is one."""
-        return self.call(lambda: _call_soon(get), get)
+        return self._submit(lambda: self._on_loop(lambda result: result.set_result(get())), get)
+
+    def wait_for(self, start: Callable[[], asyncio.Future[T]]) -> T:
+        """For work that a task of the router's will do. With no task of its own, this costs a third of `call`."""
+
+        def begin(result: Future[T]) -> None:
+            def copy(done: asyncio.Future[T]) -> None:
+                result.set_exception(error) if (error := done.exception()) else result.set_result(done.result())
+
+            start().add_done_callback(copy)
+
+        return self._submit(lambda: self._on_loop(begin), None)
+
+    def _on_loop(self, begin: Callable[[Future[T]], None]) -> Future[T]:
+        def run() -> None:
+            try:
+                begin(result)
+            except Exception as error:
+                result.set_exception(error)
+
+        result: Future[T] = Future()
+        result.set_running_or_notify_cancel()
+        self._loop.call_soon_threadsafe(run)
+        return result
 
     def stop(self) -> None:
-        if not self.is_alive:
-            return
-        with self._submitting:
-            was_stopped, self._stopped = self._stopped, True
-        if was_stopped:
-            return
-        for unanswered in wait(self._calls.copy(), timeout=1).not_done:
-            unanswered.cancel()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join(timeout=1)
-        if not self._thread.is_alive():
-            self._loop.close()
-
-
-async def _call_soon(get: Callable[[], T]) -> T:
-    return get()
+        """Once it has opened, and the router has closed."""
+        if self.is_alive:
+            with self._submitting:
+                if not self._is_stopped:
+                    self._is_stopped = True
+                    self._portal.start_task_soon(self._portal.stop, True)
+            self._thread.join(timeout=1)

@@ -1,12 +1,15 @@
 """The router behind the service, which takes payloads that are already sealed."""
 
 import secrets
+import tempfile
 from collections.abc import Callable, Sequence
 
 from evalsinks.api.router import Router
 from evalsinks.delivery import maintenance
+from evalsinks.delivery.groups import SinkGroup
 from evalsinks.delivery.outbox.receipts import RECEIPTS_FILE, RecordId, peek_outcomes
 from evalsinks.delivery.outcomes import Delivery, Receipt, SinkStats
+from evalsinks.delivery.storage.disk import require_room
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.state import SettingsError, write_once
 
@@ -18,7 +21,7 @@ class Relay(Router):
 
     async def outbox_id(self) -> str:
         """Stands for this state folder and set of sinks, to which a `RecordId` belongs. It is lost when they are."""
-        group = self._open().outbox.group
+        group = self._open().outbox.groups.home
 
         def read() -> str:
             group.create()
@@ -31,32 +34,47 @@ class Relay(Router):
 
     def on_delivered(self, observe: Callable[[str, int], None]) -> None:
         """Have `observe` called with the sink's name and the payload's stamp after each delivery."""
-        for lane in self._open().outbox.lanes:
-            lane.on_delivered = observe
+        for worker in self._open().outbox.workers:
+            worker.on_delivered = observe
 
     async def accept(self, payload: Payload, after: Sequence[RecordId] = ()) -> tuple[RecordId, Delivery]:
         require_payload(payload)
         outbox = self._open().outbox
-        delivery = outbox.new_delivery()
-        ticket = await outbox.accept(payload, delivery, after=outbox.tickets_at(after), durable_only=True)
-        return ticket.backlog.file.place_of(ticket.id), delivery
+        delivery = outbox.new_delivery(payload.kind)
+        return (await outbox.submit([payload], delivery, after=after, durable_only=True)).id, delivery
 
-    async def receipt_at(self, place: RecordId) -> Receipt | None:
+    async def receipt_at(self, record: RecordId, kind: str | None = None) -> Receipt | None:
         """How things stand by the outbox's file, or None if that cannot vouch for the payload."""
         outbox = self._open().outbox
-        outcomes = await self._threads.run(peek_outcomes, outbox.group.folder, place, len(outbox.lanes))
-        if outcomes is None:
+        home = outbox.groups.home
+        if (outcomes := await self._threads.run(peek_outcomes, home.folder, record, len(home.addresses))) is None:
             return None
-        by_name = {lane.name: outcomes[lane.index] for lane in outbox.lanes}
-        return Receipt({name: by_name[name] for name in outbox.stats()})
+        by_worker = {worker: outcomes[position] for position, worker in outbox.orphans.workers_of(home)}
+        return Receipt({each.name: by_worker[each] for each in outbox.workers if kind is None or kind in each.kinds})
+
+    def kind_if_selective(self, payload: Payload) -> str | None:
+        """Its kind, if some sink does not take that. Its receipt must then leave those out."""
+        return None if all(payload.kind in worker.kinds for worker in self._open().outbox.workers) else payload.kind
 
     async def has_room(self) -> bool:
         """Judged afresh, since a service that says it is full is sent nothing that would show otherwise."""
         outbox = self._open().outbox
-        size, cap = outbox.holdings.size_on_disk(), outbox.policy.max_outbox_bytes
+        size, cap = outbox.size_on_disk(), outbox.settings.max_outbox_bytes
         if outbox.is_durable:
             return size < cap
-        return size < cap * _NEARLY_FULL and await self._threads.run(outbox.holdings.can_write)
+        return size < cap * _NEARLY_FULL and await self._threads.run(_can_write, outbox.groups.home)
 
     async def stranded(self) -> dict[str, SinkStats]:
-        return await self._threads.run(maintenance.stranded, self.state_dir, self._open().outbox.group)
+        found = await self._threads.run(maintenance.stranded, self._open().outbox.groups, served_only=True)
+        return {address.name: stats for address, stats in found.items()}
+
+
+def _can_write(group: SinkGroup) -> bool:
+    try:
+        group.create()
+        with tempfile.TemporaryFile(dir=group.folder, buffering=0) as probe:
+            probe.write(b"probe")
+        require_room(group.folder, 2 << 20)
+    except OSError:
+        return False
+    return True

@@ -2,34 +2,44 @@
 
 import asyncio
 from collections.abc import Collection, Mapping
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypedDict, Unpack
 
+import anyio
 from msgspec.structs import replace
 
-from evalsinks.api import wiring
 from evalsinks.api.dashboards import Dashboards, Sealable, maker_of
 from evalsinks.api.pipeline import Pipeline
 from evalsinks.api.run_blocks import RunBlock, status_after
 from evalsinks.api.settings import Settings
-from evalsinks.delivery.abilities import takes
+from evalsinks.api.sinks import SinkOrUrl, Sinks, StoredSinks, resolve_sinks
+from evalsinks.delivery.addresses import Recipient, identity_of
 from evalsinks.delivery.events.stream import EventStream
+from evalsinks.delivery.groups import GroupIndex
+from evalsinks.delivery.guard import GuardedSink
+from evalsinks.delivery.outbox.outbox import Outbox
 from evalsinks.delivery.outcomes import Delivery, SinkStats
+from evalsinks.delivery.runs.manager import RunHandle, RunManager
+from evalsinks.delivery.runs.publisher import RUN_KINDS
 from evalsinks.delivery.runs.run import Run
-from evalsinks.delivery.runs.shared import Finished
+from evalsinks.delivery.runs.shared import Finished, StoredRun, await_own_batches, publish
+from evalsinks.delivery.sink import Sink, Store
 from evalsinks.redaction import runs as sealing
 from evalsinks.redaction.events.sealing import seal_lines
+from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import times
 from evalsinks.report.model import Report
-from evalsinks.report.runs import EndStatus, RunStatus, checked_end_status
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.report.runs import EndStatus, checked_end_status
+from evalsinks.runtime.forks import fork_gate
+from evalsinks.runtime.tasks import require_loop
+from evalsinks.runtime.threads import Threads
 from evalsinks.state import SettingsError, StrPath
 
-_SAMPLES_SEALED_INLINE = 64  # Below this, a trip to a thread costs more than the work.
+_SAMPLES_SEALED_INLINE = 64  # Below this, a hop to a thread costs more than the work.
 
 
 class Limits(TypedDict, total=False):
@@ -65,7 +75,7 @@ class Router:
 
     def __init__(
         self,
-        sinks: wiring.Sinks | None = None,
+        sinks: Sinks | None = None,
         *,
         state_dir: StrPath | None = None,
         redactor: Redactor | None = None,
@@ -75,26 +85,48 @@ class Router:
         **limits: Unpack[Limits],
     ) -> None:
         self.settings = settings = settings or Settings.load()
-        self.sinks = wiring.resolve_sinks(settings.sinks() if sinks is None else sinks)
         self.state_dir = settings.state_folder(state_dir)
         self.redactor = (redactor or settings.redactor(self.state_dir)).with_state_dir(self.state_dir)
-        self._policy = replace(settings.delivery, **limits)
+        if isinstance(sinks, StoredSinks):
+            self.sinks: list[Sink] = sinks
+            self._recipients = sinks.recipients
+        else:
+            self.sinks = resolve_sinks(settings.sinks() if sinks is None else sinks)
+            self._recipients = [Recipient(sink, self.redactor) for sink in self.sinks]
+        self._limits = replace(settings.delivery, **limits)
         self._durable_only = durable_only
         self._make_dashboard = maker_of(settings.dashboard if dashboard is None else dashboard)
-        self._threads = Threads(1)
-        self._engine: Pipeline | None = None
-        self._events = EventStream(self.redactor, partial(wiring.group_of, self.sinks, self.redactor, self.state_dir))
+        self._threads = Threads()
+        self._pipeline: Pipeline | None = None
+        find_groups = self._find_groups = partial(GroupIndex, self.state_dir, self._recipients)
+        self._events = EventStream(self.redactor, lambda: find_groups().home)
 
     async def __aenter__(self) -> Self:
-        if self._engine is not None:
+        groups = await self._threads.run(self._prepare)
+        if self._pipeline is not None:
             raise RuntimeError("a router opens once; make another")
-        group = await self._threads.run(wiring.group_of, self.sinks, self.redactor, self.state_dir)
-        await self._threads.run(group.recall_stamp)
-        outbox = wiring.make_outbox(self.sinks, group, self.redactor, self._policy, self.state_dir)
-        self._engine = Pipeline(
-            self.sinks, outbox, self.redactor, self._events, self._make_dashboard, durable_only=self._durable_only
+        self._pipeline = Pipeline(
+            groups,
+            self._limits,
+            self.redactor,
+            self.state_dir,
+            self._events,
+            self._make_dashboard,
+            durable_only=self._durable_only,
+            warns_of_stranded=not isinstance(self.sinks, StoredSinks),
         )
+        try:
+            await self._pipeline.started.wait()
+        except BaseException:
+            await self._pipeline.close(hurried=True)
+            raise
         return self
+
+    @fork_gate
+    def _prepare(self) -> GroupIndex:
+        groups = self._find_groups()
+        groups.home.recall_stamp()
+        return groups
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -110,13 +142,16 @@ class Router:
 
     async def aclose(self, *, hurried: bool = False) -> None:
         """Deliver while any sink makes progress; if `hurried`, for two seconds at most. The rest is kept."""
-        if self._engine:
-            await self._engine.close(hurried=hurried)
+        if self._pipeline and not self._pipeline.is_closed:
+            require_loop(self._pipeline.loop)
+            await self._pipeline.close(hurried=hurried)
 
     def _open(self) -> Pipeline:
-        if self._engine is None or not self._engine.is_open:
+        if self._pipeline:
+            require_loop(self._pipeline.loop)
+        if self._pipeline is None or not self._pipeline.is_open:
             raise RuntimeError("the router is not open; use it inside `async with`")
-        return self._engine
+        return self._pipeline
 
     async def write_report(self, report: Report, *, status: EndStatus = "completed") -> Delivery:
         """Return once the redacted report is durable; delivery goes on behind. An invalid one raises `ReportError`.
@@ -125,24 +160,22 @@ class Router:
         """
         checked_end_status(status)
         with self._open().holding_open() as outbox:
+            delivery = _followed(outbox, ["report"], "reports; add one that does")
             is_small = len(getattr(report, "samples", ())) <= _SAMPLES_SEALED_INLINE and not self.redactor.has_detectors
-            payload = self.redactor.seal(report) if is_small else await self._threads.run(self.redactor.seal, report)
-            delivery = outbox.new_delivery()
-            first = []
-            if status != "completed":  # The status goes first, so the report is never seen without it.
-                manifest = await self._threads.run(sealing.seal_status, payload, status)
-                first.append(await outbox.accept(manifest, delivery, durable_only=self._durable_only))
-            await outbox.accept(payload, delivery, after=first, durable_only=self._durable_only)
-        return delivery
+            payloads = [self.redactor.seal(report) if is_small else await self._threads.run(self.redactor.seal, report)]
+            if status != "completed":
+                payloads = await self._threads.run(sealing.with_status, payloads[0], status)
+            return await self._send(outbox, payloads, delivery)
 
     async def write_dashboard(self, dashboard: Sealable, id: str) -> Delivery:
         """Send a dashboard of `evalsinks.analytics` to the stores, as `dashboards/<id>.html`."""
         with self._open().holding_open() as outbox:
-            if not any(takes(sink, "dashboard") for sink in self.sinks):
-                raise SettingsError("none of these sinks takes dashboards; add a folder or a bucket")
-            payload = await self._threads.run(dashboard.seal, id, self.redactor)
-            delivery = outbox.new_delivery(payload.kind)
-            await outbox.accept(payload, delivery, durable_only=self._durable_only)
+            delivery = _followed(outbox, ["dashboard"], "dashboards; add a folder or a bucket")
+            return await self._send(outbox, [await self._threads.run(dashboard.seal, id, self.redactor)], delivery)
+
+    async def _send(self, outbox: Outbox, payloads: list[Payload], delivery: Delivery) -> Delivery:
+        if not (await outbox.submit(payloads, delivery, durable_only=self._durable_only)).durable:
+            await outbox.wait_once(delivery)
         return delivery
 
     def emit(self, event: Mapping[str, Any]) -> None:
@@ -154,12 +187,16 @@ class Router:
 
     async def flush(self, timeout: float | None = None) -> bool:
         """Wait until the events emitted so far are durable. False if time ran out, or some exist in memory only."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                await asyncio.wrap_future(self._events.flush())
-                if self._engine is None:
-                    return not self._events.writer.in_memory
-                return await asyncio.shield(self._engine.event_keeper.send_from_memory())
+        pipeline = self._pipeline
+        if pipeline and pipeline.is_open:
+            require_loop(pipeline.loop)
+        with anyio.move_on_after(timeout):
+            await asyncio.wrap_future(self._events.flush())
+            if pipeline is None:
+                return not self._events.writer.in_memory
+            if pipeline.is_open and self._events.writer.in_memory:  # In a task that this caller cannot cancel.
+                await pipeline.tasks.submit(pipeline.spools.send_from_memory)
+            return await pipeline.spools.is_safe()
         return False
 
     async def write_events(self, lines: bytes) -> EventsAccepted:
@@ -204,33 +241,65 @@ class Router:
         is_owner: bool,
         publish_partial: bool,
     ) -> RunBlock:
-        async def open() -> Run:
-            self._open()
+        async def open() -> tuple[RunManager, RunHandle]:
+            delivery = _followed(self._open().outbox, RUN_KINDS if is_owner else ["samples"], "runs; add one that does")
             started_at = times.as_text(start or datetime.now(UTC))
             head = await self._threads.run(sealing.seal_head, self.redactor, id, suite, target, started_at)
-            return await self._open().runs.open(head, is_owner=is_owner, publish_partial=publish_partial)
+            runs = self._open().runs
+            return runs, await runs.open(head, delivery, is_owner=is_owner, publish_partial=publish_partial)
 
-        def end(run: Run, status: RunStatus) -> asyncio.Task[None]:
-            assert self._engine
-            return self._engine.end_run(run, status, is_owner=is_owner)
+        return RunBlock(open)
 
-        return RunBlock(open, end)
-
-    async def finish_run(
-        self, id: str, *, source: wiring.SinkOrUrl | None = None, expected: int | None = None
-    ) -> Finished:
+    async def finish_run(self, id: str, *, source: SinkOrUrl | None = None, expected: int | None = None) -> Finished:
         """Assemble a shared run from the batches in `source`, by default the first sink that can be read back.
 
         The report and `run.json` go to this router's sinks. Raises `IncompleteRunError` while there are fewer than
         `expected` samples, and `SinkError` if the source cannot be read.
         """
-        return await self._open().shared_runs.finish(id, source, expected)
+        pipeline, reading = self._open(), anyio.CancelScope()
+        candidates = self.sinks if source is None else resolve_sinks([source])
+        if (store := next((sink for sink in candidates if isinstance(sink, Store)), None)) is None:
+            raise SettingsError("a run's batches can be read only from a folder or a bucket; name one")
+        try:
+            with pipeline.holding_open():
+                finished = await pipeline.tasks.submit(self._finish, pipeline, store, id, expected, reading)
+        finally:
+            reading.cancel()
+        assert finished
+        return finished
+
+    async def _finish(
+        self, pipeline: Pipeline, store: Store, id: str, expected: int | None, reading: anyio.CancelScope
+    ) -> Finished | None:
+        """In a task of the router's, so that a report is never left without its `run.json`."""
+        with pipeline.holding_open() as outbox:
+            own = [worker.sink for worker in outbox.workers if identity_of(worker.sink.sink) == identity_of(store)]
+            guarded = own[0] if own else GuardedSink(store, "the source", self._limits)
+            try:
+                with reading:
+                    await pipeline.runs.flush(id)
+                    await await_own_batches(outbox, guarded, id)
+                    collected = await StoredRun(guarded, id, self.redactor).collect(expected)
+            finally:
+                if not own:
+                    with anyio.CancelScope(shield=True):
+                        await guarded.close()
+            if reading.cancelled_caught:
+                return None
+            return await publish(*collected, pipeline.publisher(outbox.new_delivery("report", "run")))
 
     async def retry_dead(self, sinks: Collection[str] | None = None) -> int:
         """Send the dead letters of the named sinks, or of all, again. Returns how many."""
-        outbox = self._open().outbox
-        return await outbox.holdings.revive([lane.name for lane in outbox.lanes] if sinks is None else sinks)
+        pipeline = self._open()
+        with pipeline.holding_open() as outbox:
+            return await pipeline.tasks.submit(outbox.revive, sinks)
 
     def stats(self) -> dict[str, SinkStats]:
         """Each sink's figures, by name. They can still be read after closing."""
-        return self._engine.outbox.stats() if self._engine else {}
+        return self._pipeline.outbox.stats() if self._pipeline else {}
+
+
+def _followed(outbox: Outbox, kinds: Collection[str], problem: str) -> Delivery:
+    if not (delivery := outbox.new_delivery(*kinds)).sinks:
+        raise SettingsError(f"none of these sinks takes {problem}")
+    return delivery

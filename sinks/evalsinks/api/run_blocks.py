@@ -1,27 +1,17 @@
 """What `run` and `join` return: a block that opens a run, and ends it by how the block is left."""
 
-import asyncio
-import sys
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager
 from types import TracebackType
 from typing import TYPE_CHECKING, NoReturn
 
+from evalsinks.delivery.runs.manager import RunHandle, RunManager
 from evalsinks.delivery.runs.run import Run
 from evalsinks.report.runs import RunStatus
 
 
 def status_after(error: BaseException | None) -> RunStatus:
     return "completed" if error is None else "failed" if isinstance(error, Exception) else "cancelled"
-
-
-def shielded() -> AbstractContextManager[object]:
-    """A cancelled anyio scope would cancel every `await` of a clean-up. A program without anyio need not load it."""
-    if "anyio" not in sys.modules:
-        return nullcontext()
-    import anyio
-
-    return anyio.CancelScope(shield=True)
 
 
 class Unopened:
@@ -41,18 +31,15 @@ class Unopened:
 
 
 class RunBlock(Unopened, AbstractAsyncContextManager[Run]):
-    def __init__(self, open: Callable[[], Awaitable[Run]], end: Callable[[Run, RunStatus], asyncio.Task[None]]) -> None:
-        self._open, self._end = open, end
+    def __init__(self, open: Callable[[], Awaitable[tuple[RunManager, RunHandle]]]) -> None:
+        self._open = open
 
     async def __aenter__(self) -> Run:
-        self._run = await self._open()
-        return self._run
+        self._manager, self._handle = await self._open()
+        assert self._handle.run
+        return self._handle.run
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        ending = self._end(self._run, status_after(error))
-        with shielded():
-            await asyncio.wait([ending])
-        if error is None:
-            ending.result()
+        await self._manager.end(self._handle, status_after(error))

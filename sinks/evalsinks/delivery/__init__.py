@@ -1,1 +1,1 @@
-"""From a sealed payload to every sink: the outbox, lanes and live runs. It knows `Sink` objects, not URLs."""
+"""From a sealed payload to every sink: the outbox, its workers and live runs. It knows `Sink` objects, not URLs."""

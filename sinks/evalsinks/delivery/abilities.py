@@ -77,7 +77,3 @@ def kinds_of(sink: object) -> frozenset[str]:
 
 def _as_set(kinds: Collection[str]) -> frozenset[str]:
     return frozenset([kinds] if isinstance(kinds, str) else kinds)
-
-
-def takes(sink: object, kind: str) -> bool:
-    return kind in kinds_of(sink)

@@ -1,14 +1,15 @@
-"""Whom a backlog is for: a sink's place, and the project behind it that its headers and key choose."""
+"""Whom a backlog is for: a sink's destination, and the project behind it that its headers and key choose."""
 
 import hashlib
 import os
 import re
-from collections.abc import Sequence
-from functools import cache
+from functools import cached_property
 
 import msgspec
 
-from evalsinks import logs
+from evalsinks.delivery.abilities import HasAccount, HasAudience, HasTransportOptions, HasUrl
+from evalsinks.delivery.sink import Sink
+from evalsinks.redaction.redactor import Redactor
 from evalsinks.state import SettingsError
 
 REPLACED_VARIABLE = "EVALSINKS_REPLACED_KEYS"
@@ -21,43 +22,84 @@ class SinkAddress(msgspec.Struct, frozen=True):
     url: str | None = None
     audience: str = ""
     """A digest and, for a sink whose key chooses the recipient, a dot and that key's fingerprint."""
+    withheld_url: str = ""
+    """The digest of a URL that held a credential."""
 
     @property
-    def account(self) -> str:
-        return self.audience.partition(".")[2]
-
-    @property
-    def without_account(self) -> tuple[str, str]:
-        return self.url or self.name, self.audience.partition(".")[0]
+    def fingerprints(self) -> tuple[str, str]:
+        digest, _, account = self.audience.partition(".")
+        return digest or "none", account or "none"
 
 
-def audience_of(sink: object) -> str:
-    audience, account = getattr(sink, "audience", None), getattr(sink, "account", None)
-    digest = hashlib.sha256(str(audience).encode(errors="replace")).hexdigest()[:16] if audience else ""
-    return f"{digest}.{_predecessors().get(account, account)}" if account else digest
+class Recipient:
+    """One of a router's sinks, as the owner of backlogs. `inherited` are other addresses that a person has given it."""
+
+    def __init__(self, sink: Sink, redactor: Redactor, inherited: frozenset[SinkAddress] = frozenset()) -> None:
+        self.sink, self.identity = sink, identity_of(sink)
+        self._redactor, self._inherited = redactor, inherited
+        self._replaced = _replaced_fingerprints()
+        self._ignored = sink.transport_options if isinstance(sink, HasTransportOptions) else ()
+
+    @cached_property
+    def address(self) -> SinkAddress:
+        """Names and URLs should hold no credential. One that does anyway is masked in the name, and the URL not kept.
+
+        The first call may read the redaction key's file.
+        """
+        scrub, url = self._redactor.scrubber.scrub_credentials, _url_of(self.sink)
+        if url and scrub(url) != url:
+            return SinkAddress(scrub(self.sink.name), None, _audience_of(self.sink), _digest(url))
+        return SinkAddress(scrub(self.sink.name), url, _audience_of(self.sink))
+
+    def serves(self, stored: SinkAddress) -> bool:
+        """Whether a backlog with this address is this sink's to deliver."""
+        return stored in self._inherited or self._missing_pairs(stored) == []
+
+    def handover(self, stored: SinkAddress) -> str | None:
+        """The command that gives this sink a backlog which differs only in its key, headers or service name.
+
+        Only a person knows whether those are the same project's.
+        """
+        pairs = self._missing_pairs(stored)
+        listed = ",".join(map(":".join, sorted({*self._replaced, *(pairs or ())})))
+        return f"{REPLACED_VARIABLE}={listed} evalsinks outbox drain" if pairs else None
+
+    def _missing_pairs(self, stored: SinkAddress) -> list[tuple[str, str]] | None:
+        """The (old, new) fingerprints that keep the backlog from this sink, or None if it is for another place."""
+        if self._destination(stored) != self._destination(self.address):
+            return None
+        pairs = zip(stored.fingerprints, self.address.fingerprints, strict=True)
+        return [(old, new) for old, new in pairs if old != new and (old, new) not in self._replaced]
+
+    def _destination(self, address: SinkAddress) -> tuple[object, ...]:
+        if address.url is None:
+            return address.name, address.withheld_url
+        base, _, query = address.url.partition("?")
+        return base, [option for option in query.split("&") if option and option.partition("=")[0] not in self._ignored]
 
 
-def _predecessors() -> dict[str, str]:
-    """Only a person knows whether a new key is the same project's. If so, it goes by the old one's fingerprint."""
-    pairs = os.environ.get(REPLACED_VARIABLE, "").replace(",", " ").split()
-    if not all(re.fullmatch(r"\w+:\w+", pair) for pair in pairs):
-        raise SettingsError(f"{REPLACED_VARIABLE} takes keys' fingerprints as old:new,old:new; the warning gives them")
-    return {new: old for old, _, new in (pair.partition(":") for pair in pairs)}
+def identity_of(sink: Sink) -> str:
+    """It may hold a credential, so only its hash is ever stored."""
+    return f"{_url_of(sink) or sink.name} {_audience_of(sink)}".rstrip()
 
 
-def replaced_keys(stored: Sequence[SinkAddress], present: Sequence[SinkAddress]) -> str | None:
-    """The setting that gives the present sinks the stored ones' backlog, if they differ only in their keys."""
-    if [each.without_account for each in stored] != [each.without_account for each in present]:
-        return None
-    true = {old: new for new, old in _predecessors().items()}
-    pairs = {(old.account, true.get(new.account, new.account)) for old, new in zip(stored, present, strict=True)}
-    listed = ",".join(f"{old}:{new}" for old, new in sorted(pairs) if old != new)
-    return f"{REPLACED_VARIABLE}={listed}" if listed else None
+def _url_of(sink: Sink) -> str | None:
+    return sink.url if isinstance(sink, HasUrl) and isinstance(sink.url, str) else None
 
 
-@cache
-def warn_of_other_keys(setting: str) -> None:
-    logs.warn(
-        "a backlog waits for these sinks under another key, so this process leaves it; if that is this project's "
-        f"former key, set {setting} and run `evalsinks outbox drain`, or this program again"
-    )
+def _audience_of(sink: Sink) -> str:
+    digest = _digest(str(sink.audience)) if isinstance(sink, HasAudience) and sink.audience else ""
+    return f"{digest}.{sink.account}" if isinstance(sink, HasAccount) and sink.account else digest
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def _replaced_fingerprints() -> set[tuple[str, str]]:
+    pairs = [
+        re.fullmatch(r"(\w+):(\w+)", pair) for pair in os.environ.get(REPLACED_VARIABLE, "").replace(",", " ").split()
+    ]
+    if not all(pairs):
+        raise SettingsError(f"{REPLACED_VARIABLE} takes fingerprints as old:new,old:new; the warning gives them")
+    return {(pair[1], pair[2]) for pair in pairs if pair}

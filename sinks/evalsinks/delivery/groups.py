@@ -1,7 +1,7 @@
-"""The state folder's layout. Files are grouped by their set of sinks, so a payload goes only where it was addressed.
+"""The state folder's layout. Files are filed under the set of sinks to which their contents are addressed.
 
 outbox/<group>/sinks.json       the sinks, free of credentials
-outbox/<group>/<writer>.db      one process's payloads
+outbox/<group>/<writer>.db      a segment: one process's payloads
 outbox/<group>/runs/<hash>.db   one live run's samples
 outbox/<group>/events/*.spool   events that will be one object
 """
@@ -14,40 +14,18 @@ from pathlib import Path
 
 import msgspec
 
-from evalsinks.delivery.addresses import SinkAddress, replaced_keys, warn_of_other_keys
-from evalsinks.delivery.storage.locks import holder, lock_path
+from evalsinks.delivery.addresses import Recipient, SinkAddress
 from evalsinks.redaction import stamps
 from evalsinks.state import write_once
 
 
 class SinkGroup:
+    """One set of sinks' folder. Within it a sink is known by its position in `addresses`. Its calls block."""
+
     def __init__(self, folder: Path, addresses: Sequence[SinkAddress]) -> None:
-        self.folder = folder
-        self.runs = folder / "runs"
-        self.events = folder / "events"
-        self.addresses = addresses
+        self.folder, self.addresses = folder, addresses
+        self.runs, self.events = folder / "runs", folder / "events"
         self._clock = folder.parent / "stamp"
-
-    @classmethod
-    def of(cls, state_dir: Path, sinks: Sequence[tuple[str, SinkAddress]]) -> "SinkGroup":
-        """`sinks` pairs each one's identity with its address, in the order of the identities. It may block."""
-        identities = "\0".join(identity for identity, _ in sinks).encode(errors="surrogatepass")
-        folder = state_dir / "outbox" / hashlib.sha256(identities).hexdigest()[:20]
-        group = cls(folder, [address for _, address in sinks])
-        if any(address.account for address in group.addresses):
-            for _, other in all_groups(state_dir):
-                setting = other and other.folder != folder and replaced_keys(other.addresses, group.addresses)
-                if other and setting and other.is_waiting():
-                    warn_of_other_keys(setting)
-        return group
-
-    def work(self) -> list[Path]:
-        """The outbox files, the events, and the runs that have not been published."""
-        return [*self.outbox_files(), *self.spools(), *(run for run in self.journals() if not ended_mark(run).exists())]
-
-    def is_waiting(self) -> bool:
-        """Whether it has work that no process is doing."""
-        return any(not holder(lock_path(path)) for path in self.work())
 
     def create(self) -> None:
         described = self.folder / "sinks.json"
@@ -56,27 +34,23 @@ class SinkGroup:
             write_once(described, msgspec.json.encode(self.addresses))
         write_once(self._clock, b"")
 
-    def outbox_files(self) -> list[Path]:
+    def segments(self) -> list[Path]:
         return _files(self.folder)
 
     def journals(self) -> list[Path]:
         return _files(self.runs)
 
+    def unpublished_journals(self) -> list[Path]:
+        return [path for path in self.journals() if not ended_mark(path).exists()]
+
     def spools(self) -> list[Path]:
         return _files(self.events, ".spool")
 
+    def has_work(self) -> bool:
+        return bool(self.segments() or self.spools() or self.unpublished_journals())
+
     def journal(self, run_id: str, writer: str = "") -> Path:
         return self.runs / f"{hashlib.sha256(run_id.encode()).hexdigest()[:32]}{writer and '-'}{writer}.db"
-
-    def others_with_run(self, run_id: str) -> list["SinkGroup"]:
-        """The groups with other sinks in which a run with this id is unfinished."""
-        holding = {path.parents[1] for path in self.folder.parent.glob(f"*/runs/{self.journal(run_id).name}")}
-        holding.discard(self.folder)
-        return (
-            [group for folder, group in all_groups(self.folder.parents[1]) if group and folder in holding]
-            if holding
-            else []
-        )
 
     def recall_stamp(self) -> None:
         with suppress(OSError):
@@ -86,8 +60,44 @@ class SinkGroup:
         """So that the next process stays above it, even if the clock steps back."""
         with suppress(OSError):
             stamp = min(stamp, stamps.next_stamp())  # Another machine's clock must not become ours.
-            if stamp > self._clock.stat().st_mtime_ns:
+            if stamp > (remembered := self._clock.stat().st_mtime_ns) or not stamps.is_plausible(remembered):
                 os.utime(self._clock, ns=(stamp, stamp))
+
+
+class GroupIndex:
+    """A state folder's groups as one router sees them: `home` is that of its own set of sinks. Making it may block."""
+
+    def __init__(self, state_dir: Path, recipients: Sequence[Recipient]) -> None:
+        ordered = sorted(recipients, key=lambda recipient: recipient.identity)
+        identities = "\0".join(recipient.identity for recipient in ordered).encode(errors="surrogatepass")
+        folder = state_dir / "outbox" / hashlib.sha256(identities).hexdigest()[:20]
+        self.home = SinkGroup(folder, [recipient.address for recipient in ordered])
+        self.recipients = recipients
+        self._known = {folder: self.home}
+        self._served: dict[SinkGroup, Sequence[Recipient | None]] = {self.home: ordered}
+
+    def all(self) -> list[SinkGroup]:
+        """It blocks."""
+        for folder in _folders(self.home.folder.parent):
+            if folder not in self._known and (group := _read_group(folder)):
+                self._served[group] = list(map(self._recipient_of, group.addresses))
+                self._known[folder] = group
+        return list(self._known.values())
+
+    def shared(self) -> list[SinkGroup]:
+        """Those that have one of this router's sinks. It blocks."""
+        return [group for group in self.all() if any(self._served[group])]
+
+    def recipients_in(self, group: SinkGroup) -> Sequence[Recipient | None]:
+        """By position. None stands for a sink that this router lacks."""
+        return self._served[group]
+
+    def is_equivalent(self, group: SinkGroup) -> bool:
+        return set(self._served[group]) == set(self.recipients)
+
+    def _recipient_of(self, stored: SinkAddress) -> Recipient | None:
+        serving = [recipient for recipient in self.recipients if recipient.serves(stored)]
+        return max(serving, key=lambda recipient: recipient.address.url == stored.url, default=None)
 
 
 def ended_mark(journal: Path) -> Path:
@@ -97,11 +107,21 @@ def ended_mark(journal: Path) -> Path:
 
 def all_groups(state_dir: Path) -> Iterator[tuple[Path, SinkGroup | None]]:
     """Each group's folder, with None if its `sinks.json` cannot be read."""
-    for folder in sorted(state_dir.glob("outbox/*/")):
-        addresses = None
-        with suppress(OSError):
-            addresses = _addresses_in((folder / "sinks.json").read_bytes())
-        yield folder, SinkGroup(folder, addresses) if addresses else None
+    for folder in _folders(state_dir / "outbox"):
+        yield folder, _read_group(folder)
+
+
+def _folders(outbox: Path) -> list[Path]:
+    with suppress(OSError), os.scandir(outbox) as entries:
+        return sorted(outbox / entry.name for entry in entries if entry.is_dir())
+    return []
+
+
+def _read_group(folder: Path) -> SinkGroup | None:
+    with suppress(OSError):
+        if addresses := _addresses_in((folder / "sinks.json").read_bytes()):
+            return SinkGroup(folder, addresses)
+    return None
 
 
 def _addresses_in(described: bytes) -> list[SinkAddress] | None:

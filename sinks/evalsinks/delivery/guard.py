@@ -2,26 +2,30 @@
 
 import asyncio
 import dis
+import math
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 import anyio
 
-from evalsinks import logs
-from evalsinks.delivery.abilities import Checkable, kinds_of
+from evalsinks.delivery.abilities import Checkable, UsesRedactor, UsesStateDir, kinds_of
+from evalsinks.delivery.addresses import Recipient
 from evalsinks.delivery.outcomes import Failure
 from evalsinks.delivery.retry import Attempt
 from evalsinks.delivery.settings import DeliverySettings
 from evalsinks.delivery.sink import Hint, Sink, SinkError
 from evalsinks.redaction.payload import Payload
+from evalsinks.redaction.redactor import Redactor
+from evalsinks.runtime import logs
 from evalsinks.runtime.tasks import detach, last_frames
 
 T = TypeVar("T")
 
-CLOSE_SECONDS = 2.0
+_CLOSE_SECONDS = 2.0
 _MAX_ABANDONED = 64
 
 
@@ -41,6 +45,7 @@ class GuardedSink:
         self.sink, self.name, self.kinds = sink, name, kinds_of(sink)
         self._settings = settings
         self._is_open = not isinstance(sink, AbstractAsyncContextManager)
+        self._is_closed = False
         self._opening: asyncio.Task[SinkError | None] | None = None
         self._host: asyncio.Task[object] | None = None
         self._closing: anyio.Event | None = None
@@ -63,6 +68,8 @@ class GuardedSink:
         return result
 
     async def _call(self, function: Callable[[], Awaitable[T]], seconds: float) -> T | SinkError:
+        if self._is_closed:
+            return SinkError("unavailable")
         if len(self._abandoned) >= _MAX_ABANDONED:
             return SinkError("timeout", GuardHint.TIMED_OUT)
         if not self._is_open and (error := await asyncio.shield(self.open())):
@@ -112,8 +119,9 @@ class GuardedSink:
         self._is_open = False
         return await _contained(lambda: sink.__aexit__(None, None, None))
 
-    async def close(self, seconds: float = CLOSE_SECONDS) -> None:
-        deadline = anyio.current_time() + seconds
+    async def close(self, seconds: float = math.inf) -> None:
+        seconds = min(seconds, _CLOSE_SECONDS)
+        self._is_closed, deadline = True, anyio.current_time() + seconds
         if self._opening:  # Cutting an opening short could strand what it has half made.
             await self._within(seconds, self._opening)
         if self._host and self._closing:
@@ -121,6 +129,15 @@ class GuardedSink:
             left = max(deadline - anyio.current_time(), seconds / 2)
             if isinstance(error := await self._within(left, self._host), SinkError):
                 logs.warn("a sink did not close cleanly", sink=self.name, error=error.kind)
+
+
+def guard(recipient: Recipient, settings: DeliverySettings, redactor: Redactor, state_dir: Path) -> GuardedSink:
+    """Give the sink what it has asked for, and put it behind a guard."""
+    if isinstance(sink := recipient.sink, UsesRedactor):
+        sink.use_redactor(redactor)
+    if isinstance(sink, UsesStateDir):
+        sink.use_state_dir(state_dir)
+    return GuardedSink(sink, recipient.address.name, settings)
 
 
 def failed_attempt(error: SinkError) -> Attempt:

@@ -1,6 +1,6 @@
-"""Looking at and tending a state folder from outside a router. Every call here blocks."""
+"""Inspecting and changing a state folder from outside a router. Every call here blocks."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -10,7 +10,7 @@ import msgspec
 
 from evalsinks.delivery.addresses import SinkAddress
 from evalsinks.delivery.events import spool
-from evalsinks.delivery.groups import SinkGroup, all_groups, ended_mark
+from evalsinks.delivery.groups import GroupIndex, SinkGroup, all_groups, ended_mark
 from evalsinks.delivery.outbox.file import SegmentFile
 from evalsinks.delivery.outbox.receipts import RECEIPTS_FILE
 from evalsinks.delivery.outbox.stats import QueueStats, as_stats, peek_stats
@@ -18,9 +18,10 @@ from evalsinks.delivery.outcomes import Failure, SinkStats
 from evalsinks.delivery.runs import journal
 from evalsinks.delivery.runs.journal import Journal
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
-from evalsinks.delivery.storage.locks import holder, lock_path
 from evalsinks.delivery.storage.salvage import NewerFormatError
 from evalsinks.report.runs import RunStatus
+from evalsinks.runtime import logs
+from evalsinks.runtime.locks import holder, lock_path
 
 
 class Waiting(msgspec.Struct, frozen=True):
@@ -87,7 +88,7 @@ def survey(state_dir: Path) -> Survey:
 def _peek_at_files(
     group: SinkGroup, paths: Iterable[Path]
 ) -> tuple[list[tuple[int | None, list[QueueStats]]], list[Path]]:
-    """Each file's owner and tallies, and the files that cannot be read."""
+    """Each file's owner and queues, and the files that cannot be read."""
     files: list[tuple[int | None, list[QueueStats]]] = []
     unreadable = []
     for path in paths:
@@ -100,22 +101,45 @@ def _peek_at_files(
     return files, unreadable
 
 
-def stranded(state_dir: Path, own: SinkGroup) -> dict[str, SinkStats]:
-    """What a service accepted in this state folder for other sets of sinks, and no process is sending."""
-    by_sink: defaultdict[str, list[QueueStats]] = defaultdict(list)
-    for folder, group in all_groups(state_dir):
-        if group and folder != own.folder and (folder / RECEIPTS_FILE).exists():
-            files, _ = _peek_at_files(group, group.outbox_files())
-            for index, address in enumerate(group.addresses):
-                by_sink[address.name] += [tallies[index] for owner, tallies in files if not owner]
-    return {name: stats for name, some in by_sink.items() if (stats := as_stats(some)).accepted}
+def stranded(groups: GroupIndex, *, served_only: bool = False) -> dict[SinkAddress, SinkStats]:
+    """What no process is sending, for the sinks that a router lacks. Each spool and unpublished run counts as one.
+
+    With `served_only`, it is just what a service accepted.
+    """
+    found: defaultdict[SinkAddress, list[QueueStats]] = defaultdict(list)
+    for group in groups.all():
+        lacking = [position for position, recipient in enumerate(groups.recipients_in(group)) if not recipient]
+        if lacking and (not served_only or (group.folder / RECEIPTS_FILE).exists()):
+            paths = [*group.segments(), *group.spools()]
+            files, _ = _peek_at_files(group, [path for path in paths if not holder(lock_path(path))])
+            runs = sum(path.exists() and not holder(lock_path(path)) for path in group.unpublished_journals())
+            for position in lacking:
+                found[group.addresses[position]] += [QueueStats(pending=runs), *(each[position] for _, each in files)]
+    return {address: stats for address, queues in found.items() if (stats := as_stats(queues)).accepted}
+
+
+def warn_of_stranded(groups: GroupIndex) -> None:
+    pending = Counter[str]()
+    for address, stats in stranded(groups).items():
+        if command := next(filter(None, (recipient.handover(address) for recipient in groups.recipients)), None):
+            problem = (
+                "a backlog waits for this sink under another key, headers or service name, so this process leaves it"
+            )
+            logs.warn(
+                f"{problem}; if that is this project's, run `{command}`", sink=address.name, payloads=stats.accepted
+            )
+        else:
+            pending[address.name] += stats.pending
+    if pending := +pending:
+        how = "`evalsinks outbox drain` sends them; if a sink has moved, add `--sink OLD --to NEW`"
+        logs.warn(f"payloads wait for sinks that this process does not have; {how}", pending=dict(pending))
 
 
 def _survey_outbox(group: SinkGroup, found: Survey) -> list[Path]:
-    files, unreadable = _peek_at_files(group, [*group.outbox_files(), *group.spools()])
+    files, unreadable = _peek_at_files(group, [*group.segments(), *group.spools()])
     for index, address in enumerate(group.addresses):
-        stats = as_stats([tallies[index] for _, tallies in files])
-        owners = sorted({owner for owner, tallies in files if owner and tallies[index].pending + tallies[index].dead})
+        stats = as_stats([queues[index] for _, queues in files])
+        owners = sorted({owner for owner, queues in files if owner and queues[index].pending + queues[index].dead})
         if stats.accepted:
             figures = (stats.pending, stats.dead, stats.backlog_bytes, stats.oldest_seconds, stats.error)
             found.sinks.append(Waiting(address.name, address.url, *figures, owners))
@@ -140,7 +164,7 @@ def _survey_runs(group: SinkGroup, found: Survey) -> list[Path]:
 
 
 def groups_with_work(state_dir: Path) -> list[SinkGroup]:
-    return [group for _, group in all_groups(state_dir) if group and group.work()]
+    return [group for _, group in all_groups(state_dir) if group and group.has_work()]
 
 
 def revive(state_dir: Path, sinks: Collection[str]) -> Changed:
@@ -170,7 +194,7 @@ def _change(state_dir: Path, sinks: Collection[str], change: Callable[[SegmentFi
     total, owners = 0, set()
     for group in groups_with_work(state_dir):
         chosen = [index for index, address in enumerate(group.addresses) if is_chosen(address, sinks)]
-        for path in group.outbox_files() if chosen else ():
+        for path in group.segments() if chosen else ():
             with suppress(NewerFormatError):  # The survey names it.
                 if file := SegmentFile.claim(path, len(group.addresses), create=False):
                     with closing(file):

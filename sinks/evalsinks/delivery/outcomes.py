@@ -2,13 +2,13 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Literal
 
 import msgspec
 
 from evalsinks.delivery.sink import ErrorClass
-from evalsinks.redaction.payload import Payload
+from evalsinks.runtime.tasks import Notifier, require_loop
 
 State = Literal["delivered", "pending", "dead"]
 
@@ -48,7 +48,7 @@ class Receipt(msgspec.Struct, frozen=True):
 
 
 class SinkStats(msgspec.Struct, frozen=True, kw_only=True):
-    """One sink's payloads since the router opened, adopted ones included: accepted = delivered + pending + dead."""
+    """One sink's payloads since the router opened, and those left for it: accepted = delivered + pending + dead."""
 
     accepted: int = 0
     delivered: int = 0
@@ -79,15 +79,29 @@ class _Progress:
         return Outcome("delivered", self.attempts, None, self.notes)
 
 
+class Waiters:
+    """What one router's deliveries share. `on_wait` is called when someone starts to wait for one."""
+
+    def __init__(self, on_wait: Callable[[], None]) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.on_wait = on_wait
+        self.waiting: list[Notifier] = []
+        self.is_closed = False
+
+    def close(self) -> None:
+        self.is_closed = True
+        for notifier in self.waiting:
+            notifier.notify()
+
+
 class Delivery:
     """Follows a report, or all that a run has sent, to every sink. Nothing depends on keeping it."""
 
-    def __init__(self, names: Sequence[str], closed: asyncio.Future[None], on_wait: Callable[[], None]) -> None:
+    def __init__(self, names: Sequence[str], waiters: Waiters) -> None:
         self.durable = True
         self.redactions: Counter[str] = Counter()
         self._progress = {name: _Progress() for name in names}
-        self._closed, self._on_wait = closed, on_wait
-        self._waiters: dict[asyncio.Future[None], Collection[str]] = {}
+        self._waiters, self._settled = waiters, Notifier()
 
     def __repr__(self) -> str:
         return f"<Delivery: {self.receipt}>"
@@ -99,31 +113,33 @@ class Delivery:
         return Receipt(outcomes, self.durable, dict(self.redactions))
 
     @property
+    def sinks(self) -> Collection[str]:
+        return self._progress.keys()
+
+    @property
     def is_pending(self) -> bool:
         return self._any_pending(self._progress)
 
     async def wait(self, timeout: float | None = None, *, sinks: Collection[str] | None = None) -> Receipt:
         """Wait until nothing is pending, the time is up or the router closes. It never raises for a sink's sake."""
-        names = self._progress if sinks is None else sinks
-        if self._any_pending(names) and not self._closed.done():
-            settled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-            self._waiters[settled] = names
-            self._on_wait()
+        names, waiters = self._progress if sinks is None else sinks, self._waiters
+        if self._any_pending(names) and not waiters.is_closed:
+            require_loop(waiters.loop)
+            waiters.on_wait()
+            waiters.waiting.append(self._settled)
             try:
-                await asyncio.wait([settled, self._closed], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+                await self._settled.until(lambda: waiters.is_closed or not self._any_pending(names), timeout)
             finally:
-                del self._waiters[settled]
+                waiters.waiting.remove(self._settled)
         return self.receipt
 
     def _any_pending(self, names: Collection[str]) -> bool:
         return any(self._progress[name].pending for name in names)
 
-    def _expect(self, payload: Payload, *, durable: bool) -> None:
-        self.durable &= durable
-        if payload.redactions:
-            self.redactions.update(payload.redactions)
-        for progress in self._progress.values():
-            progress.pending += 1
+    def _expect(self, names: Iterable[str]) -> None:
+        for name in names:
+            if progress := self._progress.get(name):
+                progress.pending += 1
 
     def _record(self, name: str, outcome: Outcome) -> None:
         if (progress := self._progress.get(name)) is None:
@@ -136,6 +152,5 @@ class Delivery:
             progress.dead = outcome.error
         if outcome.state != "pending":
             progress.pending -= 1
-            for settled, names in self._waiters.items():
-                if not settled.done() and not self._any_pending(names):
-                    settled.set_result(None)
+            if not progress.pending:
+                self._settled.notify()

@@ -1,17 +1,10 @@
-"""The limits of delivery, and when to try again."""
-
-import random
+"""The limits of delivery."""
 
 import msgspec
 
 from evalsinks.state import SettingsError
 
-_FIRST_PAUSE = 0.1
-_LONGEST_PAUSE = 15.0
-_LONGEST_RETRY_AFTER = 600.0
 _BYTES_PER_TIME_LIMIT = 8 << 20
-
-_jitter = random.SystemRandom()  # The shared generator is the eval's: its seeded sequence must not depend on a sink.
 
 
 class DeliverySettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -30,13 +23,3 @@ class DeliverySettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     def time_limit(self, size: int) -> float:
         """A large payload gets longer, or on a slow link it could never arrive."""
         return self.attempt_timeout * (1 + size // _BYTES_PER_TIME_LIMIT)
-
-
-def back_off(failures: int) -> float:
-    """Seconds to wait after this many failures in a row."""
-    return min(_FIRST_PAUSE * 2.0 ** min(failures - 1, 16), _LONGEST_PAUSE) * _jitter.uniform(0.5, 1)
-
-
-def requested_pause(retry_after: object) -> float:
-    """A destination's `Retry-After`, within reason."""
-    return min(retry_after, _LONGEST_RETRY_AFTER) if isinstance(retry_after, int | float) and retry_after > 0 else 0.0

@@ -12,8 +12,11 @@ import msgspec
 from evalsinks.delivery.sink import ErrorClass, Hint, SinkError
 from evalsinks.destinations.network import NetworkErrorKind, retry_after, tls_context
 from evalsinks.destinations.urls import split_url
+from evalsinks.redaction import stamps
 from evalsinks.redaction.payload import Payload, require_payload
 from evalsinks.redaction.scrubbing import remember_secret
+from evalsinks.report import keys
+from evalsinks.report.kinds import KINDS
 from evalsinks.runtime.forks import fork_gate
 from evalsinks.runtime.threads import Threads
 from evalsinks.state import SettingsError, StrPath, absolute
@@ -25,9 +28,9 @@ TOKEN_VARIABLE = "EVALSINKS_TOKEN"
 STAMP_HEADER = "Evalsinks-Stamp"
 STREAMED_HEADER = "Evalsinks-Streamed"
 REQUEST_KEY_HEADER = "Idempotency-Key"
-JSON = "application/json"
-BATCH_TYPE = "application/vnd.evalsinks.samples+jsonl"
-EVENTS_TYPE = "application/jsonl"
+PARTIAL_HEADER = "Evalsinks-Partial"
+JOINED_HEADER = "Evalsinks-Joined"
+JSON, BATCH_TYPE, EVENTS_TYPE = (KINDS[kind].request_type for kind in ("report", "samples", "events"))
 
 _COMPRESSED_FROM = 32 << 10
 
@@ -77,17 +80,17 @@ class _Request(NamedTuple):
     headers: dict[str, str]
 
 
-def _request_for(payload: Payload) -> _Request:
-    headers = {"Content-Type": JSON, STAMP_HEADER: str(payload.stamp)}
-    if payload.kind == "report":
-        streamed = {STREAMED_HEADER: "part" if "/" in payload.key else "report"} if payload.streamed else {}
-        return _Request("/v1/reports", headers | streamed)
+def _request_for(payload: Payload, route: str) -> _Request:
+    headers = {"Content-Type": KINDS[payload.kind].request_type, STAMP_HEADER: str(payload.stamp)}
+    if payload.streamed:
+        headers[STREAMED_HEADER] = "report" if payload.is_whole_report else "part"
+    if stamps.is_partial(payload.stamp):
+        headers[PARTIAL_HEADER] = "true"
+    if payload.kind == "samples" and keys.is_joiners(payload.key):
+        headers[JOINED_HEADER] = "true"
     if payload.kind == "events":
-        return _Request("/v1/events", headers | {"Content-Type": EVENTS_TYPE, REQUEST_KEY_HEADER: payload.key})
-    run = f"/v1/runs/{quote(payload.key.split('/')[1], safe='')}"
-    if payload.kind == "samples":
-        return _Request(f"{run}/samples", headers | {"Content-Type": BATCH_TYPE})
-    return _Request(f"{run}/status", headers)
+        headers[REQUEST_KEY_HEADER] = payload.key
+    return _Request(route.format(id=quote(keys.run_id(payload.key), safe="")), headers)
 
 
 class HttpSink:
@@ -96,7 +99,8 @@ class HttpSink:
     `token` defaults to `EVALSINKS_TOKEN`. `certificate` is a PEM file of authorities to trust in place of the system's.
     """
 
-    declines = ("dashboard",)
+    accepts = frozenset(kind for kind, spec in KINDS.items() if spec.route)
+    transport_options = frozenset({"certificate"})
 
     def __init__(
         self, url: str, *, name: str | None = None, token: str | None = None, certificate: StrPath | None = None
@@ -139,13 +143,13 @@ class HttpSink:
             raise SinkError("misconfigured", HttpHint.CERTIFICATE_FILE)
         return HttpClient(
             self._base, tls, {"authorization": f"Bearer {self._token}"}, timeout=None
-        )  # The lane has one.
+        )  # The guard has one.
 
     async def write(self, payload: Payload) -> None:
         require_payload(payload)
-        if payload.kind == "dashboard":
+        if (route := KINDS[payload.kind].route) is None:
             raise SinkError("rejected", HttpHint.NO_DASHBOARDS)
-        path, headers = _request_for(payload)
+        path, headers = _request_for(payload, route)
         body = payload.body
         if len(payload.body) >= _COMPRESSED_FROM:
             body = await self._threads.run(gzip.compress, body, 1)

@@ -4,47 +4,31 @@ A folder or bucket is tried at once, with `run.json`. A collector has no use for
 sample ends, which can be an hour later.
 """
 
-import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import anyio
 
-from evalsinks import logs
-from evalsinks.api import wiring
 from evalsinks.api.blocking import BlockingRouter
-from evalsinks.delivery.sink import SinkError
+from evalsinks.delivery.guard import GuardedSink
 from evalsinks.destinations.otel import OTelSink
+from evalsinks.runtime import logs
 
 _PATIENCE = 5.0
 
 
-@contextmanager
-def checking_collectors(router: BlockingRouter) -> Iterator[None]:
-    """Check in the background, on the loop that owns the sinks' connections. Leaving cancels what is unanswered."""
-    named = zip(router.sinks, wiring.addresses(router.sinks, router.redactor), strict=True)
-    collectors = [(sink, address.name) for sink, address in named if isinstance(sink, OTelSink)]
+def check_collectors(router: BlockingRouter) -> None:
+    """Check in tasks of the router's, so that closing it cancels what is unanswered."""
 
-    async def begin() -> list[asyncio.Task[None]]:
-        return [asyncio.create_task(_check(*each)) for each in collectors]
+    def begin() -> None:
+        pipeline = router._router._open()
+        for worker in pipeline.outbox.workers:
+            if isinstance(worker.sink.sink, OTelSink):
+                pipeline.tasks.start_soon(_check, worker.sink)
 
-    async def cancel() -> None:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-
-    portal = router._started()
-    tasks = portal.call(begin)
-    try:
-        yield
-    finally:
-        portal.call(cancel)
+    router._started().read(begin)
 
 
-async def _check(sink: OTelSink, name: str) -> None:
-    problem = "timeout"
-    try:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(sink.check(), _PATIENCE)
-            return
-    except SinkError as error:
-        problem = str(error)
-    logs.warn("a sink is failing; its payloads will be kept and retried", sink=name, error=problem)
+async def _check(sink: GuardedSink) -> None:
+    problem: object = "timeout"
+    with anyio.move_on_after(_PATIENCE):
+        problem = (await sink.check()).failure
+    if problem:
+        logs.warn("a sink is failing; its payloads will be kept and retried", sink=sink.name, error=str(problem))

@@ -13,18 +13,18 @@ from typing import NamedTuple, Unpack
 
 import anyio.to_thread
 
-from evalsinks import logs
-from evalsinks.api import wiring
 from evalsinks.api.blocking import BlockingRouter
 from evalsinks.api.blocking_results import BlockingRun
 from evalsinks.api.router import RouterOptions
+from evalsinks.api.sinks import Sinks
 from evalsinks.delivery.outcomes import SinkStats
-from evalsinks.delivery.runs.manager import RunInUseError
-from evalsinks.integrations.early_check import checking_collectors
+from evalsinks.delivery.runs.opening import RunInUseError
+from evalsinks.integrations.early_check import check_collectors
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Sample
 from evalsinks.report.runs import EndStatus
+from evalsinks.runtime import logs
 from evalsinks.state import SettingsError
 
 # A commit costs a millisecond or two, so samples that follow one closely share the next: longer, if they pour in.
@@ -73,7 +73,7 @@ class _Watch:
         patience = _PATIENCE_IF_REFUSING if stats.error else _PATIENCE_IF_SILENT + min(upload_seconds, _LONGEST_UPLOAD)
         if now - self._progressed_at[name] < patience:
             return True
-        if not stats.error and name not in self._warned:  # Its lane says nothing until several attempts time out.
+        if not stats.error and name not in self._warned:  # Its worker says nothing until several attempts time out.
             self._warned.add(name)
             logs.warn("a sink is not answering; its payloads are kept and will be retried", sink=name)
         return False
@@ -99,7 +99,7 @@ class Recorder:
     Bad settings raise here. Later trouble becomes a warning. A run that is never ended is `cancelled`.
     """
 
-    def __init__(self, sinks: wiring.Sinks | None = None, **options: Unpack[RouterOptions]) -> None:
+    def __init__(self, sinks: Sinks | None = None, **options: Unpack[RouterOptions]) -> None:
         options["drain_timeout"] = 0  # `_Watch` does the waiting.
         self._router = BlockingRouter(sinks, **options)
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -149,7 +149,8 @@ class Recorder:
 
     def _serve(self) -> None:
         watch, watch_at = _Watch(), 0.0
-        with contained("results could not be sent"), self._router, checking_collectors(self._router):
+        with contained("results could not be sent"), self._router:
+            check_collectors(self._router)
             while not self._closing.is_set():
                 with suppress(queue.Empty):
                     self._commands.get(timeout=_WATCH_SECONDS)()
@@ -164,6 +165,7 @@ class Recorder:
                 self._end(id, "cancelled")
             while watch.any_busy(self._router.stats()) and time.monotonic() < self._deadline:
                 time.sleep(0.005)
+            self._router.close(hurried=self._deadline < math.inf)
 
     def _work(self) -> int:
         """Carry out the commands that are waiting, and commit the samples that they leave. Returns how many."""

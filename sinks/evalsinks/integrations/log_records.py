@@ -11,9 +11,9 @@ from itertools import islice
 from types import MappingProxyType
 from typing import Any, Literal
 
-from evalsinks import logs
 from evalsinks.redaction.events import messages, policy
 from evalsinks.redaction.events.arguments import judged
+from evalsinks.runtime import logs
 
 _ALWAYS = tuple(vars(logging.LogRecord("", 0, "", 0, "", None, None)))  # They come first; `extra` follows.
 _STANDARD = {*_ALWAYS, "message", "asctime", "taskName", "color_message"}

@@ -2,10 +2,10 @@
 
 import logging
 
-from evalsinks import logs
 from evalsinks.api.blocking import BlockingRouter
 from evalsinks.api.router import Router
 from evalsinks.integrations import log_records, structlog
+from evalsinks.runtime import logs
 
 
 class EventHandler(logging.Handler):

@@ -12,8 +12,8 @@ from pydantic_evals.evaluators import EvaluatorContext
 from pydantic_evals.lifecycle import CaseLifecycle
 from pydantic_evals.reporting import ReportCase, ReportCaseFailure
 
-from evalsinks.api import wiring
 from evalsinks.api.blocking_results import BlockingRun
+from evalsinks.api.sinks import Sinks, resolve_sinks
 from evalsinks.delivery.runs.run import Run
 from evalsinks.integrations import hook_settings
 from evalsinks.integrations.live import Recorder, contained, warn_of_unused
@@ -22,8 +22,7 @@ from evalsinks.integrations.mapping.pydantic_evals import RESULT_GROUPS, Scenari
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import keys
-from evalsinks.report.building import new_id
-from evalsinks.report.model import Sample
+from evalsinks.report.model import Sample, new_id
 from evalsinks.report.runs import EndStatus
 
 __all__ = ["Recording", "record", "record_in"]
@@ -37,7 +36,7 @@ def record(
     dataset: Dataset[Any, Any, Any],
     *,
     target: str = names.UNKNOWN,
-    to: wiring.Sinks | None = None,
+    to: Sinks | None = None,
     suite: str | None = None,
     id: str | None = None,
     pass_if: Sequence[str] | None = None,
@@ -51,7 +50,7 @@ def record(
     now; nothing raises into the evaluation.
     """
     settings = hook_settings.load()
-    sinks = wiring.resolve_sinks(settings.sinks() if to is None else to)
+    sinks = resolve_sinks(settings.sinks() if to is None else to)
     start = partial(Recorder, sinks, redactor=redactor, settings=settings)
     suite = suite or names.name(dataset.name or "pydantic-evals")
     return Recording(dataset, start, id and keys.checked_id(id), suite, target, _rules(pass_if), wrap)

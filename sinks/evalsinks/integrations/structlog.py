@@ -7,12 +7,12 @@ from types import FrameType
 from typing import Any
 from weakref import WeakSet
 
-from evalsinks import logs
 from evalsinks.api.blocking import BlockingRouter
 from evalsinks.api.router import Router
 from evalsinks.integrations import log_records
 from evalsinks.redaction.events import messages
 from evalsinks.redaction.events.drafts import level_of
+from evalsinks.runtime import logs
 
 _FRAMES_TO_STRUCTLOG = 9  # Five from a handler, and room for wrappers.
 

@@ -4,7 +4,7 @@ import os
 import secrets
 from pathlib import Path
 
-from evalsinks import logs
+from evalsinks.runtime import logs
 from evalsinks.state import SettingsError, write_once
 
 KEY_VARIABLE = "EVALSINKS_REDACTION_KEY"

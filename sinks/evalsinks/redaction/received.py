@@ -12,7 +12,7 @@ from evalsinks.redaction import stamps
 from evalsinks.redaction.events.sealing import seal_lines, seal_object
 from evalsinks.redaction.payload import Payload, _mint, digest_of
 from evalsinks.redaction.redactor import Redactor, SealedSamples
-from evalsinks.report import building, codec, keys, runs, times
+from evalsinks.report import codec, keys, rules, runs, times
 from evalsinks.report.errors import ReportError, TooLargeError
 from evalsinks.report.kinds import Kind
 from evalsinks.report.model import Sample
@@ -20,8 +20,6 @@ from evalsinks.report.parsing import Parser
 from evalsinks.report.record import Name, Record, Revision, Time
 from evalsinks.report.runs import RunHead, RunManifest
 
-MAX_SECONDS_AHEAD = 300
-_EARLIEST = 946_684_800 * 10**9  # The year 2000. Anything lower was not counted in nanoseconds.
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
@@ -60,10 +58,10 @@ _new_samples = Parser(NewSamples)
 
 
 def checked_stamp(stamp: int, path: str) -> int:
-    if stamp < _EARLIEST:
+    if stamp < stamps.EARLIEST:
         raise ReportError("must be a time since the year 2000; a stamp counts nanoseconds since 1970", path)
-    if stamp > stamps.next_stamp() + MAX_SECONDS_AHEAD * 10**9:
-        raise ClockError(f"is more than {MAX_SECONDS_AHEAD} seconds ahead of the service's clock", path)
+    if not stamps.is_plausible(stamp):
+        raise ClockError(f"is more than {stamps.MAX_SECONDS_AHEAD} seconds ahead of the service's clock", path)
     return stamp // stamps.STEP * stamps.STEP
 
 
@@ -83,19 +81,21 @@ def new_samples(redactor: Redactor, data: bytes, id: str, stamp: int) -> tuple[P
     sealed = _sealed_samples(redactor, given.samples)
     name = digest_of(b"\n".join(sealed.lines))
     body = runs.encode_batch(head, [stamp] * len(sealed.lines), sealed.lines)
-    return _batch(head, name, body, sealed, stamp), building.revisions_of(sealed.samples, {})
+    return _batch(head, name, body, sealed, stamp), rules.revisions_of(sealed.samples, {})
 
 
-def batch(redactor: Redactor, data: bytes, id: str, stamp: int) -> Packed:
+def batch(redactor: Redactor, data: bytes, id: str, senders_stamp: int | None, is_joiners: bool) -> Packed:
     """A batch as a router wrote it. It is named after its bytes: no sender can choose a key."""
     header, samples = runs.decode_batch(data)
     head = _head(redactor, id, header.run)
     sealed = _sealed_samples(redactor, samples)
-    added = header.added_nanos()
+    stamp, added = senders_stamp or stamps.next_stamp(), header.added_nanos()
+    if senders_stamp:  # It has been checked, so their clock is right now. It may not have been when these were added.
+        added = [each if stamps.is_plausible(each) else stamp for each in added]
     checked_stamp(min(added), "header.added_at")
     checked_stamp(max(added), "header.offsets_us")
     body = runs.encode_batch(head, added, sealed.lines, header.replacing)
-    return _batch(head, digest_of(body), body, sealed, stamp)
+    return _batch(head, keys.JOINER_MARK * is_joiners + digest_of(body), body, sealed, stamp)
 
 
 def events(redactor: Redactor, data: bytes, name: str, stamp: int) -> Packed:
@@ -113,8 +113,9 @@ def manifest(redactor: Redactor, data: bytes, id: str) -> RunManifest:
     digests = [part.digest for part in given.parts] + ([given.report] if given.report else [])
     if not all(map(_DIGEST.fullmatch, digests)):
         raise ReportError("a report's or a part's digest must be a SHA-256 in lower-case hexadecimal")
-    ended_at, _ = times.parse(given.ended_at, "ended_at")
-    return replace(given, suite=head.suite, target=head.target, started_at=head.started_at, ended_at=ended_at)
+    names = ["ended_at", *(["opened_at", "closed_at"] if isinstance(given, runs.DatedRunManifest) else [])]
+    ends = {name: times.parse(getattr(given, name), name)[0] for name in names}
+    return replace(given, suite=head.suite, target=head.target, started_at=head.started_at, **ends)
 
 
 def _head(redactor: Redactor, id: str, given: RunHead | RunManifest) -> RunHead:
@@ -129,7 +130,7 @@ def _sealed_samples(redactor: Redactor, samples: Sequence[Sample]) -> SealedSamp
     sealed = redactor.seal_samples(samples)
     if max(map(len, sealed.lines)) > codec.MAX_BYTES // 2:
         raise TooLargeError(f"a sample must be at most {codec.MAX_BYTES >> 21} MiB", "samples")
-    building.revisions_of(sealed.samples, {})
+    rules.revisions_of(sealed.samples, {})
     return sealed
 
 

@@ -1,18 +1,23 @@
 """Sealing a live run's batches, report and `run.json`, from what `Redactor` has already cleaned."""
 
 from collections.abc import Sequence
+from typing import cast
 
-from evalsinks.redaction.payload import Payload, _mint, digest_of
+from evalsinks.redaction.payload import Payload, _mint, digest_of, restamped
 from evalsinks.redaction.redactor import MASKED_ID, Redactor
-from evalsinks.report import building, codec, keys, runs
+from evalsinks.redaction.stamps import as_partial
+from evalsinks.report import codec, keys, model, runs
 from evalsinks.report.errors import ReportError
+from evalsinks.report.kinds import Kind
 from evalsinks.report.model import Report, Sample
 from evalsinks.report.runs import RunHead, RunManifest, RunStatus
+
+MERGE = cast(Kind, "merge")
 
 
 def seal_head(redactor: Redactor, id: str | None, suite: str, target: str, started_at: str) -> RunHead:
     """Check and scrub what names a run. Its id is how people find it again, so scrubbing must not change that."""
-    trial = building.build(id, suite, target, started_at, None, [Sample(scenario_id="any")])
+    trial = model.build(id, suite, target, started_at, None, [Sample(scenario_id="any")])
     clean, _ = redactor.clean(trial)
     if clean.id != trial.id:
         raise ReportError(MASKED_ID, "id")
@@ -41,12 +46,20 @@ def seal_streamed(redactor: Redactor, report: Report, stamp: int, *, is_part: bo
     return _mint("report", key, body, stamp, streamed=True, redactions=redactions)
 
 
-def seal_status(sealed_report: Payload, status: RunStatus) -> Payload:
-    """The `run.json` of a whole report that came from elsewhere, since report/v1 has no place for a status."""
+def with_status(sealed_report: Payload, status: RunStatus) -> list[Payload]:
+    """A partial report from elsewhere, after a `run.json` that says so, since report/v1 has no place for a status."""
     report = codec.decode(sealed_report.body)
     shared = {name: getattr(report, name) for name in ("id", "suite", "target", "started_at", "ended_at", "summary")}
     manifest = RunManifest(version="run/v1", status=status, report=sealed_report.digest, **shared)
-    return seal_manifest(manifest, sealed_report.stamp)
+    return [seal_manifest(manifest, sealed_report.stamp), restamped(sealed_report, as_partial(sealed_report.stamp))]
+
+
+def merge_task(id: str, stamp: int, owners_end: str = "") -> Payload:
+    """Not for a sink: it tells a store's worker to see that the run's report has every batch that belongs in it.
+
+    An owner's task has the `ended_at` of its own result.
+    """
+    return _mint(MERGE, keys.run_folder(id), owners_end.encode(), stamp)
 
 
 def seal_manifest(manifest: RunManifest, stamp: int) -> Payload:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from evalsinks.report import building, rules, strings
+from evalsinks.report import model, rules, strings
 from evalsinks.report.errors import ReportError, TooLargeError
 from evalsinks.report.model import Report, Sample
 from evalsinks.report.numbers import Respelled
@@ -16,7 +16,7 @@ from evalsinks.report.record import Record
 MAX_BYTES = 64 << 20
 VERSION: Literal["report/v1"] = "report/v1"
 
-_DECODED_TOGETHER = 4096  # msgspec keeps the interpreter's lock for the whole of a call.
+_DECODED_TOGETHER = 4096  # msgspec holds the GIL for a whole call.
 _ESCAPES = [(char.encode(), b"\\u%04x" % ord(char)) for char in "<>&\u2028\u2029"]
 
 
@@ -46,7 +46,7 @@ def decode(data: bytes) -> Report:
     if _may_have_wide_characters(data):
         strings.check_lengths([report])
     rules.canonicalize_samples(report.samples)
-    return rules.canonicalize_report(report)
+    return model.canonicalize_report(report)
 
 
 def encode(report: Report) -> bytes:
@@ -59,13 +59,13 @@ def encode(report: Report) -> bytes:
 def canonical(report: Report) -> Report:
     if not isinstance(report, Report):
         raise TypeError(f"expected a Report, not {type(report).__name__}")
-    return report if report._canonical else building.checked_report(report)
+    return report if report._canonical else model.checked_report(report)
 
 
 def decode_samples(lines: Sequence[bytes]) -> tuple[Sample, ...]:
     """Read wire samples, one for each line."""
     if len(lines) > _DECODED_TOGETHER:
-        with suppress(ReportError):  # Read whole below, the error then names the right sample.
+        with suppress(ReportError):  # Decoding them all at once, below, gives the error the right index.
             slices = (lines[start : start + _DECODED_TOGETHER] for start in range(0, len(lines), _DECODED_TOGETHER))
             return tuple(sample for some in slices for sample in decode_samples(some))
     data = b"[%b]" % b",".join(lines)

@@ -5,6 +5,7 @@ import re
 from evalsinks.report.errors import ReportError
 
 MAX_ID_BYTES = 200
+JOINER_MARK = "j"  # Starts a joined worker's name in its batches' keys, so that one short listing finds them.
 _UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -43,6 +44,14 @@ def run_id(key: str) -> str:
 
 def batch(id: str, writer: str, sequence: int) -> str:
     return f"{run_folder(id)}{writer}-{sequence:06d}.jsonl"
+
+
+def is_batch(key: str) -> bool:
+    return key.startswith("runs/") and key.endswith(".jsonl") and key.count("/") == 2
+
+
+def is_joiners(batch: str) -> bool:
+    return batch.rpartition("/")[2].startswith(JOINER_MARK)
 
 
 def part(id: str, digest: str) -> str:

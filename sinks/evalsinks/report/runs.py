@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, get_args
 import msgspec
 
 from evalsinks.report import codec, times
-from evalsinks.report.errors import ReportError
+from evalsinks.report.errors import ReportError, UnknownVersionError
 from evalsinks.report.model import Sample, Summary
 from evalsinks.report.parsing import Parser
 from evalsinks.report.record import Count, Hash, Name, OptionalName, Record, ReportId, Revision, Time
@@ -73,6 +73,14 @@ class RunManifest(Record, frozen=True, kw_only=True):
     conflicts: Count = 0
 
 
+class DatedRunManifest(RunManifest, frozen=True, kw_only=True):
+    """`run.json` of a run that was given its start or end. This adds when it really was open, which workers need."""
+
+    version: Literal["run/v2"]  # type: ignore[assignment]
+    opened_at: Time
+    closed_at: Time
+
+
 class Batch(NamedTuple):
     header: BatchHeader
     samples: tuple[Sample, ...]
@@ -85,6 +93,7 @@ class Batch(NamedTuple):
 
 _headers = Parser(BatchHeader, "header", version="samples/v1")
 _manifests = Parser(RunManifest, version="run/v1")
+_dated_manifests = Parser(DatedRunManifest, version="run/v2")
 
 
 def encode_batch(
@@ -111,4 +120,8 @@ def encode_manifest(manifest: RunManifest) -> bytes:
 
 
 def decode_manifest(data: bytes) -> RunManifest:
-    return _manifests.read(data)
+    try:
+        return _manifests.read(data)
+    except UnknownVersionError:
+        pass
+    return _dated_manifests.read(data)

@@ -87,6 +87,10 @@ class Batcher(Generic[Item, Result]):
     async def _run(self) -> None:
         while self._waiting:
             self._flushing, self._waiting = self._waiting, {}
+            if self._abandonable:  # Those that were cancelled a moment ago have not been withdrawn yet.
+                self._flushing = {future: item for future, item in self._flushing.items() if not future.done()}
+            if not self._flushing:
+                continue
             try:
                 _settle(self._flushing, await self._flush(list(self._flushing.values())))
             except Exception as error:

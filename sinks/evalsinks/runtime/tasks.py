@@ -10,7 +10,7 @@ from typing import Any, TypeVar, TypeVarTuple
 import anyio
 from anyio.abc import TaskGroup
 
-from evalsinks import logs
+from evalsinks.runtime import logs
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -85,6 +85,11 @@ class Supervisor:
 class ClosedError(RuntimeError):
     def __init__(self) -> None:
         super().__init__("the router closed before this was done")
+
+
+def require_loop(loop: asyncio.AbstractEventLoop) -> None:
+    if asyncio.get_running_loop() is not loop:
+        raise RuntimeError("a Router works on the event loop that opened it; for several loops, use BlockingRouter")
 
 
 def report_fault(message: str, error: BaseException) -> None:

@@ -8,7 +8,7 @@ from typing import ParamSpec, TypeVar
 import anyio
 import anyio.to_thread
 
-from evalsinks import logs
+from evalsinks.runtime import logs
 
 P = ParamSpec("P")
 T = TypeVar("T")

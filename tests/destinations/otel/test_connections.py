@@ -8,7 +8,7 @@ import pytest
 import trustme
 
 from evalsinks import OTelSink, decode
-from evalsinks.destinations.otel import OTelHint, OTelNote, channel
+from evalsinks.destinations.otel import OTelHint, OTelNote, signal_exporter
 from evalsinks.testing import sealed
 from tests.benchmarks.workload import document
 from tests.destinations.otel.helpers import each_once, failure_of, payload, send, until
@@ -109,7 +109,7 @@ async def test_a_real_collector_passes_everything_on(collector, which, compressi
 
 async def test_a_real_collector_with_traces_alone_and_a_size_limit(monkeypatch):
     require_rotel()
-    monkeypatch.setattr(channel, "MAX_REQUEST_BYTES", 4 << 20)
+    monkeypatch.setattr(signal_exporter, "MAX_REQUEST_BYTES", 4 << 20)
     options = "--otlp-receiver-logs-disabled", "--otlp-receiver-metrics-disabled", "--otlp-grpc-max-recv-msg-size-mib=1"
     report = payload(samples=4000)
     with Collector(*options) as collector:
@@ -146,7 +146,9 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 in_parent(sink.write(sealed(example_report("after", samples=2))))
 in_parent(sink.__aexit__())
-assert not [name for name in sys.modules if name.startswith(("opentelemetry.trace", "opentelemetry.sdk", "grpc"))]
+assert not [name for name in sys.modules if name.startswith(("opentelemetry.trace", "grpc"))]
+sdk = {name.split(".")[2] for name in sys.modules if name.startswith("opentelemetry.sdk.")}
+assert sdk <= {"resources", "environment_variables", "version"}, sdk
 """
 
 

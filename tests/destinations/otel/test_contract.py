@@ -18,12 +18,15 @@ class TestOverHttp(SinkContract):
         return OTelSink.from_url(f"otlp+http://127.0.0.1:{free_port()}")
 
     async def arrived(self, sink, payload):
-        report = decode(payload.body)
+        id = "example-run" if payload.kind != "report" else decode(payload.body).id
         spans, events = (
-            {record.span_id for record in records if attributes(record)["evalsinks.run.id"] == report.id}
+            {record.span_id for record in records if attributes(record).get("evalsinks.run.id") == id}
             for records in (self.receiver.spans, self.receiver.logs)
         )
-        return (len(spans), len(events)) == (len(report.samples) + 1, len(report.samples))
+        if payload.kind == "events":
+            return any(record.body.string_value == "job finished" for record in self.receiver.logs)
+        # Three samples, and the run's own span, which comes with a whole report or with `run.json`.
+        return (len(spans), len(events)) == (3 if payload.kind == "samples" else 4, 3)
 
 
 class TestOverGrpc(TestOverHttp):

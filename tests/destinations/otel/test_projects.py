@@ -6,12 +6,14 @@ import secrets
 
 import pytest
 
-from evalsinks import OTelSink, Router, SettingsError
-from evalsinks.api.stored import OutOfReach, StoredSinks
+from evalsinks import OTelSink, Redactor, Router, SettingsError
+from evalsinks.api.sinks import StoredSinks
 from evalsinks.delivery.addresses import REPLACED_VARIABLE
 from evalsinks.delivery.groups import all_groups
 from evalsinks.testing import example_report
 from tests.support.otlp import Answer, attributes
+
+REDACTOR = Redactor(key="a key that is long enough")
 
 
 @pytest.fixture
@@ -44,9 +46,9 @@ async def test_a_backlog_goes_only_with_the_key_that_it_was_meant_for(project, r
     ours, theirs = new_key(), new_key()
     await project(ours, "ours", is_up=False)
     ((_, group),) = await asyncio.to_thread(list, all_groups(tmp_path))
-    assert not isinstance(StoredSinks(group)[0], OutOfReach)
+    assert not StoredSinks([group], REDACTOR).out_of_reach
     await project(theirs, "theirs")
-    assert isinstance(StoredSinks(group)[0], OutOfReach)
+    assert StoredSinks([group], REDACTOR).out_of_reach
     assert not any(ours.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     await project(ours, "later")
 

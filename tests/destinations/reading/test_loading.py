@@ -89,12 +89,15 @@ def test_a_run_that_failed_keeps_its_status_until_a_plain_report_replaces_it(tmp
 
 
 def test_a_withheld_report_is_not_confused_with_the_one_before_it(tmp_path):
-    write(tmp_path, report(sample("old")))
-    run_to_end(tmp_path, "ab", fail=True, publish_partial=False)
+    run_to_end(tmp_path, "a", fail=True)
+    run_to_end(tmp_path, "b", fail=True, publish_partial=False)
     result = load_result_blocking(tmp_path, "nightly")
     assert (result.status, result.entry.source, scenarios(result)) == ("failed", "batches", ["a", "b"])
     write(tmp_path, report(sample("new")))
     assert scenarios(load_result_blocking(tmp_path, "nightly")) == ["new"]
+    run_to_end(tmp_path, "c", fail=True, publish_partial=False)
+    result = load_result_blocking(tmp_path, "nightly")
+    assert (result.status, scenarios(result), result.entry.later_status) == ("completed", ["new"], "failed")
 
 
 @pytest.mark.parametrize(("first_failed", "expected"), [(True, ["a", "b"]), (False, ["b"])], ids=["resumed", "rerun"])

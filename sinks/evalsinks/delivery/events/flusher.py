@@ -5,61 +5,87 @@ import errno
 from contextlib import suppress
 from pathlib import Path
 
-from evalsinks import logs
+import anyio
+
 from evalsinks.delivery.events.spool import OBJECT_BYTES, Spool, is_spool
 from evalsinks.delivery.events.stream import EventStream
-from evalsinks.delivery.outbox.outbox import Outbox, OutboxFullError
+from evalsinks.delivery.groups import SinkGroup
+from evalsinks.delivery.outbox.outbox import Outbox
 from evalsinks.delivery.outcomes import Delivery
-from evalsinks.delivery.storage.disk import STORAGE_ERRORS
+from evalsinks.delivery.storage.disk import STORAGE_ERRORS, OutboxFullError
 from evalsinks.redaction.events.sealing import seal_object
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.stamps import next_stamp
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.runtime import logs
+from evalsinks.runtime.tasks import Notifier, report_fault
+from evalsinks.runtime.threads import Threads
 
 SCAN_SECONDS = 5.0
 _MEMORY_SECONDS = 1.0
 
 
 class SpoolFlusher:
+    """`run` is its task. It ends once `begin_shutdown` has been called and every event has been handed over."""
+
     def __init__(self, stream: EventStream, outbox: Outbox, *, durable_only: bool) -> None:
         self._stream, self._writer, self._outbox = stream, stream.writer, outbox
         self._durable_only = durable_only
-        self._thread = Threads(1)
-        self._loop = asyncio.get_running_loop()
-        self._ready, self._finishing = asyncio.Event(), asyncio.Event()
-        self._is_hurried = False
-        self._memory_turn = asyncio.Lock()
+        self._thread = Threads()
+        self._loop, self._changed = asyncio.get_running_loop(), Notifier()
+        self._is_ready = self._is_closing = False
+        self._memory_turn = anyio.Lock()
         self._at_risk: list[Delivery] = []
         self._kept: dict[Path, Delivery] = {}
         """Spools that are being delivered from memory, and stay until every sink has them."""
         self._unreadable: set[Path] = set()
-        self._writer.on_ready = self._wake
-        self._task = asyncio.create_task(self._run())
+        self._claimed: Spool | None = None
+        self._writer.on_ready = self._wake_from_thread
 
-    def _wake(self) -> None:
+    def _wake_from_thread(self) -> None:
+        self._is_ready = True
         with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._ready.set)
+            self._loop.call_soon_threadsafe(self._changed.notify)
 
-    async def finish(self) -> None:
-        """Take no more events, and make objects of all that there are. Cancelling it leaves the spools for later."""
-        self._finishing.set()
-        self._ready.set()
-        try:
-            await asyncio.wait([self._task])
-        finally:
-            self._is_hurried = True
+    def begin_shutdown(self) -> None:
+        self._is_closing = True
+        self._changed.notify()
 
-    async def send_from_memory(self) -> bool:
-        """Give the events that are not durable their chance. Returns whether all of them, ever, are safe now."""
-        if self._writer is not self._stream.writer:  # This is a forked child, which has no lanes.
-            return not self._stream.writer.has_used_memory
+    async def run(self) -> None:
+        with suppress(OSError):  # The first event will try again, and say so.
+            await self._thread.run(self._writer.prepare, self._outbox.groups.home)
+        while not self._is_closing:
+            self._is_ready = False
+            await self._send(young_too=False)
+            await self._changed.until(lambda: self._is_ready or self._is_closing, SCAN_SECONDS)
+            if self._writer.in_memory:
+                await self._changed.until(lambda: self._is_closing, _MEMORY_SECONDS)
+        await asyncio.wrap_future(self._stream.close())
+        await self._send(young_too=not self._stream.is_relayed)
+
+    async def close(self) -> None:
+        """After its task, which may have been cut short. What is in spools is left for the next router."""
+        closing = self._stream.close() if not self._stream.is_closed else self._stream.flush()
+        await self._thread.run(self._release, remove=False)
+        await asyncio.wrap_future(closing)
+
+    async def send_from_memory(self) -> None:
+        """Give the events that are not durable their chance."""
         async with self._memory_turn:
             while self._writer.in_memory:
-                delivery = self._outbox.new_delivery()
+                delivery = self._outbox.new_delivery("events")
                 self._at_risk.append(delivery)
-                await self._outbox.accept(await self._thread.run(self._take_from_memory), delivery)
+                if not (await self._outbox.submit([await self._thread.run(self._take_from_memory)], delivery)).durable:
+                    await self._outbox.wait_once(delivery)
             self._at_risk = [each for each in self._at_risk if not (each.durable or each.receipt.ok)]
-            return not self._at_risk
+
+    async def is_safe(self) -> bool:
+        """Whether every event that has been stored is durable or delivered."""
+        if self._writer is not self._stream.writer:  # This is a forked child, which has no workers.
+            return not self._stream.writer.has_used_memory
+        if self._memory_turn.locked():
+            async with self._memory_turn:
+                pass
+        return not self._writer.in_memory and all(each.durable or each.receipt.ok for each in self._at_risk)
 
     def _take_from_memory(self) -> Payload:
         lines = bytearray()
@@ -67,81 +93,58 @@ class SpoolFlusher:
             lines += self._writer.in_memory.popleft()
         return seal_object(self._writer.name, next(self._writer.sequence), bytes(lines), next_stamp())
 
-    async def _run(self) -> None:
-        with suppress(OSError):  # The first event will try again, and say so.
-            await self._thread.run(self._writer.prepare, self._outbox.group)
-        while not self._finishing.is_set():
-            self._ready.clear()
-            await self._send(young_too=False)
-            await _wait(self._ready, SCAN_SECONDS)
-            if self._writer.in_memory:
-                await _wait(self._finishing, _MEMORY_SECONDS)
-        await asyncio.wrap_future(self._stream.close())
-        await self._send(young_too=not self._stream.is_relayed)
-
     async def _send(self, *, young_too: bool) -> None:
         try:
             await self.send_from_memory()
             await self._send_spools(young_too=young_too)
         except Exception as error:
-            logs.warn("handing events to the outbox failed, and will be tried again", error=type(error).__name__)
+            report_fault("handing events to the outbox failed, and will be tried again", error)
 
     async def _send_spools(self, *, young_too: bool) -> None:
-        paths = await self._thread.run(self._outbox.group.spools)
-        self._kept = {path: self._kept[path] for path in paths if path in self._kept}
-        for path in filter(is_spool, paths):
-            if self._is_hurried:
-                return
+        groups = self._outbox.groups
+        found = await self._thread.run(lambda: {path: group for group in groups.shared() for path in group.spools()})
+        self._kept = {path: self._kept[path] for path in found if path in self._kept}
+        is_refused = False
+        for path, group in found.items():
             try:
-                if path not in self._unreadable:
-                    await self._send_spool(path, young_too=young_too)
+                if is_spool(path) and path not in self._unreadable:
+                    await self._send_spool(group, path, young_too=young_too)
             except OutboxFullError:
-                self._refuse_more()
-                return
+                is_refused = True
+                break
             except STORAGE_ERRORS as error:
-                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-                    continue  # There may be room by the next scan.
-                self._unreadable.add(path)
-                logs.warn("a file of events cannot be opened, and is left as it is", file=path.name)
-        if not self._kept or self._outbox.is_durable:
-            self._writer.refusal = None
+                if getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):  # There may be room later.
+                    self._unreadable.add(path)
+                    logs.warn("a file of events cannot be opened, and is left as it is", file=path.name)
+        is_refused |= bool(self._kept) and not self._outbox.is_durable
+        self._writer.refusal = OSError(errno.EFBIG, "the outbox takes no more") if is_refused else None
 
-    async def _send_spool(self, path: Path, *, young_too: bool) -> None:
+    async def _send_spool(self, group: SinkGroup, path: Path, *, young_too: bool) -> None:
         if path in self._kept and not self._kept[path].receipt.ok:
             return
-        spool = await self._thread.run(self._claim_if_due, path, young_too=young_too or path in self._kept)
-        if spool is None:
+        if (spool := await self._thread.run(self._claim_if_due, path, young_too or path in self._kept)) is None:
             return
         is_safe = self._kept.pop(path, None) is not None
         try:
-            if not is_safe:
-                payload = await self._thread.run(spool.as_payload)
-                is_safe = payload is None or await self._accept(path, payload)
+            if not is_safe and (payload := await self._thread.run(spool.as_payload)):
+                delivery = self._outbox.new_delivery("events")
+                stored = await self._outbox.submit([payload], delivery, group=group, durable_only=self._durable_only)
+                if not stored.durable:
+                    await self._outbox.wait_once(delivery)
+                if not (stored.durable or delivery.receipt.ok):
+                    self._kept[path] = delivery
+            is_safe = path not in self._kept
         finally:
-            await self._thread.run(spool.release, remove=is_safe)
+            await self._thread.run(self._release, remove=is_safe)
 
-    def _claim_if_due(self, path: Path, *, young_too: bool) -> Spool | None:
+    def _claim_if_due(self, path: Path, young_too: bool) -> Spool | None:
         with self._writer.looking:
-            spool = Spool.claim(path, create=False)
-            if spool is None or young_too or not spool.seconds_left:
-                return spool
-            spool.release()
-        return None
+            self._claimed = Spool.claim(path, create=False)
+            if self._claimed and self._claimed.seconds_left and not young_too:
+                self._release(remove=False)
+        return self._claimed
 
-    async def _accept(self, path: Path, payload: Payload) -> bool:
-        delivery = self._outbox.new_delivery()
-        ticket = await self._outbox.accept(payload, delivery, durable_only=self._durable_only)
-        if ticket.durable or delivery.receipt.ok:
-            return True
-        self._kept[path] = delivery
-        self._refuse_more()
-        return False
-
-    def _refuse_more(self) -> None:
-        self._writer.refusal = OSError(errno.EFBIG, "the outbox takes no more")
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
+    def _release(self, *, remove: bool) -> None:
+        spool, self._claimed = self._claimed, None
+        if spool:
+            spool.release(remove=remove)

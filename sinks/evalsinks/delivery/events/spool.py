@@ -3,7 +3,7 @@
 One file becomes one object, under the file's name. A process may go on with a file that another has left, so
 short-lived workers fill one object between them.
 
-It is a plain file that only grows. Beside a busy thread each system call waits 5 ms for the interpreter's lock, and
+It is a plain file that only grows. Beside a busy thread each system call waits 5 ms for the GIL, and
 making a database takes more of them than an event has time for.
 """
 
@@ -15,14 +15,14 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from evalsinks import logs
 from evalsinks.delivery.outbox.stats import QueueStats
 from evalsinks.delivery.storage.disk import place_for_damaged, require_room
-from evalsinks.delivery.storage.locks import Lock, lock_path, read_note
 from evalsinks.delivery.storage.salvage import NewerFormatError
 from evalsinks.redaction.events.sealing import seal_object
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.stamps import STEP
+from evalsinks.runtime import logs
+from evalsinks.runtime.locks import Lock, lock_path, read_note
 from evalsinks.state import sync_folder
 
 OBJECT_BYTES = 8 << 20
@@ -66,6 +66,7 @@ class Spool:
         self._size, self._since, self._is_closed = (0, None, False) if is_new else _peek(path)
         self._batches = 0 if is_new else read_note(lock_path(path))[1]
         self._is_closed |= bool(self._batches and not self._size)
+        self._descriptor: int | None = None
         lock.note(self._batches)
 
     @classmethod
@@ -96,9 +97,10 @@ class Spool:
         self._lock.note(self._batches)
 
     def _append(self, data: bytes) -> None:
-        """Opened each time, so that a file which has been removed is noticed and a forked child inherits nothing."""
         is_first = not self._size
-        descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | (os.O_CREAT if is_first else 0), 0o600)
+        if self._descriptor is None:  # Kept open, so that the events can still be read if the file is deleted.
+            self._descriptor = os.open(self.path, os.O_RDWR | os.O_APPEND | (os.O_CREAT if is_first else 0), 0o600)
+        descriptor = self._descriptor
         try:
             left = memoryview(data)
             while left:
@@ -109,11 +111,15 @@ class Spool:
             with suppress(OSError):  # The caller will deliver these from memory.
                 os.ftruncate(descriptor, self._size)
             raise
-        finally:
-            os.close(descriptor)
         if is_first:
             sync_folder(self.path.parent)
         self._size += len(data)
+
+    def lines_if_deleted(self) -> bytes | None:
+        """What it held, if its file has been deleted while this process was adding to it."""
+        if self._descriptor is None or os.fstat(self._descriptor).st_nlink:
+            return None
+        return b"".join(filter(None, map(_lines_of, os.pread(self._descriptor, self._size, 0).split(_BATCH))))
 
     def as_payload(self) -> Payload | None:
         """Its object, or None if it holds nothing. Nothing is added afterwards, so a second try gives the same."""
@@ -133,7 +139,13 @@ class Spool:
         stamp = self._since if self._since and 0 < self._since < 2 * now else now
         return seal_object(writer, int(sequence), b"".join(intact), stamp)
 
+    def close_file(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
     def release(self, *, remove: bool = False) -> None:
+        self.close_file()
         if remove := remove or not (self._size or self._batches):
             with suppress(OSError):
                 self.path.unlink()

@@ -12,12 +12,12 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from evalsinks import logs
 from evalsinks.delivery.events.writer import SpoolWriter
 from evalsinks.delivery.groups import SinkGroup
 from evalsinks.redaction.events.drafts import Draft, Drafter
 from evalsinks.redaction.events.sealing import seal_or_withhold
 from evalsinks.redaction.redactor import Redactor
+from evalsinks.runtime import logs
 from evalsinks.runtime.forks import fork_gate, in_forked_child
 
 T = TypeVar("T")
@@ -25,6 +25,7 @@ T = TypeVar("T")
 MAX_BUFFERED = 2048  # About as many as can be sealed and stored in a tenth of the time that is promised.
 _LINGER_SECONDS = 0.03
 _LONGEST_WAIT = 1.0
+_WATCH_SECONDS = 5.0
 _EXIT_SECONDS = 10.0
 _MAX_BATCHES_IN_MEMORY = 512
 
@@ -117,6 +118,7 @@ class EventStream:
                 logs.warn("some events could not be sealed, and are not sent", error=type(error).__name__)
             if request:
                 _answer(*request)
+            self.writer.store_again_if_deleted()
             self.writer.release_if_ready()
         self._first_use.release()
         if not self._requests.empty() and self._first_use.acquire(blocking=False):
@@ -127,7 +129,9 @@ class EventStream:
         # Events gather for a moment, to share a commit. Not the first, for which a file must still be made in time.
         linger = 0 if seconds_left is None else _LINGER_SECONDS
         try:
-            return self._requests.get(timeout=seconds_left) or self._requests.get(timeout=linger)
+            return self._requests.get(timeout=seconds_left and min(seconds_left, _WATCH_SECONDS)) or self._requests.get(
+                timeout=linger
+            )
         except Empty:
             return None
 
@@ -170,4 +174,5 @@ def _flush_when_a_worker_ends() -> None:
 @in_forked_child
 def _forget_parents() -> None:
     for stream in _streams:
+        stream.writer.abandon()
         stream._reset()

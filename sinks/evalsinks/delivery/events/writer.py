@@ -1,4 +1,4 @@
-"""One process's way to the spools. Every call here blocks, and all are made on one thread."""
+"""Writing one process's events to spools. Every call here blocks, and all are made on one thread."""
 
 import secrets
 import threading
@@ -7,11 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 
-from evalsinks import logs
 from evalsinks.delivery.events.spool import Spool, is_spool
 from evalsinks.delivery.groups import SinkGroup
-from evalsinks.delivery.outbox.outbox import OutboxFullError
-from evalsinks.delivery.storage.disk import STORAGE_ERRORS, why_not_durable
+from evalsinks.delivery.storage.disk import STORAGE_ERRORS, OutboxFullError, why_not_durable
+from evalsinks.runtime import logs
 from evalsinks.runtime.forks import fork_gate
 from evalsinks.state import make_private_folder
 
@@ -43,24 +42,31 @@ class SpoolWriter:
 
     def store(self, lines: bytes, *, durable_only: bool = False) -> bool:
         """Whether the lines are durable. If not they are in memory, or with `durable_only` refused."""
+        self.store_again_if_deleted()
         problem = self.refusal or self._add(lines)
         if problem and self._is_durable:
             logs.warn("events are not durable, and are delivered from memory", reason=why_not_durable(problem))
         self._is_durable = problem is None
         if problem and durable_only:
-            raise OutboxFullError("the state folder is full or cannot be written")
+            raise OutboxFullError
         if problem:
             self.has_used_memory = True
             self.in_memory.append(lines)
             self.on_ready()
         return self._is_durable
 
+    def store_again_if_deleted(self) -> None:
+        if self._spool and (lines := self._spool.lines_if_deleted()) is not None:
+            self._let_go()
+            logs.warn("the state folder was deleted while it held events; they are stored again")
+            self.store(lines)
+
     def _add(self, lines: bytes) -> Exception | None:
         try:
             self._spool = self._spool or self._open()
             self._spool.add(lines)
         except STORAGE_ERRORS as error:
-            self.release()  # Its file may have been removed, and a new one may work.
+            self.release()  # A new file may work.
             return error
         return None
 
@@ -100,6 +106,15 @@ class SpoolWriter:
             self.on_ready()
 
     def release(self) -> None:
+        self.store_again_if_deleted()
+        self._let_go()
+
+    def abandon(self) -> None:
+        """In a forked child."""
+        if self._spool:
+            self._spool.close_file()
+
+    def _let_go(self) -> None:
         spool, self._spool = self._spool, None
         if spool:
             with suppress(*STORAGE_ERRORS):

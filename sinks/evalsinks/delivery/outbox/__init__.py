@@ -1,1 +1,1 @@
-"""Payloads on disk until every sink has them, and the lanes that send them."""
+"""Payloads on disk until every sink has them, and the workers that send them."""

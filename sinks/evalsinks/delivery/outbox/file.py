@@ -1,21 +1,23 @@
-"""One file of the outbox: each payload once, and a row for each sink that does not have it yet. Every call blocks."""
+"""A segment's file: each payload once, and a row for each sink that does not have it yet. Every call blocks."""
 
 import hashlib
 import sqlite3
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from evalsinks.delivery.outbox.receipts import RecordId, note_dropping
+from evalsinks.delivery.outbox.receipts import note_dropping
 from evalsinks.delivery.outbox.stats import FIGURES, QueueStats, stats_of
 from evalsinks.delivery.outcomes import Outcome
 from evalsinks.delivery.storage.connections import Schema, is_damage
 from evalsinks.delivery.storage.database import Database
+from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.redaction.payload import Payload, _mint
 
-VERSION = 1
+VERSION = 2  # Its tables are those of version 1, whose readers would take a merge task for a payload.
 _IDS = "(SELECT value FROM json_each(?))"
 
 
@@ -45,14 +47,24 @@ class OutboxRecord(NamedTuple):
     id: int
     size: int
     stamp: int
-    needs: str | None = None
+    needs: Sequence[int] = ()
     attempts: int = 0
+
+
+class NewRecord(NamedTuple):
+    payload: Payload
+    positions: Sequence[int]
+    """Those of the sinks that are to have it."""
+    needs: Sequence[int] = ()
+    needs_previous: bool = False
 
 
 class SegmentFile:
     def __init__(self, database: Database, sinks: int) -> None:
         self.database = database
+        self.name = database.path.stem if database.path else ""
         self._sinks = sinks
+        self._unwritten: dict[tuple[int, int], Outcome | None] = {}
         self.last_id: int = database.query("SELECT coalesce(max(id), 0) FROM payloads")[0][0]
 
     @classmethod
@@ -65,39 +77,51 @@ class SegmentFile:
                 database.close()
             raise
 
-    def place_of(self, id: int) -> RecordId:
-        return RecordId(self.database.path.stem if self.database.path else "", id)
+    @classmethod
+    def in_memory(cls, sinks: int) -> "SegmentFile":
+        return cls(Database(schema(sinks)), sinks)
 
-    def append(self, items: Sequence[tuple[Payload, str | None]]) -> list[OutboxRecord]:
-        """Store payloads for every sink, durably, under consecutive ids."""
-        first = self.last_id + 1
-        entries = [OutboxRecord(id, len(p.body), p.stamp, needs) for id, (p, needs) in enumerate(items, first)]
-        rows = [
-            (entry.id, p.kind, p.key, p.stamp, p.streamed, needs, entry.size, _checksum(p), p.body)
-            for entry, (p, needs) in zip(entries, items, strict=True)
-        ]
-        self.database.require_room(sum(entry.size for entry in entries))
-        with self.database.transaction():
-            self.database.insert("payloads", rows)
-            self.database.query(
-                "INSERT INTO deliveries (id, payload, sink) SELECT payloads.id * ? + value, payloads.id, value "
-                "FROM payloads CROSS JOIN json_each(?) WHERE payloads.id >= ?",
-                *(self._sinks, str(list(range(self._sinks))), first),
+    def append(self, entries: Sequence[NewRecord]) -> list[OutboxRecord]:
+        """Store payloads durably, under consecutive ids."""
+        records, payloads, deliveries = [], [], []
+        for id, (payload, positions, needs, needs_previous) in enumerate(entries, self.last_id + 1):
+            record = OutboxRecord(id, len(payload.body), payload.stamp, [*needs, id - 1] if needs_previous else needs)
+            records.append(record)
+            described = (
+                payload.kind,
+                payload.key,
+                payload.stamp,
+                payload.streamed,
+                str(record.needs) if record.needs else None,
             )
-        self.last_id += len(entries)
-        return entries
+            if positions:
+                payloads.append((id, *described, record.size, _checksum(payload), payload.body))
+            deliveries += [(id * self._sinks + position, id, position) for position in positions]
+        self.database.require_room(sum(record.size for record in records))
+        with self.database.transaction():
+            self.database.insert("payloads", payloads)
+            self.database.insert("deliveries (id, payload, sink)", deliveries)
+        self.last_id += len(records)
+        return records
 
-    def pending(self, sink: int, after: int, up_to: int, limit: int) -> list[OutboxRecord]:
-        rows = self.database.query(
-            "SELECT payload, size + 0, stamp + 0, CAST(needs AS BLOB), attempts + 0 "
-            "FROM deliveries JOIN payloads ON payloads.id = payload "
-            "WHERE deliveries.id BETWEEN ? AND ? AND sink = ? AND NOT dead ORDER BY deliveries.id LIMIT ?",
-            *((after + 1) * self._sinks, up_to * self._sinks + sink, sink, limit),
-        )
-        return [
-            OutboxRecord(id, size or 0, stamp or 0, needs and needs.decode(errors="replace"), attempts or 0)
-            for id, size, stamp, needs, attempts in rows
-        ]
+    def pending(self, sink: int, after: int, up_to: int, limit: int = -1, batches_in: str = "") -> list[OutboxRecord]:
+        """Those in a range of ids that the sink lacks. `batches_in` narrows them to the batches in one run's folder."""
+        found: list[OutboxRecord] = []
+        while not found and (
+            rows := self.database.query(
+                "SELECT payload, size + 0, stamp + 0, CAST(needs AS BLOB), attempts + 0 "
+                "FROM deliveries JOIN payloads ON payloads.id = payload "
+                "WHERE deliveries.id BETWEEN ?1 AND ?2 AND sink = ?3 AND NOT dead "
+                "AND (?5 = '' OR kind = 'samples' AND instr(key, ?5) = 1) ORDER BY deliveries.id LIMIT ?4",
+                *((after + 1) * self._sinks, up_to * self._sinks + sink, sink, limit, batches_in),
+            )
+        ):
+            for id, size, stamp, needs, attempts in rows:
+                outcome = self._unwritten.get((id, sink), Outcome("pending", attempts or 0))
+                if outcome and outcome.state == "pending":
+                    found.append(OutboxRecord(id, size or 0, stamp or 0, _ids_in(needs), outcome.attempts))
+            after = rows[-1][0]
+        return found
 
     def load(self, id: int) -> Payload | None:
         """The payload, or None if it is damaged."""
@@ -113,26 +137,25 @@ class SegmentFile:
             raise
         return payload if _checksum(payload) == checksum else None
 
-    def any_pending(self, sink: int, ids: str) -> bool:
-        rows = self.database.query(
-            "SELECT 1 FROM json_each(CASE WHEN json_valid(?1) THEN ?1 ELSE '[]' END) "
-            "JOIN deliveries ON deliveries.id = value * ?2 + ?3 WHERE NOT dead LIMIT 1",
-            *(ids, self._sinks, sink),
-        )
-        return bool(rows)
-
     def record(self, outcomes: Mapping[tuple[int, int], Outcome | None]) -> None:
-        """Note the latest outcome of each (payload, sink). None means that the sink is done with it."""
-        done = [id * self._sinks + sink for (id, sink), outcome in outcomes.items() if outcome is None]
-        with self.database.transaction():
-            self._forget(done)
-            for (id, sink), outcome in outcomes.items():
-                if outcome is not None:
-                    self.database.query(
-                        "UPDATE deliveries SET dead = ?, attempts = ?, error = ? WHERE id = ?",
-                        *(outcome.state == "dead", outcome.attempts, msgspec.json.encode(outcome.error)),
-                        id * self._sinks + sink,
-                    )
+        """Note the latest outcome of each (payload, sink). None means that the sink is done with it.
+
+        What a full disk refuses is remembered, and tried again with the next call.
+        """
+        self._unwritten.update(outcomes)
+        with suppress(*STORAGE_ERRORS):
+            with self.database.transaction():
+                self._forget(
+                    [id * self._sinks + sink for (id, sink), outcome in self._unwritten.items() if not outcome]
+                )
+                for (id, sink), outcome in self._unwritten.items():
+                    if outcome:
+                        self.database.query(
+                            "UPDATE deliveries SET dead = ?, attempts = ?, error = ? WHERE id = ?",
+                            *(outcome.state == "dead", outcome.attempts, msgspec.json.encode(outcome.error)),
+                            id * self._sinks + sink,
+                        )
+            self._unwritten.clear()
 
     def _forget(self, deliveries: Sequence[int]) -> None:
         self.database.query(f"DELETE FROM deliveries WHERE id IN {_IDS}", str(deliveries))
@@ -160,16 +183,24 @@ class SegmentFile:
         self.database.shrink()
         return len(ids)
 
-    def tallies(self) -> list[QueueStats]:
+    def stats(self) -> list[QueueStats]:
         return stats_of(self.database.query(FIGURES), self._sinks)
 
     def close(self, *, all_delivered: bool = False) -> None:
         """Let go of the file, and remove it if it is empty. On a full disk, only the caller may know that it is."""
+        if self._unwritten:
+            self.record({})
         try:
             empty = all_delivered or not self.database.query("SELECT 1 FROM payloads LIMIT 1")
         except sqlite3.Error:
             empty = False
         self.database.close(remove=empty)
+
+
+def _ids_in(needs: bytes | None) -> Sequence[int]:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        return msgspec.json.decode(needs, type=list[int]) if needs else ()
+    return ()
 
 
 def _checksum(payload: Payload) -> bytes:

@@ -1,148 +1,215 @@
-"""Taking over the outbox files that dead or closed processes left."""
+"""Taking up the segments that dead or closed processes left for this router's sinks."""
 
-import asyncio
-from collections.abc import Collection, Sequence
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from evalsinks import logs
-from evalsinks.delivery.groups import SinkGroup
+import anyio
+
+from evalsinks.delivery.addresses import Recipient
+from evalsinks.delivery.groups import GroupIndex, SinkGroup
 from evalsinks.delivery.outbox.file import SegmentFile
 from evalsinks.delivery.outbox.segment import Segment
-from evalsinks.delivery.outbox.stats import QueueStats
+from evalsinks.delivery.outbox.stats import QueueStats, peek_stats
 from evalsinks.delivery.outbox.worker import SinkWorker
+from evalsinks.delivery.storage.connections import files_of, is_inherited
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.delivery.storage.salvage import NewerFormatError
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.runtime import logs
+from evalsinks.runtime.executor import DaemonExecutor
+from evalsinks.runtime.locks import holder, lock_path
 
 _MAX_HELD = 16  # Each takes four descriptors, and recycled workers can leave thousands of files.
 
-_Version = tuple[int, int] | None
+
+class _Unheld(NamedTuple):
+    """A segment that no process has open. `stats` is None until it has been checked, if a look did not tell."""
+
+    group: SinkGroup
+    modified: int
+    stats: Sequence[QueueStats] | None
 
 
 class OrphanRecovery:
-    """A file with only dead letters is let go, so that `evalsinks outbox retry` can have it, but still counts."""
+    """A segment is held only while it has something to send, so that other routers and commands can have it.
 
-    def __init__(self, group: SinkGroup, lanes: Sequence[SinkWorker]) -> None:
-        self._group, self._lanes = group, lanes
-        self._held: dict[Path, Segment] = {}
-        self._released: dict[Path, tuple[_Version, list[QueueStats]]] = {}
-        self._refused: set[Path] = set()
-        self._more_remain = False
-        self._sizes: dict[Path, int] = {}
-        self._thread = Threads(1)
-        self.turn = asyncio.Lock()
+    Those that are not held still count in this router's figures.
+    """
+
+    def __init__(self, groups: GroupIndex, workers: Mapping[Recipient, SinkWorker]) -> None:
+        self.held: dict[Path, Segment] = {}
+        self._other_bytes = self._unheld_bytes = 0
+        self._writable: dict[SinkGroup, Segment] = {}
+        self._writing: Segment | None = None
+        self._groups, self._workers = groups, workers
+        self._unheld: dict[Path, _Unheld] = {}
+        self._warned: set[Path] = set()
+        self._thread = DaemonExecutor(1)  # Not that of commits, since checking a large file takes long.
+        self._unregistered: set[SegmentFile] = set()
+        self._turn = anyio.Lock()
+
+    def workers_of(self, group: SinkGroup) -> Iterator[tuple[int, SinkWorker]]:
+        recipients = enumerate(self._groups.recipients_in(group))
+        return ((position, self._workers[recipient]) for position, recipient in recipients if recipient)
 
     @property
-    def held(self) -> list[Segment]:
-        return list(self._held.values())
+    def size(self) -> int:
+        """What these sinks are owed outside this router's own segment, also by live processes with the same sinks."""
+        return self._other_bytes + self._unheld_bytes + sum(self._owed(s.group, s.stats) for s in self.held.values())
 
-    def released_tallies(self) -> list[list[QueueStats]]:
-        return [tallies for _, tallies in self._released.values()]
+    def _owed(self, group: SinkGroup, stats: Sequence[QueueStats]) -> int:
+        """Near enough for the cap: the sinks that are behind are mostly behind on the same payloads."""
+        return max(stats[position].size for position, _ in self.workers_of(group))
 
-    def size_of_the_rest(self, in_use: Collection[Path | None]) -> int:
-        """Dead letters and other processes' backlogs, as of the last scan."""
-        return sum(size for path, size in self._sizes.items() if path not in in_use)
+    @asynccontextmanager
+    async def writing(
+        self, group: SinkGroup, create: Callable[[SinkGroup], Awaitable[Segment]]
+    ) -> AsyncIterator[Segment]:
+        """A segment for what is recovered for another group's sinks. Afterwards it is let go like any other."""
+        if (segment := self._writable.get(group)) is None or segment.is_closed:
+            segment = self._writable[group] = await create(group)
+            self.held[group.folder / f"{segment.file.name}.db"] = segment
+        self._writing = segment
+        try:
+            yield segment
+        finally:
+            self._writing = None
 
-    async def revive(self, sinks: Collection[int]) -> int:
-        """Revive the dead letters of the files that are not held, for the next scan to take up. Hold `turn`."""
+    def unheld_stats(self, worker: SinkWorker) -> list[QueueStats]:
+        known = [(found.group, found.stats) for found in self._unheld.values() if found.stats]
+        return [stats[at] for group, stats in known for at, other in self.workers_of(group) if other is worker]
 
-        def revive_in(path: Path) -> int:
-            with suppress(*STORAGE_ERRORS):
-                if file := SegmentFile.claim(path, len(self._lanes), create=False):
-                    with closing(file):
-                        return sum(count for _, count in file.revive(sinks))
-            return 0
+    async def scan(self, own: Collection[Path | None]) -> None:
+        """Look through the state folder, and take up what can be sent."""
+        async with self._turn:
+            self._unheld, self._other_bytes = await self._thread.run(self._look, {*own, *self.held}, self._unheld)
+            await self._take_up(to_probe=True)
 
-        self._released = {path: (None, tallies) for path, (_, tallies) in self._released.items()}
-        return await self._thread.run(lambda: sum(map(revive_in, self._group.outbox_files())))
-
-    async def scan(self) -> None:
-        async with self.turn:
-            versions = await self._thread.run(lambda: {path: _version(path) for path in self._group.outbox_files()})
-            for path in self._released.keys() - versions.keys():
-                self._stop_counting(path)
-            self._more_remain, self._sizes = False, {path: version[1] for path, version in versions.items() if version}
-            for path, version in versions.items():
-                known, tallies = self._released.get(path, ((), []))
-                nothing_new = known == version and not self._can_progress(tallies)
-                if nothing_new or path in self._held:
+    def _look(self, skipped: Collection[Path | None], known: Mapping[Path, _Unheld]) -> tuple[dict[Path, _Unheld], int]:
+        found, others = {}, 0
+        for group in self._groups.shared():
+            for path in group.segments():
+                if path in skipped:
                     continue
-                if len(self._held) >= _MAX_HELD:
-                    self._more_remain = True
-                    break
-                await self._adopt(path)
+                modified, size = _modified_and_size(path)
+                if is_inherited(path) or holder(lock_path(path)):
+                    others += size if group is self._groups.home else 0
+                elif path in known and known[path].modified == modified:
+                    found[path] = known[path]
+                else:
+                    found[path] = _Unheld(group, modified, _peek(path, len(group.addresses)))
+        return found, others
 
-    async def _adopt(self, path: Path) -> None:
-        self._stop_counting(path)
+    async def rotate(self, *, is_closing: bool = False) -> None:
+        """Let go of the segments that are finished or in the way, and take up any that did not fit before."""
+        async with self._turn:
+            is_crowded = any(map(self._can_progress, self._unheld.values()))
+            for path, segment in reversed(list(self.held.items())):  # A slow sink keeps the oldest.
+                waiting = self._waiting_for(segment.group, segment.stats)
+                is_in_the_way = is_crowded and len(self.held) > _MAX_HELD // 2 and all(w.is_behind for w in waiting)
+                is_shared = not is_closing and sum(bool(stats.pending) for stats in segment.stats) > len(waiting)
+                is_idle = not waiting or (is_shared and all(w.is_down and not w.in_flight for w in waiting))
+                if (is_idle or is_in_the_way) and segment is not self._writing:
+                    await self._release(path)
+            await self._take_up(to_probe=is_closing)
+
+    def _waiting_for(self, group: SinkGroup, stats: Sequence[QueueStats]) -> list[SinkWorker]:
+        return [worker for position, worker in self.workers_of(group) if stats[position].pending]
+
+    def _can_progress(self, found: _Unheld) -> bool:
+        return found.stats is None or not all(w.is_behind for w in self._waiting_for(found.group, found.stats))
+
+    def _is_needed_to_probe(self, found: _Unheld) -> bool:
+        waiting = self._waiting_for(found.group, found.stats) if found.stats else ()
+        return not all(worker.has_pending for worker in waiting)
+
+    async def _take_up(self, *, to_probe: bool) -> None:
+        for path, found in list(self._unheld.items()):
+            if len(self.held) < _MAX_HELD and (
+                self._can_progress(found) or (to_probe and self._is_needed_to_probe(found))
+            ):
+                claimed = await self._thread.run(self._claim, path, len(found.group.addresses))
+                del self._unheld[path]
+                if claimed:
+                    self._unregistered.remove(claimed[0])
+                    segment = self.held[path] = Segment(found.group, *claimed, self._thread, found.modified)
+                    for position, worker in self.workers_of(segment.group):
+                        worker.follow(segment, position)
+                    if not self._waiting_for(segment.group, segment.stats):
+                        await self._release(path)
+        self._unheld_bytes = sum(self._owed(found.group, found.stats) for found in self._unheld.values() if found.stats)
+
+    def _claim(self, path: Path, sinks: int) -> tuple[SegmentFile, list[QueueStats]] | None:
+        file = None
         try:
-            claimed = await self._thread.run(self._claim, path)
+            if file := SegmentFile.claim(path, sinks, create=False):
+                stats = file.stats()
+                self._unregistered.add(file)  # In case the task that asked has been cancelled.
+                return file, stats
         except STORAGE_ERRORS as error:
-            if path not in self._refused:
-                self._refused.add(path)
-                why = "is from a later release" if isinstance(error, NewerFormatError) else "cannot be opened"
-                logs.warn(f"an outbox file {why}, and is left as it is", file=path.name)
-            return
-        if claimed is None:
-            return
-        backlog = self._held[path] = Segment(*claimed, self._thread)
-        for lane, tally in zip(self._lanes, backlog.tallies, strict=True):
-            lane.accepted += tally.pending + tally.dead
-            lane.follow(backlog)
-        if not backlog.pending:
-            await self._release(path)
-
-    def _claim(self, path: Path) -> tuple[SegmentFile, list[QueueStats]] | None:
-        file = SegmentFile.claim(path, len(self._lanes), create=False)
-        try:
-            return (file, file.tallies()) if file else None
-        except BaseException:
             if file:
                 file.database.close()
-            raise
-
-    def _stop_counting(self, path: Path) -> None:
-        if path in self._released:
-            for lane, tally in zip(self._lanes, self._released.pop(path)[1], strict=True):
-                lane.accepted -= tally.pending + tally.dead
+            why = "is from a later release" if isinstance(error, NewerFormatError) else "cannot be opened"
+            if path not in self._warned:
+                self._warned.add(path)
+                logs.warn(f"an outbox file {why}, and is left as it is", file=path.name)
+        return None
 
     async def _release(self, path: Path) -> None:
-        backlog = self._held.pop(path)
-        self._released[path] = (None, backlog.tallies)
-        for lane in self._lanes:
-            lane.forget(backlog)
-        await backlog.close()
-        if not any(tally.pending or tally.dead for tally in backlog.tallies):
-            self._sizes.pop(path, None)
-        self._released[path] = (await self._thread.run(_version, path), backlog.tallies)
+        segment = self.held.pop(path)
+        for _, worker in self.workers_of(segment.group):
+            worker.unfollow(segment)
+        if any(stats.pending or stats.dead for stats in segment.stats):
+            self._unheld[path] = _Unheld(segment.group, 0, segment.stats)
+        await segment.close()
 
-    def _can_progress(self, tallies: Sequence[QueueStats]) -> bool:
-        return any(tally.pending and not lane.is_behind for lane, tally in zip(self._lanes, tallies, strict=False))
+    async def revive(self, own: Sequence[Segment], workers: Collection[SinkWorker]) -> int:
+        """Make these sinks' dead letters pending again, except in other processes' segments. Returns how many."""
 
-    async def rotate(self) -> None:
-        """Let go of finished files, and take up any that did not fit before."""
-        while True:
-            async with self.turn:
-                for path, backlog in reversed(list(self._held.items())):  # A slow sink keeps the oldest.
-                    if not backlog.pending or self._is_in_the_way(backlog):
-                        await self._release(path)
-            wanted = self._more_remain or any(map(self._can_progress, self.released_tallies()))
-            if not wanted or len(self._held) > _MAX_HELD // 2:
-                return
-            before = set(self._held), len(self._released)
-            await self.scan()
-            if before == (set(self._held), len(self._released)):
-                return
+        def chosen(group: SinkGroup) -> dict[int, SinkWorker]:
+            return {position: worker for position, worker in self.workers_of(group) if worker in workers}
 
-    def _is_in_the_way(self, backlog: Segment) -> bool:
-        """Files that wait only for a sink that is down or hung must not keep the other sinks from the rest."""
-        crowded = self._more_remain and len(self._held) > _MAX_HELD // 2
-        return crowded and not self._can_progress(backlog.tallies)
+        def revive_unheld() -> int:
+            count = 0
+            for group, path in [(each, path) for each in self._groups.shared() for path in each.segments()]:
+                with suppress(*STORAGE_ERRORS):
+                    if file := SegmentFile.claim(path, len(group.addresses), create=False):
+                        with closing(file):
+                            count += sum(revived for _, revived in file.revive(chosen(group)))
+            return count
+
+        async with self._turn:
+            total = await self._thread.run(revive_unheld)
+            self._unheld = {path: found._replace(modified=0) for path, found in self._unheld.items()}
+            for segment in [*own, *self.held.values()]:
+                for position, count in await segment.run(segment.file.revive, chosen(segment.group)):
+                    segment.stats[position].revive(count)
+                    chosen(segment.group)[position].follow(segment, position)
+                    total += count
+        return total
+
+    def close_unregistered(self) -> None:
+        def close() -> None:
+            for file in self._unregistered:
+                file.close()
+
+        self._thread.submit(close)
 
 
-def _version(path: Path) -> _Version:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size
+def _peek(path: Path, sinks: int) -> Sequence[QueueStats] | None:
+    """None for a file that is damaged or empty, which claiming salvages or removes."""
+    with suppress(*STORAGE_ERRORS, ValueError, LookupError, TypeError):
+        stats = peek_stats(path, sinks)
+        return stats if any(queue.pending or queue.dead for queue in stats) else None
+    return None
+
+
+def _modified_and_size(path: Path) -> tuple[int, int]:
+    """A killed process's last writes are in the WAL alone. Reading the database may make an empty one."""
+    modified = size = 0
+    for file in files_of(path)[:2]:
+        with suppress(OSError):
+            if (status := file.stat()).st_size:
+                modified, size = max(modified, status.st_mtime_ns), size + status.st_size
+    return modified, size

@@ -1,203 +1,309 @@
-"""Accepting payloads durably, and keeping every lane supplied until the outbox is empty or closed."""
+"""Storing each payload once, durably, and knowing which sinks lack it."""
 
 import asyncio
 import errno
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import math
+import secrets
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
-from evalsinks import logs
-from evalsinks.delivery.abilities import takes
-from evalsinks.delivery.group_commit import GroupCommit
-from evalsinks.delivery.groups import SinkGroup
+import anyio
+from msgspec.structs import replace
+
+from evalsinks.delivery.addresses import Recipient
+from evalsinks.delivery.groups import GroupIndex, SinkGroup
 from evalsinks.delivery.guard import GuardedSink
-from evalsinks.delivery.outbox.file import OutboxRecord, SegmentFile
-from evalsinks.delivery.outbox.holdings import Holdings
+from evalsinks.delivery.outbox.file import NewRecord, OutboxRecord, SegmentFile
+from evalsinks.delivery.outbox.orphans import OrphanRecovery
 from evalsinks.delivery.outbox.receipts import RecordId
 from evalsinks.delivery.outbox.segment import Segment
-from evalsinks.delivery.outbox.worker import SinkWorker
-from evalsinks.delivery.outcomes import Delivery, Failure, Outcome, SinkStats
+from evalsinks.delivery.outbox.stats import QueueStats, as_stats
+from evalsinks.delivery.outbox.worker import Merge, SinkWorker
+from evalsinks.delivery.outcomes import Delivery, Failure, Outcome, SinkStats, Waiters
 from evalsinks.delivery.settings import DeliverySettings
-from evalsinks.delivery.storage.disk import STORAGE_ERRORS, why_not_durable
+from evalsinks.delivery.storage.disk import STORAGE_ERRORS, OutboxFullError, why_not_durable
 from evalsinks.redaction.payload import Payload
-from evalsinks.report.kinds import Kind
+from evalsinks.runtime import logs
+from evalsinks.runtime.batching import Batcher
+from evalsinks.runtime.executor import DaemonExecutor
+from evalsinks.runtime.tasks import ClosedError, Notifier, gather
 
 _MAX_MEMORY_BYTES = 256 << 20
+_ROTATE_SECONDS = 0.25
 _DROPPED = Failure("dropped", "The sink was down while both the outbox and memory were full. Send the original again.")
 
 
-class OutboxFullError(OSError):
-    """The payload had to be durable, and the outbox is full or cannot be written. Nothing was accepted."""
-
-
 class EnqueueResult(NamedTuple):
-    """Where an accepted payload is."""
-
-    backlog: Segment
-    id: int
+    id: RecordId
     durable: bool
 
 
-class _Request(NamedTuple):
-    payload: Payload
+class _Submission(NamedTuple):
+    payloads: Sequence[Payload]
     delivery: Delivery
-    after: Sequence[EnqueueResult]
+    after: Sequence[RecordId]
+    group: SinkGroup
     durable_only: bool
 
 
 class Outbox:
+    """It writes to a segment of its own on disk, and to one in memory when that fails. Both are made when needed."""
+
     def __init__(
-        self, group: SinkGroup, outlets: Sequence[GuardedSink], policy: DeliverySettings, shown: Sequence[str]
+        self, groups: GroupIndex, sinks: Mapping[Recipient, GuardedSink], settings: DeliverySettings, merge: Merge
     ) -> None:
-        """`outlets` are in the group's order, and `shown` has their names in the user's."""
-        self.group, self.policy = group, policy
-        self.lanes = [SinkWorker(index, outlet, policy, self._note_progress) for index, outlet in enumerate(outlets)]
-        self.holdings = Holdings(group, self.lanes)
+        self.groups, self.settings = groups, settings
+        self.progress = Notifier()
+        workers = {key: SinkWorker(sink, settings.concurrency, self.progress, merge) for key, sink in sinks.items()}
+        self.workers = list(workers.values())
+        self.orphans = OrphanRecovery(groups, workers)
         self.is_durable = True
         """Whether the latest payloads could be written to disk."""
-        self.is_hurried = False
-        """Whether draining leaves a sink that is down to the next router."""
         self.on_accepted: Callable[[Payload], None] = lambda payload: None
-        self._shown = shown
-        self._commits = GroupCommit(self._commit)
-        self._progress = asyncio.Event()
-        self._closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._disk: Segment | None = None
+        self._memory: Segment | None = None
+        self._deleted: list[Segment] = []
+        """Those whose files were deleted under us. They can still be read."""
+        self._thread = DaemonExecutor(1)
+        self._commits = Batcher(self._commit)
+        self._waiters = Waiters(self._stop_gathering)
         self._was_busy = False
 
-    def new_delivery(self, only: Kind | None = None) -> Delivery:
-        """One that follows `only` one kind of payload leaves out the sinks that decline it."""
-        left_out = [lane.name for lane in self.lanes if not takes(lane.outlet.sink, only)] if only else ()
-        return Delivery([name for name in self._shown if name not in left_out], self._closed, self._send_now)
+    def new_delivery(self, *kinds: str) -> Delivery:
+        """It follows the sinks that take any of these kinds."""
+        return Delivery([worker.name for worker in self.workers if not worker.kinds.isdisjoint(kinds)], self._waiters)
 
-    def _send_now(self) -> None:
-        for lane in self.lanes:
-            lane.stop_gathering()
+    def _stop_gathering(self) -> None:
+        for worker in self.workers:
+            worker.stop_gathering()
 
-    async def accept(
-        self, payload: Payload, delivery: Delivery, *, after: Sequence[EnqueueResult] = (), durable_only: bool = False
-    ) -> EnqueueResult:
-        """Return once the payload is durable. No sink gets it before those that it comes `after`.
+    def submit(
+        self,
+        payloads: Sequence[Payload],
+        delivery: Delivery,
+        *,
+        after: Sequence[RecordId] = (),
+        group: SinkGroup | None = None,
+        durable_only: bool = False,
+    ) -> asyncio.Future[EnqueueResult]:
+        """Store the payloads, all or none. The result is the last one's; cancelling it stops only the wait.
 
-        If it cannot be made durable, raise `OutboxFullError` where `durable_only`. Otherwise deliver it from memory,
-        and wait for that for a time.
+        A sink gets each after the one before it, and the first after those in `after`. They are for the sinks of
+        `group`, by default this router's. What cannot be made durable is delivered from memory or, with
+        `durable_only` or for another group, raises `OutboxFullError`.
         """
-        ticket = await self._commits.submit(_Request(payload, delivery, after, durable_only))
-        self.on_accepted(payload)
-        if not ticket.durable:
-            await self.wait_once(delivery)
-        return ticket
+        if self._waiters.is_closed:
+            raise ClosedError
+        group = group or self.groups.home
+        return self._commits.submit(
+            _Submission(payloads, delivery, after, group, durable_only or group is not self.groups.home)
+        )
 
     async def wait_once(self, delivery: Delivery) -> None:
         """Give what is not durable its chance, without waiting again for a sink that is known to be down."""
-        awaited = [lane for lane in self.lanes if not lane.is_down and lane.name in delivery.receipt.outcomes]
-        deadline = time.monotonic() + self.policy.memory_wait
-        while awaited and (left := deadline - time.monotonic()) > 0:
-            receipt = await delivery.wait(min(left, 0.1), sinks=[lane.name for lane in awaited])
-            awaited = [lane for lane in awaited if receipt.outcomes[lane.name].state == "pending" and not lane.is_down]
-            if self._closed.done():
-                return
-        for lane in awaited:
-            lane.stalled = True
 
-    async def _commit(self, requests: list[_Request]) -> Sequence[EnqueueResult | Exception]:
-        self._was_busy = True
+        def awaited() -> list[SinkWorker]:
+            pending = {name for name, outcome in delivery.receipt.outcomes.items() if outcome.state == "pending"}
+            return [worker for worker in self.workers if worker.name in pending and not worker.is_down]
+
+        self._stop_gathering()
+        await self.progress.until(lambda: self._waiters.is_closed or not awaited(), self.settings.memory_wait)
+        for worker in awaited():
+            worker.stalled = True
+
+    async def _commit(self, submissions: list[_Submission]) -> list[EnqueueResult | Exception]:
+        self._was_busy, results = True, list[EnqueueResult | Exception]()
+        for group, together in groupby(submissions, lambda submission: submission.group):
+            results += await self._commit_to(group, list(together))
+        return results
+
+    async def _commit_to(self, group: SinkGroup, submissions: list[_Submission]) -> Sequence[EnqueueResult | Exception]:
         try:
-            tickets = await self._store(requests, durable=True)
+            size = sum(len(payload.body) for submission in submissions for payload in submission.payloads)
+            if self.size_on_disk() + size > self.settings.max_outbox_bytes:
+                raise OSError(errno.EFBIG, "the outbox has reached its size cap")
+            if group is self.groups.home:
+                self._disk = self._disk or await self._new_segment(group, durable=True)
+                results = await self._store(self._disk, submissions)
+            else:
+                async with self.orphans.writing(group, partial(self._new_segment, durable=True)) as segment:
+                    results = await self._store(segment, submissions)
         except STORAGE_ERRORS as error:
-            self._note_durability(error)
-            if isinstance(error, FileNotFoundError):
-                self.holdings.note_removal()
+            if self.is_durable:
+                logs.warn("payloads are not durable, and are delivered from memory", reason=why_not_durable(error))
+            self.is_durable = False
+            if isinstance(error, FileNotFoundError) and self._disk and group is self.groups.home:
+                self._deleted.append(self._disk)
+                self._disk = None
         else:
-            self._note_durability(None)
-            return tickets
-        willing = [request for request in requests if not request.durable_only]
-        in_memory = iter(await self._store(willing, durable=False) if willing else ())
-        full = OutboxFullError("the outbox is full or cannot be written")
-        return [full if request.durable_only else next(in_memory) for request in requests]
+            self.is_durable = True
+            return results
+        in_memory = []
+        if willing := [submission for submission in submissions if not submission.durable_only]:
+            self._memory = self._memory or await self._new_segment(group, durable=False)
+            in_memory = await self._store(self._memory, willing)
+        return [OutboxFullError() if each.durable_only else in_memory.pop(0) for each in submissions]
 
-    async def _store(self, requests: list[_Request], *, durable: bool) -> list[EnqueueResult]:
-        backlog = await self.holdings.own(durable=durable)
-        size = sum(len(request.payload.body) for request in requests)
-        if durable and self.holdings.size_on_disk() + size > self.policy.max_outbox_bytes:
-            raise OSError(errno.EFBIG, "the outbox has reached its size cap")
-        items = [(request.payload, _ids_in(backlog, request.after)) for request in requests]
-        entries = await backlog.thread.run(self._append, backlog.file, items)
-        for request, entry in zip(requests, entries, strict=True):
-            request.delivery._expect(request.payload, durable=durable)
-            backlog.added(entry, request.delivery)
-            for lane in self.lanes:
-                lane.accepted += 1
-                if not durable and lane.is_down and backlog.tallies[lane.index].size > _MAX_MEMORY_BYTES:
-                    backlog.record(entry, lane.index, lane.name, Outcome("dead", 0, _DROPPED), keep=False)
-                else:
-                    lane.offer(backlog, entry, request.payload)
-        for lane in self.lanes:
-            lane.advance()
-        return [EnqueueResult(backlog, entry.id, durable) for entry in entries]
+    async def _new_segment(self, group: SinkGroup, *, durable: bool) -> Segment:
+        def create() -> SegmentFile:
+            file = None if durable else SegmentFile.in_memory(len(group.addresses))
+            while file is None:  # Another router, clearing stray locks, may hold this one for a moment.
+                group.create()
+                file = SegmentFile.claim(group.folder / f"{secrets.token_hex(6)}.db", len(group.addresses), create=True)
+            return file
 
-    def tickets_at(self, places: Sequence[RecordId]) -> list[EnqueueResult]:
-        """Those of the places that are in this process's own file, the only ones that a payload can come after."""
-        own = self.holdings.disk
-        return [
-            EnqueueResult(own, place.row, True) for place in places if own and place == own.file.place_of(place.row)
-        ]
+        segment = Segment(group, await self._thread.run(create), [QueueStats() for _ in group.addresses], self._thread)
+        if self._waiters.is_closed:
+            await segment.close()
+            raise ClosedError
+        for position, worker in self.orphans.workers_of(group):
+            worker.follow(segment, position)
+        return segment
 
-    def _append(self, file: SegmentFile, items: list[tuple[Payload, str | None]]) -> list[OutboxRecord]:
-        entries = file.append(items)
-        self.group.remember_stamp(max(entry.stamp for entry in entries))
-        return entries
+    async def _store(self, segment: Segment, submissions: Sequence[_Submission]) -> list[EnqueueResult]:
+        workers, durable = dict(self.orphans.workers_of(segment.group)), segment is not self._memory
+        entries, deliveries, ends = [], [], []
+        for payloads, delivery, after, *_ in submissions:
+            needs = [record.row for record in after if record.segment == segment.file.name]
+            for index, payload in enumerate(payloads):
+                # A sink that this router lacks is owed everything, since only its own router knows what it takes.
+                takers = [
+                    at for at in range(len(segment.stats)) if at not in workers or payload.kind in workers[at].kinds
+                ]
+                entries.append(NewRecord(payload, takers, () if index else needs, needs_previous=index > 0))
+                deliveries.append(delivery)
+            ends.append(len(entries) - 1)
+        records = await segment.append(entries)
+        for record, entry, delivery in zip(records, entries, deliveries, strict=True):
+            delivery.durable &= durable
+            self._announce(segment, record, entry, delivery, workers)
+        return [EnqueueResult(RecordId(segment.file.name, records[end].id), durable) for end in ends]
 
-    def _note_durability(self, error: Exception | None) -> None:
-        if error and self.is_durable:
-            logs.warn("payloads are not durable, and are delivered from memory", reason=why_not_durable(error))
-        self.is_durable = error is None
+    def _announce(
+        self,
+        segment: Segment,
+        record: OutboxRecord,
+        entry: NewRecord,
+        delivery: Delivery,
+        workers: Mapping[int, SinkWorker],
+    ) -> None:
+        segment.last_id, segment.watchers[record.id] = record.id, delivery
+        if entry.payload.redactions:
+            delivery.redactions.update(entry.payload.redactions)
+        for position in entry.positions:
+            segment.stats[position].add(record.stamp, record.size)
+        delivery._expect(workers[position].name for position in entry.positions if position in workers)
+        for position, worker in workers.items():
+            payload = entry.payload if position in entry.positions else None
+            if (
+                payload
+                and segment is self._memory
+                and worker.is_down
+                and segment.stats[position].size > _MAX_MEMORY_BYTES
+            ):
+                segment.record(record, position, worker.name, Outcome("dead", 0, _DROPPED), keep=False)
+                payload = None
+            worker.offer(segment, position, record, payload)
+        if segment.group is self.groups.home:
+            self.on_accepted(entry.payload)
 
-    def _note_progress(self) -> None:
-        self._progress.set()
+    def _own(self) -> list[Segment]:
+        return [*filter(None, [self._disk]), *self._fleeting()]
+
+    def _fleeting(self) -> list[Segment]:
+        """Those that will not outlive this process."""
+        return [*filter(None, [self._memory]), *self._deleted]
+
+    def size_on_disk(self) -> int:
+        return self.orphans.size + (self._disk.size if self._disk else 0)
+
+    async def scan(self) -> None:
+        await self.orphans.scan([segment.file.database.path for segment in self._own()])
 
     async def tidy(self) -> None:
-        """Give space back while things are quiet, and let go of adopted files that have nothing left to send."""
+        """Give space back while things are quiet, and let go of the segments that have nothing left to send."""
         was_busy, self._was_busy = self._was_busy, False
-        if not (was_busy and self.is_durable):
-            await self.holdings.shrink()
-        await self.holdings.adoption.rotate()
+        for segment in self._own() if not (was_busy and self.is_durable) else ():
+            if segment.has_free_space:
+                segment.has_free_space = False
+                await segment.run(segment.file.database.shrink)
+        await self.orphans.rotate()
+
+    async def revive(self, names: Collection[str] | None) -> int:
+        """Make the dead letters of the named sinks, or of all, pending again. Returns how many."""
+        count = await self.orphans.revive(self._own(), [w for w in self.workers if names is None or w.name in names])
+        await self.scan()
+        return count
+
+    async def has_pending_batches(self, worker: SinkWorker, folder: str) -> bool:
+        for segment in [*self._own(), *self.orphans.held.values()]:
+            for position in [at for at, other in self.orphans.workers_of(segment.group) if other is worker]:
+                find = partial(segment.file.pending, position, 0, segment.last_id, 1, folder)
+                if not segment.is_closed and len(await segment.run(find)) > 0:
+                    return True
+        return False
 
     def stats(self) -> dict[str, SinkStats]:
-        by_name = {lane.name: self.holdings.stats(lane) for lane in self.lanes}
-        return {name: by_name[name] for name in self._shown}
+        return {worker.name: self._stats_of(worker) for worker in self.workers}
 
-    async def drain(self, patience: float) -> None:
-        """Go on while any sink makes progress, and give up `patience` seconds after the last."""
+    def _stats_of(self, worker: SinkWorker) -> SinkStats:
+        stored = as_stats([*worker.queue_stats(), *self.orphans.unheld_stats(worker)])
+        return replace(
+            stored,
+            accepted=stored.accepted + worker.delivered,
+            delivered=worker.delivered,
+            retried=worker.retried,
+            in_flight=worker.in_flight,
+            error=worker.retry.error or stored.error,
+        )
+
+    async def drain(self, is_hurried: Callable[[], bool]) -> None:
+        """Go on while any sink makes progress, and give up `drain_timeout` after the last.
+
+        In a hurry, what is durable is not worth waiting for at a sink that is down.
+        """
         await self._commits.idle()
-        working = [lane for lane in self.lanes if not lane.is_stopped]
-        for lane in working:
-            lane.hurry(max(patience / 5, 0.05))
-        deadline = time.monotonic() + patience
+        patience, began = self.settings.drain_timeout, anyio.current_time()
+        for worker in self.workers:
+            worker.begin_shutdown(max(patience / 5, 0.05))
         while True:
-            self._progress.clear()
-            await self.holdings.adoption.rotate()
-            if not any(self._is_worth_waiting_for(lane, held) for held in self.holdings.all() for lane in working):
+            await self.orphans.rotate(is_closing=True)
+            fleeting = self._counts(self._fleeting(), lambda stats: stats.pending)
+            busy = [worker for worker in self.workers if worker.has_pending]
+            left = max(began, *(worker.progressed_at for worker in self.workers)) + patience - anyio.current_time()
+            if left <= 0 or all(is_hurried() and w.is_down and w.name not in fleeting for w in busy):
                 return
-            with suppress(TimeoutError):  # It wakes now and then, to rotate the adopted files.
-                async with asyncio.timeout(min(deadline - time.monotonic(), 0.25)):
-                    await self._progress.wait()
-            if self._progress.is_set():
-                deadline = time.monotonic() + patience
-            elif time.monotonic() >= deadline:
-                return
+            await self.progress.wait(min(left, _ROTATE_SECONDS))
 
-    def _is_worth_waiting_for(self, lane: SinkWorker, backlog: Segment) -> bool:
-        can_be_left = self.is_hurried and lane.is_down and backlog is not self.holdings.memory
-        return bool(backlog.tallies[lane.index].pending) and not can_be_left
+    async def close(self, deadline: float = math.inf) -> None:
+        """Once the workers have stopped. Every file is let go, even if this is cancelled."""
+        self._waiters.close()
+        self.progress.notify()
+        try:
+            await self._commits.idle()
+        finally:
+            self._commits.cancel()
+            closing = [segment.close() for segment in [*self._own(), *self.orphans.held.values()]]
+            self.orphans.close_unregistered()
+            self._say_what_is_left()
+        seconds = max(0.0, deadline - anyio.current_time())
+        await gather([*closing, *(worker.sink.close(seconds) for worker in self.workers)])
 
-    async def close(self) -> None:
-        await self._commits.idle()
-        await asyncio.gather(*(lane.stop() for lane in self.lanes))
-        self._closed.set_result(None)
-        for backlog in self.holdings.all():
-            await backlog.close()
+    def _say_what_is_left(self) -> None:
+        fleeting = self._fleeting()
+        pending = Counter({name: stats.pending for name, stats in self.stats().items()})
+        if kept := pending - self._counts(fleeting, lambda stats: stats.pending):
+            how = "the next router with the sink sends them, as does `evalsinks outbox drain`"
+            mend = "if a sink is the wrong one, add `--sink OLD --to NEW`"
+            logs.warn(f"payloads are still pending; {how}; {mend}", pending=dict(sorted(kept.items())))
+        if lost := self._counts(fleeting, lambda stats: stats.pending + stats.dead):
+            logs.warn("payloads were neither durable nor delivered; send the originals again", undelivered=dict(lost))
 
-
-def _ids_in(backlog: Segment, tickets: Sequence[EnqueueResult]) -> str | None:
-    return str(ids) if (ids := [ticket.id for ticket in tickets if ticket.backlog is backlog]) else None
+    def _counts(self, segments: Iterable[Segment], count: Callable[[QueueStats], int]) -> Counter[str]:
+        counts = Counter[str]()
+        for segment in segments:
+            counts.update({w.name: count(segment.stats[at]) for at, w in self.orphans.workers_of(segment.group)})
+        return +counts

@@ -14,9 +14,9 @@ RECEIPTS_FILE = "receipts.id"  # Beside the files, if a service answers for thei
 
 
 class RecordId(NamedTuple):
-    """A payload's file and row. Unlike a `Delivery`, it outlives the process."""
+    """A payload's segment and row. Unlike a `Delivery`, it outlives the process."""
 
-    writer: str
+    segment: str
     row: int
 
 
@@ -31,12 +31,12 @@ def note_dropping(path: Path) -> None:
             _dropped_mark(path).touch(mode=0o600)
 
 
-def peek_outcomes(folder: Path, place: RecordId, sinks: int) -> list[Outcome] | None:
+def peek_outcomes(folder: Path, record: RecordId, sinks: int) -> list[Outcome] | None:
     """Each sink's, by the file, which keeps a row only for a sink that lacks the payload. Raises `OSError`.
 
     None if a row is gone that may have been dropped, damaged or removed with its folder instead.
     """
-    path, first = folder / f"{place.writer}.db", place.row * sinks
+    path, first = folder / f"{record.segment}.db", record.row * sinks
     sql = f"SELECT sink, dead, attempts, error FROM deliveries WHERE id BETWEEN {first} AND {first + sinks - 1}"
     try:
         rows = peek_at(path, sql)

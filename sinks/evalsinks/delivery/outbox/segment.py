@@ -1,15 +1,17 @@
-"""An outbox file as the event loop sees it: running counts, and its blocking calls moved to a thread."""
+"""One file of the outbox as the event loop sees it: running counts, and its blocking calls moved to a thread."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
-from evalsinks.delivery.outbox.file import OutboxRecord, SegmentFile
+from evalsinks.delivery.groups import SinkGroup
+from evalsinks.delivery.outbox.file import NewRecord, OutboxRecord, SegmentFile
 from evalsinks.delivery.outbox.stats import QueueStats
 from evalsinks.delivery.outcomes import Delivery, Outcome
-from evalsinks.delivery.storage.disk import STORAGE_ERRORS
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.redaction import stamps
+from evalsinks.redaction.payload import Payload, restamped
+from evalsinks.runtime.executor import DaemonExecutor
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -18,81 +20,71 @@ _RECORD_DELAY = 0.05
 
 
 class Segment:
-    """Outcomes are written a little later, in groups. Losing them to a crash only repeats a harmless write."""
+    """An open file, with a queue for each sink of its group. `last_used` is when an earlier process last wrote to it.
 
-    def __init__(self, file: SegmentFile, tallies: list[QueueStats], thread: Threads) -> None:
-        self.file = file
-        self.tallies = tallies
+    Outcomes are written a little later, in groups. Losing them to a crash only repeats a harmless write.
+    """
+
+    def __init__(
+        self, group: SinkGroup, file: SegmentFile, stats: list[QueueStats], thread: DaemonExecutor, last_used: int = 0
+    ) -> None:
+        self.group, self.file, self.stats = group, file, stats
         self.last_id = file.last_id
-        """The last id that the lanes have been told of."""
+        """The last id that the workers have been told of."""
         self.watchers: WeakValueDictionary[int, Delivery] = WeakValueDictionary()
-        self.has_free_space = False
-        self.thread = thread
+        self.has_free_space = self.is_closed = False
+        self._thread, self._last_used = thread, last_used
         self._told_dead: set[tuple[int, int]] = set()  # A receipt stays final, even if its dead letter is retried.
         self._outcomes: dict[tuple[int, int], Outcome | None] = {}
-        self._unwritten: dict[tuple[int, int], Outcome | None] = {}  # The thread's alone.
         self._timer: asyncio.TimerHandle | None = None
-
-    @property
-    def pending(self) -> int:
-        return sum(tally.pending for tally in self.tallies)
+        self._restamping = (0, 0)
 
     @property
     def size(self) -> int:
-        """Near enough for the cap: the sinks that are behind are mostly behind on the same payloads."""
-        return max(tally.size for tally in self.tallies)
+        return max(stats.size for stats in self.stats)
 
-    def added(self, entry: OutboxRecord, delivery: Delivery) -> None:
-        self.last_id = entry.id
-        self.watchers[entry.id] = delivery
-        for tally in self.tallies:
-            tally.pending += 1
-            tally.size += entry.size
-            tally.oldest_pending = tally.oldest_pending or entry.stamp
-
-    def record(self, entry: OutboxRecord, sink: int, name: str, outcome: Outcome, *, keep: bool = True) -> None:
-        tally, done = self.tallies[sink], outcome.state == "delivered" or not keep
-        if outcome.state != "pending":
-            tally.pending -= 1
-            tally.oldest_pending = tally.oldest_pending if tally.pending else None
-        if outcome.state == "dead":
-            tally.dead += 1
-            tally.oldest_dead, tally.error = tally.oldest_dead or entry.stamp, outcome.error
-        if done:
-            tally.size -= entry.size
-            self.has_free_space = True
-        self._outcomes[entry.id, sink] = None if done else outcome
-        self._timer = self._timer or asyncio.get_running_loop().call_later(_RECORD_DELAY, self.flush)
-        if (watcher := self.watchers.get(entry.id)) and (entry.id, sink) not in self._told_dead:
+    def record(self, record: OutboxRecord, position: int, name: str, outcome: Outcome, *, keep: bool = True) -> None:
+        is_done = outcome.state == "delivered" or not keep
+        self.stats[position].settle(record.stamp, record.size if is_done else 0, outcome)
+        self.has_free_space |= is_done
+        self._outcomes[record.id, position] = None if is_done else outcome
+        self._timer = self._timer or asyncio.get_running_loop().call_later(_RECORD_DELAY, self._flush)
+        if (watcher := self.watchers.get(record.id)) and (record.id, position) not in self._told_dead:
             watcher._record(name, outcome)
             if outcome.state == "dead":
-                self._told_dead.add((entry.id, sink))
+                self._told_dead.add((record.id, position))
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         if self._timer:
             self._timer.cancel()
-        outcomes, self._outcomes, self._timer = self._outcomes, {}, None
-        self.thread.submit(self._write, outcomes)
-
-    def _write(self, outcomes: dict[tuple[int, int], Outcome | None]) -> None:
-        self._unwritten.update(outcomes)
-        if self._unwritten:
-            try:
-                self.file.record(self._unwritten)
-            except STORAGE_ERRORS:
-                return  # Tried again with the next group.
-            self._unwritten.clear()
-
-    def is_settled_unwritten(self, id: int, sink: int) -> bool:
-        outcome = self._unwritten.get((id, sink), Outcome("pending"))
-        return outcome is None or outcome.state == "dead"
+            outcomes, self._outcomes, self._timer = self._outcomes, {}, None
+            self._thread.submit(self.file.record, outcomes)
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
         """Call the file on its thread, after every outcome so far has been written."""
-        if self._outcomes:
-            self.flush()
-        return self.thread.run(function, *args, **kwargs)
+        self._flush()
+        return self._thread.run(function, *args, **kwargs)
 
-    async def close(self) -> None:
-        self.flush()
-        await self.thread.run(self.file.close, all_delivered=not any(t.pending or t.dead for t in self.tallies))
+    def append(self, entries: Sequence[NewRecord]) -> asyncio.Future[list[OutboxRecord]]:
+        def append() -> list[OutboxRecord]:
+            records = self.file.append(entries)
+            self.group.remember_stamp(max(record.stamp for record in records))
+            return records
+
+        return self._thread.run(append)
+
+    def with_plausible_stamp(self, payload: Payload, id: int) -> Payload:
+        """One that a wrong clock gave would be refused, or outrank newer ones. The new stamps keep the file's order."""
+        if stamps.is_plausible(payload.stamp):
+            return payload
+        if id > self._restamping[1]:
+            last_used = self._last_used if stamps.is_plausible(self._last_used) else 0
+            self._restamping = max(stamps.trusted_since(), last_used // stamps.STEP * stamps.STEP), self.last_id
+        latest, last_id = self._restamping
+        return restamped(payload, latest - (last_id - id) * stamps.STEP + payload.stamp % stamps.STEP)
+
+    def close(self) -> asyncio.Future[None]:
+        """The file is let go whether or not the future is awaited."""
+        self.is_closed = True
+        is_empty = not any(stats.pending or stats.dead for stats in self.stats)
+        return asyncio.shield(self.run(self.file.close, all_delivered=is_empty))

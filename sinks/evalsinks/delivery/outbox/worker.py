@@ -1,291 +1,306 @@
-"""One sink's way through the backlog: what to send next, how many at once, and when to try again."""
+"""One sink's way through its queues: take a payload, write it, record the outcome, back off."""
 
-import asyncio
-import heapq
-import itertools
+import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 
-from evalsinks import logs
+import anyio
+
 from evalsinks.delivery.guard import GuardedSink
 from evalsinks.delivery.outbox.file import OutboxRecord
 from evalsinks.delivery.outbox.segment import Segment
-from evalsinks.delivery.outcomes import Failure, Outcome, State
-from evalsinks.delivery.retry import Attempt
-from evalsinks.delivery.settings import DeliverySettings, back_off
-from evalsinks.delivery.sink import on_progress as progress_callback
+from evalsinks.delivery.outbox.stats import QueueStats
+from evalsinks.delivery.outcomes import Delivery, Failure, Outcome
+from evalsinks.delivery.retry import Attempt, RetryPolicy
+from evalsinks.delivery.sink import Store, on_progress
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
 from evalsinks.redaction.payload import Payload
+from evalsinks.redaction.runs import MERGE
+from evalsinks.runtime import logs
+from evalsinks.runtime.batching import BatchWindow
+from evalsinks.runtime.tasks import Notifier, Supervisor, report_fault
+from evalsinks.runtime.threads import Threads
 
 # Whatever does not fit these bounds stays on disk, and is read when its turn comes.
 _MAX_READY = 1024
-_MAX_WAITING = 256
-_READ_AHEAD = 256
 _MAX_READY_BYTES = 16 << 20
-_MAX_BYTES_IN_FLIGHT = 64 << 20
+_PAGE = 256
 _QUIET_SECONDS = 0.5
-# In a stream of small payloads, starting several together lets a sink share its trips, and takes half the CPU.
+# In a stream of small payloads, starting several together lets a sink share its requests, and takes half the CPU.
 _GATHER_SECONDS = 0.04
 _GATHER_BYTES = 256 << 10
 
 _DAMAGED = Failure("damaged", "The stored copy is damaged, so it was not sent. Send the original again.")
-_UNREADABLE = Failure("unavailable", "The outbox could not be read. Check the state folder's disk.")
+_UNREADABLE = Failure("unavailable", "The outbox could not be used. Check the state folder's disk.")
+_FAULT = Failure("internal", "evalsinks met a fault of its own. Its log says where.")
+
+Merge = Callable[[GuardedSink, Payload, Segment, Delivery | None], Awaitable[Attempt]]
+"""Carries out a merge task of this segment at this store."""
 
 
 @dataclass(slots=True, eq=False)
+class _Queue:
+    """What one segment holds for this sink. Records that fail stay on disk, and are read again in passes."""
+
+    segment: Segment
+    position: int
+    taken_to: int = 0
+    """The last id that has been taken for its first attempt."""
+    pass_at: int | None = None
+    """How far the present pass has come."""
+    left: tuple[int, ...] = ()
+    """The id and stamp of the first record that is left for the next pass."""
+    next_pass_due: float = math.inf
+    has_left_any: bool = False
+
+    @property
+    def stats(self) -> QueueStats:
+        return self.segment.stats[self.position]
+
+    def leave(self, record: OutboxRecord, due: float) -> None:
+        self.left = min(filter(None, [self.left, (record.id, record.stamp)]))
+        self.next_pass_due, self.has_left_any = min(self.next_pass_due, due), True
+
+
+@dataclass(slots=True)
 class _Job:
-    backlog: Segment
-    entry: OutboxRecord
+    queue: _Queue
+    record: OutboxRecord
     payload: Payload | None = None
-    attempts: int = 0
-    times_blocked: int = 0
+
+    @property
+    def key(self) -> tuple[_Queue, int]:
+        return self.queue, self.record.id
 
 
 class SinkWorker:
-    """While the sink fails, the lane probes it with one payload at a time; each success then allows one more."""
+    """Sends one sink what the segments that it follows hold for it. `progress` is notified as payloads get there."""
 
-    def __init__(
-        self, index: int, outlet: GuardedSink, policy: DeliverySettings, on_progress: Callable[[], None]
-    ) -> None:
-        self.index, self.name, self.outlet = index, outlet.name, outlet
-        self.accepted = self.delivered = self.retried = 0
-        self.error: Failure | None = None
-        """The latest failure, until a write succeeds."""
+    def __init__(self, sink: GuardedSink, concurrency: int, progress: Notifier, merge: Merge) -> None:
+        self.sink, self.name = sink, sink.name
+        is_whole_store = isinstance(sink.sink, Store) and {"report", "samples", "run"} <= sink.kinds
+        self.kinds = sink.kinds | {MERGE} if is_whole_store else sink.kinds
+        self.retry = RetryPolicy(concurrency)
+        self.delivered = self.retried = 0
         self.stalled = False
         """Whether a caller has already waited for this sink in vain."""
+        self.progressed_at = -math.inf
         self.on_delivered: Callable[[str, int], None] | None = None
         """Given the sink's name and the stamp of each payload delivered."""
-        self._policy, self._on_progress = policy, on_progress
-        self._loop = asyncio.get_running_loop()
-        self._cursors: dict[Segment, int] = {}
-        self._rewinds: dict[Segment, int] = {}
-        self._ready: deque[_Job] = deque()
-        self._waiting: list[tuple[float, int, _Job]] = []
-        self._in_flight: dict[_Job, asyncio.Task[None]] = {}
-        self._reading: asyncio.Task[None] | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        self._order = itertools.count()
-        self._ready_bytes = self._bytes_in_flight = self._failures = 0
-        self._width = policy.concurrency
-        self._last_failure: tuple[float, _Job | None] = (0.0, None)
-        self._paused_until = self._asked_to_wait_until = self._moved_at = 0.0
-        self._offered_at, self._gathering_until = float("-inf"), 0.0
-        self._longest_pause = float("inf")
-        self.is_stopped = False
+        self._progress, self._merge, self._changed = progress, merge, Notifier()
+        self._queues: dict[tuple[Segment, int], _Queue] = {}
+        self._untried: deque[_Job] = deque()
+        self._tried: deque[_Job] = deque()
+        self._in_flight: dict[tuple[_Queue, int], _Job] = {}
+        self._untried_bytes = self._bytes_in_flight = 0
+        self._gathering = BatchWindow(max_age=_GATHER_SECONDS, max_items=concurrency, max_bytes=_GATHER_BYTES)
+        self._offered_at = self._busy_since = -math.inf
+
+    async def run(self, tasks: Supervisor) -> None:
+        self.sink.open()
+        while True:
+            job = await self._take()
+            if not self._in_flight:
+                self._busy_since = anyio.current_time()
+            self._in_flight[job.key] = job
+            self._bytes_in_flight += job.record.size
+            tasks.start_soon(self._deliver, job)
+
+    async def _take(self) -> _Job:
+        while True:
+            now, wait = anyio.current_time(), None
+            if self.retry.has_room(len(self._in_flight), self._bytes_in_flight):
+                wait = max(self.retry.pause(now), self._gathering.seconds_left or 0)
+            if wait == 0:
+                self._gathering.reset()
+                if await self._read_ahead(now):
+                    continue
+                # While the sink fails, untried payloads go first: the fault may lie with those already tried.
+                if self._tried and not (self.retry.error and self._untried):
+                    return self._tried.popleft()
+                if self._untried:
+                    job = self._untried.popleft()
+                    self._untried_bytes -= job.record.size if job.payload else 0
+                    return job
+                due = min((queue.next_pass_due for queue in self._queues.values()), default=math.inf)
+                wait = None if due == math.inf else due - now
+            await self._changed.wait(wait)
+
+    async def _read_ahead(self, now: float) -> bool:
+        """Read a page of records from disk, if one is wanted. Returns whether it waited for that."""
+        for queue in self._queues.values():
+            if not self._untried and queue.taken_to < queue.segment.last_id:
+                queue.taken_to = await self._read(queue, queue.taken_to, queue.segment.last_id, self._untried)
+                return True
+        if self._tried:
+            return False
+        # The pass under way ends first, or a payload that always fails could keep others from their turn.
+        waiting = min(
+            self._queues.values(), key=lambda queue: (queue.pass_at is None, queue.next_pass_due), default=None
+        )
+        if waiting is None or (waiting.pass_at is None and waiting.next_pass_due > now):
+            return False
+        if waiting.pass_at is None:
+            waiting.pass_at, waiting.left, waiting.next_pass_due = waiting.left[0] - 1, (), math.inf
+        reached = await self._read(waiting, waiting.pass_at, end := waiting.taken_to, self._tried)
+        waiting.pass_at = reached if reached < end else None
+        return True
+
+    async def _read(self, queue: _Queue, after: int, up_to: int, into: deque[_Job]) -> int:
+        """Returns the id up to which it has read."""
+        segment, held = queue.segment, {job.record.id for job in self._jobs() if job.queue is queue}
+        try:
+            records = await segment.run(segment.file.pending, queue.position, after, up_to, _PAGE)
+        except Exception as error:
+            if not isinstance(error, STORAGE_ERRORS):
+                report_fault("the outbox could not be read, and will be tried again", error)
+            await anyio.sleep(0 if segment.is_closed else 1)
+            return after
+        into.extend(_Job(queue, record) for record in records if record.id not in held and not segment.is_closed)
+        return records[-1].id if records else up_to
+
+    async def _deliver(self, job: _Job) -> None:
+        started, attempt = anyio.current_time(), None
+        on_progress.set(self._moved_along)
+        try:
+            if not await self._must_wait(job):
+                attempt = await self._write(job)
+                if attempt.failure and not logs.is_loaded():  # Or the first warning would stall the caller's loop.
+                    await Threads().run(logs.logger)
+        except STORAGE_ERRORS:
+            attempt = Attempt(_UNREADABLE)
+        except Exception as error:
+            report_fault("a payload could not be sent, and will be tried again", error)
+            attempt = Attempt(_FAULT)
+        finally:
+            del self._in_flight[job.key]
+            self._bytes_in_flight -= job.record.size
+            self._changed.notify()
+        if not job.queue.segment.is_closed:  # Or it has been let go, and the record is still pending on disk.
+            self._record(job, attempt, started)
+
+    async def _must_wait(self, job: _Job) -> bool:
+        """Whether the sink still lacks a payload that this one comes after."""
+        queue, needs = job.queue, job.record.needs
+        if not needs:
+            return False
+        await self._changed.until(lambda: not any((queue, id) in self._in_flight for id in needs))
+        if not queue.has_left_any:
+            return False
+        pending = await queue.segment.run(queue.segment.file.pending, queue.position, min(needs) - 1, max(needs))
+        return not {record.id for record in pending}.isdisjoint(needs)
+
+    async def _write(self, job: _Job) -> Attempt:
+        segment, id = job.queue.segment, job.record.id
+        job.payload = payload = job.payload or await segment.run(segment.file.load, id)
+        if payload is None:
+            return Attempt(_DAMAGED)
+        if payload.kind not in self.kinds:  # Whoever stored it did not have this sink to ask.
+            return Attempt()
+        if payload.kind == MERGE:
+            return await self._merge(self.sink, payload, segment, segment.watchers.get(id))
+        return await self.sink.write(segment.with_plausible_stamp(payload, id))
+
+    def _record(self, job: _Job, attempt: Attempt | None, started: float) -> None:
+        queue, record, now = job.queue, job.record, anyio.current_time()
+        if attempt is None:  # It goes in the same pass as what it waits for.
+            queue.leave(record, math.inf if queue.left else now + self.retry.delay(1))
+            return
+        outcome = Outcome(attempt.state, record.attempts + 1, attempt.failure, attempt.notes)
+        queue.segment.record(record, queue.position, self.name, outcome)
+        is_failing = self.retry.record(attempt, job.key, started, now)
+        if not attempt.is_final:
+            self.retried += 1
+            queue.leave(record, now + self.retry.delay(outcome.attempts))
+            self._progress.notify()
+            if is_failing:
+                logs.warn("a sink is failing, and will be retried", sink=self.name, error=str(attempt.failure))
+            return
+        self.stalled = False
+        self._moved_along()
+        if attempt.failure:
+            message = "a payload is kept as a dead letter; see `evalsinks outbox ls`"
+            logs.warn(message, sink=self.name, error=str(attempt.failure))
+        elif job.payload and job.payload.kind in self.sink.kinds:
+            self.delivered += 1
+            if self.on_delivered:
+                self.on_delivered(self.name, record.stamp)
+
+    def _moved_along(self) -> None:
+        if self.retry.error is None:  # Or a link that breaks half-way each time would keep the router open for ever.
+            self.progressed_at = anyio.current_time()
+            self._progress.notify()
+
+    def _jobs(self) -> Iterator[_Job]:
+        yield from (*self._untried, *self._tried, *self._in_flight.values())
+
+    def follow(self, segment: Segment, position: int) -> None:
+        """Send what the segment holds at this position, from its start, also if it has been read before."""
+        queue = self._queues.setdefault((segment, position), _Queue(segment, position))
+        if queue.taken_to:
+            queue.leave(OutboxRecord(1, 0, queue.stats.oldest_pending or 0), -math.inf)
+        self._changed.notify()
+
+    def unfollow(self, segment: Segment) -> None:
+        self._queues = {key: queue for key, queue in self._queues.items() if queue.segment is not segment}
+        for jobs in (self._untried, self._tried):
+            kept = [job for job in jobs if job.queue.segment is not segment]
+            jobs.clear()
+            jobs.extend(kept)
+        self._untried_bytes = sum(job.record.size for job in self._untried if job.payload)
+
+    def offer(self, segment: Segment, position: int, record: OutboxRecord, payload: Payload | None) -> None:
+        """Take a new record straight from memory, if this has kept up. With no payload, it is not for this sink."""
+        queue = self._queues[segment, position]
+        if queue.taken_to == record.id - 1 and len(self._untried) < _MAX_READY:
+            queue.taken_to = record.id
+            if payload is None:
+                return
+            now, is_gathering = anyio.current_time(), self._gathering.seconds_left is not None
+            if is_gathering or (not self._untried and now - self._offered_at < _GATHER_SECONDS / 4):
+                self._gathering.add(record.size)
+            fits = not self._untried or self._untried_bytes + record.size <= _MAX_READY_BYTES
+            self._untried.append(_Job(queue, record, payload if fits else None))
+            self._untried_bytes, self._offered_at = self._untried_bytes + record.size * fits, now
+            if is_gathering and self._gathering.seconds_left:  # The loop is already waiting for just that.
+                return
+        self._changed.notify()
+
+    def stop_gathering(self) -> None:
+        if self._gathering.seconds_left:
+            self._gathering.reset()
+            self._changed.notify()
+
+    def begin_shutdown(self, max_wait: float) -> None:
+        self.retry.begin_shutdown(max_wait)
+        self._gathering = BatchWindow(max_age=0)
+        for queue in self._queues.values():
+            queue.next_pass_due = -math.inf if queue.left else math.inf
+        self._changed.notify()
 
     @property
     def in_flight(self) -> int:
         return len(self._in_flight)
 
     @property
+    def has_pending(self) -> bool:
+        return any(queue.stats.pending for queue in self._queues.values())
+
+    @property
     def is_down(self) -> bool:
-        return self.error is not None or self.stalled
+        return self.retry.error is not None or self.stalled
 
     @property
     def is_behind(self) -> bool:
         """Down, or possibly hung: that takes a whole time limit to show as a failure."""
-        return self.is_down or (bool(self._in_flight) and self._loop.time() - self._moved_at > _QUIET_SECONDS)
+        quiet_for = anyio.current_time() - max(self.progressed_at, self._busy_since)
+        return self.is_down or (bool(self._in_flight) and quiet_for > _QUIET_SECONDS)
 
-    def oldest_held(self, backlog: Segment) -> int | None:
-        return min((job.entry.stamp for job in self._jobs() if job.backlog is backlog), default=None)
-
-    def _jobs(self) -> list[_Job]:
-        return [*self._ready, *self._in_flight, *(job for _, _, job in self._waiting)]
-
-    def follow(self, backlog: Segment) -> None:
-        """Read this backlog from its start, also if it has been read before."""
-        if self._cursors.setdefault(backlog, 0):
-            self._rewinds[backlog] = 0
-        self.advance()
-
-    def forget(self, backlog: Segment) -> None:
-        """Only for an adopted backlog. What is under way from it stays pending on disk."""
-        for job in [job for job in self._in_flight if job.backlog is backlog]:
-            self._in_flight.pop(job).cancel()
-            self._bytes_in_flight -= job.entry.size
-        self._ready = deque(job for job in self._ready if job.backlog is not backlog)
-        self._waiting = sorted(item for item in self._waiting if item[2].backlog is not backlog)
-        self._cursors.pop(backlog, None)
-        self._rewinds.pop(backlog, None)
-        self.advance()
-
-    def offer(self, backlog: Segment, entry: OutboxRecord, payload: Payload) -> None:
-        """Take a new payload straight from memory, if the lane has kept up. Call `advance` afterwards."""
-        if self._cursors[backlog] == entry.id - 1 and len(self._ready) < _MAX_READY:
-            self._cursors[backlog] = entry.id
-            keep = not self._ready or self._ready_bytes + entry.size <= _MAX_READY_BYTES
-            self._ready_bytes += entry.size * keep
-            self._ready.append(_Job(backlog, entry, payload if keep else None))
-            self._gather()
-
-    def _gather(self) -> None:
-        now = self._loop.time()
-        if len(self._ready) >= self._policy.concurrency or self._ready_bytes >= _GATHER_BYTES:
-            self._gathering_until = 0.0
-        elif len(self._ready) == 1 and now - self._offered_at < _GATHER_SECONDS / 4:
-            self._gathering_until = now + _GATHER_SECONDS
-        self._offered_at = now
-
-    def stop_gathering(self) -> None:
-        if self._gathering_until:
-            self._gathering_until = 0.0
-            self.advance()
-
-    def advance(self) -> None:
-        """Start whatever may start now, and set the timer for the rest."""
-        if self.is_stopped:
-            return
-        now = self._loop.time()
-        resume_at = max(self._paused_until, self._asked_to_wait_until, self._gathering_until)
-        while now >= resume_at and self._has_room() and (job := self._next_job(now)):
-            self._moved_at = self._moved_at if self._in_flight else now
-            self._bytes_in_flight += job.entry.size
-            self._in_flight[job] = self._loop.create_task(self._send(job))
-        if len(self._ready) < _READ_AHEAD // 4 and self._reading is None and (backlog := self._unread()):
-            self._reading = self._loop.create_task(self._read(backlog))
-        due = now if self._ready else self._waiting[0][0] if self._waiting else None
-        if self._timer:
-            self._timer.cancel()
-        needs_timer = due is not None and self._has_room()
-        self._timer = self._loop.call_at(max(due or 0, resume_at), self.advance) if needs_timer else None
-
-    def _has_room(self) -> bool:
-        return len(self._in_flight) < self._width and self._bytes_in_flight < _MAX_BYTES_IN_FLIGHT
-
-    def _next_job(self, now: float) -> _Job | None:
-        # While failing, untried payloads go first: the fault may lie with those already tried.
-        if self._waiting and self._waiting[0][0] <= now and not (self.error and self._ready):
-            return heapq.heappop(self._waiting)[2]
-        if not self._ready:
-            return None
-        job = self._ready.popleft()
-        self._ready_bytes -= job.entry.size if job.payload else 0
-        return job
-
-    def _unread(self) -> Segment | None:
-        for backlog, cursor in self._cursors.items():
-            if cursor >= backlog.last_id and backlog in self._rewinds and not self._ready:
-                cursor = self._cursors[backlog] = self._rewinds.pop(backlog)  # noqa: PLW2901
-            if cursor < backlog.last_id:
-                return backlog
-        return None
-
-    async def _read(self, backlog: Segment) -> None:
-        up_to, held = backlog.last_id, {job.entry.id for job in self._jobs() if job.backlog is backlog}
-        try:
-            if backlog in self._cursors:
-                entries = await backlog.run(
-                    backlog.file.pending, self.index, self._cursors[backlog], up_to, _READ_AHEAD
-                )
-                self._take(backlog, entries, held, entries[-1].id if len(entries) == _READ_AHEAD else up_to)
-        except STORAGE_ERRORS:
-            await asyncio.sleep(1 if backlog in self._cursors else 0)
-        self._reading = None
-        self.advance()
-
-    def _take(self, backlog: Segment, entries: list[OutboxRecord], held: set[int], cursor: int) -> None:
-        if backlog in self._cursors:
-            self._cursors[backlog] = cursor
-            for entry in entries:
-                if entry.id not in held and not backlog.is_settled_unwritten(entry.id, self.index):
-                    self._ready.append(_Job(backlog, entry, None, entry.attempts))
-
-    async def _send(self, job: _Job) -> None:
-        started = self._loop.time()
-        progress_callback.set(self._moved_along)
-        try:
-            attempt = await self._attempt(job)
-        except STORAGE_ERRORS:
-            attempt = Attempt(_UNREADABLE)
-        del self._in_flight[job]
-        self._bytes_in_flight -= job.entry.size
-        job.payload = None
-        if attempt is None:
-            job.times_blocked += 1
-            self._wait(job, min(0.005 * job.times_blocked**2, 1.0))
-        else:
-            job.attempts += 1
-            self._conclude(job, attempt, started)
-        self.advance()
-
-    def _moved_along(self) -> None:
-        if self.error is None:  # Or a link that breaks half-way each time would keep the router open for ever.
-            self._moved_at = self._loop.time()
-            self._on_progress()
-
-    async def _attempt(self, job: _Job) -> Attempt | None:
-        """None if the payload must wait for others."""
-        backlog, entry = job.backlog, job.entry
-        blocked = entry.needs is not None and await backlog.run(backlog.file.any_pending, self.index, entry.needs)
-        if blocked:
-            return None
-        payload = job.payload or await backlog.run(backlog.file.load, entry.id)
-        return (
-            (await self.outlet.write(payload) if payload.kind in self.outlet.kinds else Attempt())
-            if payload
-            else Attempt(_DAMAGED)
-        )
-
-    def _conclude(self, job: _Job, attempt: Attempt, started: float) -> None:
-        state: State = "delivered" if attempt.failure is None else "dead" if attempt.is_final else "pending"
-        job.backlog.record(
-            job.entry, self.index, self.name, Outcome(state, job.attempts, attempt.failure, attempt.notes)
-        )
-        if state == "pending":
-            self._back_off(job, attempt, started)
-            return
-        if attempt.failure:
-            logs.warn("a payload is kept as a dead letter; see `evalsinks outbox ls`", **self._described(attempt))
-        elif self.on_delivered:
-            self.on_delivered(self.name, job.entry.stamp)
-        self.delivered += state == "delivered"
-        self.error, self.stalled, self._moved_at = None, False, self._loop.time()
-        self._failures, self._paused_until, self._last_failure = 0, 0.0, (0.0, None)
-        self._width = min(self._width + 1, self._policy.concurrency)
-        self._on_progress()
-
-    def _back_off(self, job: _Job, attempt: Attempt, started: float) -> None:
-        now, (failed_at, failed_job) = self._loop.time(), self._last_failure
-        if started >= failed_at:  # Attempts that were under way together count as one failure.
-            self._failures += 1
-            if self._failures == 3:
-                logs.warn("a sink is failing, and will be retried", **self._described(attempt))
-        # One payload that keeps failing may be at fault itself, so only a second one holds up the whole lane.
-        if failed_job not in (None, job):
-            self._paused_until = now + min(back_off(self._failures), self._longest_pause)
-        self._asked_to_wait_until = max(self._asked_to_wait_until, now + attempt.retry_after)
-        self.error, self._last_failure, self._width = attempt.failure, (now, job), 1
-        self.retried += 1
-        self._wait(job, min(back_off(job.attempts), self._longest_pause))
-
-    def _described(self, attempt: Attempt) -> dict[str, str]:
-        return {"sink": self.name, "error": str(attempt.failure)}
-
-    def _wait(self, job: _Job, seconds: float) -> None:
-        if len(self._waiting) < _MAX_WAITING:
-            heapq.heappush(self._waiting, (self._loop.time() + seconds, next(self._order), job))
-        else:  # It is still pending on disk, and is read again once the lane has been through the rest.
-            self._rewinds[job.backlog] = min(self._rewinds.get(job.backlog, job.entry.id), job.entry.id - 1)
-
-    def park(self) -> None:
-        """Never send anything. Payloads for this sink are still kept."""
-        self.is_stopped = self.stalled = True
-
-    def hurry(self, longest_pause: float) -> None:
-        """For closing, when a long back-off would use up the time left. `Retry-After` still holds."""
-        self._longest_pause = longest_pause
-        self._paused_until = self._gathering_until = 0.0
-        self._waiting = sorted((0.0, order, job) for _, order, job in self._waiting)
-        self.advance()
-
-    async def stop(self) -> None:
-        self.is_stopped = True
-        if self._timer:
-            self._timer.cancel()
-        tasks = [*self._in_flight.values(), *filter(None, [self._reading])]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        self._in_flight.clear()
-        await self.outlet.close()
+    def queue_stats(self) -> list[QueueStats]:
+        """Records are taken in order, so a queue's oldest is one that is held or the first that is left for a pass."""
+        for queue in self._queues.values():
+            held = [job.record.stamp for job in self._jobs() if job.queue is queue]
+            if queue.pass_at is None or held:
+                queue.stats.oldest_pending = min([*held, *queue.left[1:]], default=queue.stats.oldest_pending)
+        return [queue.stats for queue in self._queues.values()]

@@ -1,37 +1,79 @@
 """From a run's rows to its report, or its parts, and `run.json`, holding one part in memory at a time."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from operator import attrgetter
+from typing import NamedTuple, Protocol, TypeVar
+
+from msgspec.structs import replace
 
 from evalsinks.delivery.runs.journal import JournalRow, RunState
 from evalsinks.redaction import runs as sealing
+from evalsinks.redaction import stamps
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.report import building, codec, rules, times
+from evalsinks.report import codec, model, rules
 from evalsinks.report.errors import TooLargeError
 from evalsinks.report.model import Assessment, Sample, StatusCount, Summary
 from evalsinks.report.record import Status
 from evalsinks.report.runs import Part, RunManifest, precedence
+from evalsinks.runtime import logs
 
+T = TypeVar("T")
 _Sized = tuple[bytes, int]
 
 _MAX_CONFLICTS_LISTED = 1000
 _key = attrgetter("scenario", "trial")
 
 
-class Assembly:
-    """Take `reports()` to its end, then `manifest()`. Both block."""
+class Finalized(NamedTuple):
+    manifest: RunManifest
+    conflicts: Sequence[tuple[str, int]]
+    """The first thousand scenarios and trials that had differing results."""
+
+
+class ThreadRunner(Protocol):
+    def run(self, function: Callable[[], T], /) -> Awaitable[T]: ...
+
+
+async def finalize(
+    redactor: Redactor,
+    state: RunState,
+    rows: Iterable[JournalRow],
+    submit: Callable[[Payload, Sequence[T]], Awaitable[T]],
+    threads: ThreadRunner,
+) -> Finalized:
+    """Submit the report or its parts, and then `run.json` to come after them. `rows` are in the report's order.
+
+    `submit` takes a payload and the ids of those that it comes after, and returns its id.
+    """
+    assembly, ids = _Assembly(redactor, state, rows), []
+    reports = assembly.reports()
+    while not assembly.is_whole and (payload := await threads.run(lambda: next(reports, None))):
+        ids.append(await submit(payload, ()))
+    manifest = assembly.manifest()
+    await submit(sealing.seal_manifest(manifest, state.stamp), ids)
+    if manifest.conflicts:
+        message = "some scenarios and trials had differing results; the report has one of each, and the batches all"
+        logs.warn(message, run=state.head.id, results_left_out=manifest.conflicts, first=assembly.conflicts[0])
+    return Finalized(manifest, assembly.conflicts)
+
+
+class _Assembly:
+    """Take `reports()`, which blocks, to its end. Then take `manifest()`."""
 
     def __init__(self, redactor: Redactor, state: RunState, rows: Iterable[JournalRow]) -> None:
         self.conflicts: list[tuple[str, int]] = []
-        """The first thousand scenarios and trials that had differing results."""
         self._redactor, self._state, self._rows = redactor, state, rows
         self._parts: list[Part] = []
         self._whole = ""
         self._statuses: Counter[Status] = Counter()
         self._samples = self._target_errors = self._conflicts = 0
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self._whole)
 
     def reports(self) -> Iterator[Payload]:
         withheld = self._state.status != "completed" and not self._state.publish_partial
@@ -39,26 +81,19 @@ class Assembly:
             for payload, samples in self._sealed(lines, is_whole=is_whole):
                 if withheld:
                     continue
-                if payload.superseded_key(payload.digest):
+                if payload.is_whole_report:
                     self._whole = payload.digest
                 else:
                     self._parts.append(Part(digest=payload.digest, samples=samples))
                 yield payload
 
     def manifest(self) -> RunManifest:
-        state, statuses = self._state, self._statuses
-        counts = tuple(
-            StatusCount(status=status, count=statuses[status]) for status in rules.STATUSES if statuses[status]
-        )
-        return RunManifest(
-            version="run/v1",
-            id=state.head.id,
-            status=state.status,
-            suite=state.head.suite,
-            target=state.head.target,
-            started_at=state.head.started_at,
-            ended_at=state.ended_at,
-            summary=Summary(samples=self._samples, target_errors=self._target_errors, assessments=counts),
+        statuses = self._statuses
+        counts = tuple(StatusCount(status=each, count=statuses[each]) for each in rules.STATUSES if statuses[each])
+        summary = Summary(samples=self._samples, target_errors=self._target_errors, assessments=counts)
+        return replace(
+            self._state.manifest(),
+            summary=summary,
             report=self._whole,
             parts=tuple(self._parts),
             conflicts=self._conflicts,
@@ -99,9 +134,10 @@ class Assembly:
             yield [line for line, _ in part], False
 
     def _sealed(self, lines: Sequence[bytes], *, is_whole: bool) -> list[tuple[Payload, int]]:
-        state, head, stamp = self._state, self._state.head, self._state.report_stamp or self._state.stamp
+        state, head = self._state, self._state.head
+        stamp = state.stamp if state.status == "completed" else stamps.as_partial(state.stamp)
         samples = codec.decode_samples(lines)
-        report = building.build(
+        report = model.build(
             head.id, head.suite, head.target, head.started_at, state.ended_at, samples, state.evaluators
         )
         try:
@@ -131,8 +167,3 @@ def _take(sized: Iterator[_Sized], room: int, *start: _Sized) -> tuple[deque[_Si
 def _draining(items: deque[_Sized]) -> Iterator[_Sized]:
     while items:
         yield items.popleft()
-
-
-def end_time(state: RunState, nanos: int) -> str:
-    """Never before the start, even if the clock has stepped back or the start came from another machine."""
-    return times.from_nanos(max(nanos, times.to_nanos(state.head.started_at) or 0))

@@ -6,18 +6,21 @@ Samples are only appended, and sorted once at the end. An index would have each 
 import zlib
 from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import asdict
 
-from evalsinks import logs
 from evalsinks.delivery.groups import ended_mark
 from evalsinks.delivery.storage.connections import Schema, peek_at
 from evalsinks.delivery.storage.database import Database
 from evalsinks.report import times
-from evalsinks.report.model import Sample
-from evalsinks.report.runs import RunHead, RunStatus
+from evalsinks.report.model import Sample, Summary
+from evalsinks.report.runs import DatedRunManifest, RunHead, RunManifest, RunStatus
+from evalsinks.runtime import logs
+from evalsinks.runtime.locks import Lock
 
 _SCHEMA = Schema(
     1,
@@ -28,6 +31,7 @@ _SCHEMA = Schema(
 )
 _COLUMNS = "id, scenario, trial, added, replaces, checksum, line"
 _PAGE = 512
+_NEAR_ENOUGH = 5 * 10**9
 
 
 class RunState(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,8 +42,6 @@ class RunState(msgspec.Struct, frozen=True, kw_only=True):
     ended_at: str = times.UNSET
     stamp: int
     """When the run last opened or ended."""
-    report_stamp: int | None = None
-    """For a recovered report that must rank below a completed one; otherwise the report has `stamp`."""
     evaluators: dict[str, str] = {}
     masked_with: str = ""
     """The fingerprint of the key, once it has masked an id."""
@@ -47,6 +49,22 @@ class RunState(msgspec.Struct, frozen=True, kw_only=True):
     """The rows up to this one are safely in the outbox."""
     began: int = 0
     """The stamp at which the run first opened."""
+    closed: int = 0
+    """The stamp at which it ended, whatever `ended_at` it was given."""
+
+    def end_time(self, nanos: int) -> str:
+        """Never before the start, even if the clock has stepped back or the start came from another machine."""
+        return times.from_nanos(max(nanos, times.to_nanos(self.head.started_at) or 0))
+
+    def manifest(self) -> RunManifest:
+        """As yet without samples or a report."""
+        fields: dict[str, Any] = {**asdict(self.head), "status": self.status, "ended_at": self.ended_at}
+        fields["summary"] = Summary(samples=0, target_errors=0, assessments=())
+        recorded = zip((self.began, self.closed), (self.head.started_at, self.ended_at), strict=True)
+        if all(not real or abs(real - (times.to_nanos(given) or 0)) < _NEAR_ENOUGH for real, given in recorded):
+            return RunManifest(version="run/v1", **fields)
+        closed_at = times.from_nanos(self.closed) if self.closed else times.UNSET
+        return DatedRunManifest(version="run/v2", opened_at=times.from_nanos(self.began), closed_at=closed_at, **fields)
 
 
 class JournalRow(NamedTuple):
@@ -68,6 +86,8 @@ class JournalRow(NamedTuple):
 class Journal:
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.ownership: Lock | None = None
+        """The `owner_lock`, if this is held by the run's owner. It is released with the file."""
         self.state = _decode_state(database.query("SELECT checksum, body FROM state"))
         self.last_id: int = database.query("SELECT coalesce(max(id), 0) FROM samples")[0][0]
 
@@ -102,18 +122,32 @@ class Journal:
             self.database.insert("samples", rows)
         self.state, self.last_id = state, rows[-1].id if rows else self.last_id
 
-    def count(self) -> int:
-        return int(self.database.query("SELECT count(*) FROM (SELECT DISTINCT scenario, trial FROM samples)")[0][0])
+    def reopen(self, state: RunState) -> None:
+        if self.database.path:
+            ended_mark(self.database.path).unlink(missing_ok=True)
+        self.save(state)
+
+    def count(self) -> tuple[int, int]:
+        """The number of samples that the report will have, and of differing results that it will leave out."""
+        results = "SELECT count(DISTINCT checksum) AS results FROM samples GROUP BY scenario, trial"
+        return tuple(self.database.query(f"SELECT count(*), coalesce(sum(results - 1), 0) FROM ({results})")[0])
+
+    def cases_among(self, samples: Sequence[Sample]) -> set[tuple[str, int]]:
+        """The scenarios and trials that it has, in the range of these samples, which are in a report's order."""
+        ends = [sample.scenario_id.encode() for sample in (*samples[:1], *samples[-1:])] or [b"", b""]
+        rows = self.database.query("SELECT scenario, trial FROM samples WHERE scenario BETWEEN ? AND ?", *ends)
+        return {(scenario.decode(), trial) for scenario, trial in rows}
 
     def last_activity(self) -> int:
         rows = self.database.query("SELECT added + 0 FROM samples WHERE id = ?", self.last_id)
         return max(int(rows[0][0]) if rows else 0, self.state.stamp if self.state else 0)
 
-    def rows_after(self, id: int) -> Iterator[JournalRow]:
+    def rows_between(self, after: int, up_to: int) -> Iterator[JournalRow]:
         """In the order in which they were added."""
-        while page := self.database.query(f"SELECT {_COLUMNS} FROM samples WHERE id > ? ORDER BY id LIMIT {_PAGE}", id):
+        sql = f"SELECT {_COLUMNS} FROM samples WHERE id > ? AND id <= ? ORDER BY id LIMIT {_PAGE}"
+        while after < up_to and (page := self.database.query(sql, after, up_to)):
             yield from filter(_is_intact, map(JournalRow._make, page))
-            id = page[-1][0]
+            after = page[-1][0]
 
     def rows_in_order(self) -> Iterator[JournalRow]:
         """In the report's order. Different results for one scenario and trial are next to each other."""
@@ -135,14 +169,22 @@ class Journal:
 
     def close(self, *, remove: bool = False, ended: bool = False) -> None:
         """An `ended` run has been published, and is kept only so that it can be resumed."""
-        try:
-            if self.database.path and ended:
-                ended_mark(self.database.path).touch(mode=0o600)
-            if self.database.path and remove:
-                ended_mark(self.database.path).unlink(missing_ok=True)
-        except OSError:
-            pass  # Without the mark it is published again, which is harmless.
+        path = self.database.path
+        with suppress(OSError):  # Without the mark it is published again, which is harmless.
+            if path and ended:
+                ended_mark(path).touch(mode=0o600)
+            if path and remove:
+                ended_mark(path).unlink(missing_ok=True)
+            if path and remove and not self.ownership and owner_lock(path).exists():  # A killed owner's.
+                self.ownership = Lock.take(owner_lock(path))
+        if self.ownership:
+            self.ownership.release(remove=True)
         self.database.close(remove=remove)
+
+
+def owner_lock(journal: Path) -> Path:
+    """Held by the run's owner for as long as it has the run open, and never by a router that is recovering it."""
+    return journal.with_suffix(".owner")
 
 
 def peek(path: Path) -> tuple[RunState | None, int]:

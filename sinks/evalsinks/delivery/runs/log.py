@@ -1,54 +1,66 @@
-"""Sealing a live run's samples and writing them down: on disk, or in memory where the disk fails. Every call blocks."""
+"""Sealing a live run's samples and writing them down: on disk, or in memory where the disk fails. Its calls block."""
 
 import heapq
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from evalsinks import logs
-from evalsinks.delivery.outbox.outbox import OutboxFullError
-from evalsinks.delivery.runs.finalize import end_time
 from evalsinks.delivery.runs.journal import Journal, JournalRow, RunState
-from evalsinks.delivery.storage.disk import STORAGE_ERRORS, why_not_durable
+from evalsinks.delivery.storage.disk import STORAGE_ERRORS, OutboxFullError, why_not_durable
+from evalsinks.redaction import stamps
 from evalsinks.redaction.redactor import Redactor, SealedSamples
 from evalsinks.redaction.scrubbing import RedactionError, fingerprints
-from evalsinks.redaction.stamps import STEP, next_stamp, observe
-from evalsinks.report import building, codec
+from evalsinks.report import codec, rules
 from evalsinks.report.errors import ReportError, TooLargeError
 from evalsinks.report.model import Sample
 from evalsinks.report.runs import RunStatus
+from evalsinks.runtime import logs
+from evalsinks.runtime.tasks import ClosedError
 
 _MAX_SAMPLE_BYTES = codec.MAX_BYTES // 2
 _SEVERAL = -1
 
 
+class Addition(NamedTuple):
+    """One call to `add`, `add_many` or `replace`."""
+
+    samples: Sequence[Sample]
+    replaces: bool = False
+
+
 class Written(NamedTuple):
-    """What came of a group of calls to `add`: each call's error if it had one, and the new rows."""
+    """What came of a group of additions: each one's error if it had one, and the bytes that were new."""
 
     errors: Sequence[Exception | None]
-    rows: Sequence[JournalRow]
+    size: int
     redactions: Mapping[str, int]
     durable: bool
 
 
 class RunLog:
+    """One thread at a time may `write`, and another may read and `update` beside it."""
+
     def __init__(self, redactor: Redactor, state: RunState, disk: Journal | None, *, durable_only: bool) -> None:
         self.state = state
+        self.last_id = disk.last_id if disk else 0
         self._redactor, self._disk, self._durable_only = redactor, disk, durable_only
         self._memory: Journal | None = None
-        self.last_id = disk.last_id if disk else 0
         self._last_added = disk.last_activity() if disk else 0
         self._checksums: defaultdict[int, dict[bytes, int]] = defaultdict(dict)
         """By trial and scenario, for `has` and to know a repeat."""
         self._recalled: dict[int, set[bytes]] = {}
         """Those from before the run was resumed. Whoever does one again wants the new result."""
+        self._saving = threading.Lock()
+        self._is_closed = False
 
     def recall_samples(self) -> None:
         """Before the first `write` or `has`, in case the run is being resumed."""
-        self._remember(self._disk.rows_after(0) if self._disk else ())
+        self._remember(self.rows_after(0))
         self._recalled = {trial: set(scenarios) for trial, scenarios in self._checksums.items()}
 
     def _remember(self, rows: Iterable[JournalRow]) -> None:
@@ -61,104 +73,122 @@ class RunLog:
     def _journals(self) -> list[Journal]:
         return [journal for journal in (self._disk, self._memory) if journal]
 
-    def write(self, calls: Sequence[Sequence[Sample]], *, replacing: bool = False) -> Written:
-        """A call with an invalid sample adds nothing, and does not affect the other calls."""
-        results = [self._try_to_seal([sample for call in calls for sample in call])]  # Far quicker all together.
-        if isinstance(results[0], Exception) and len(calls) > 1:
-            results = list(map(self._try_to_seal, calls))
-        sealed = [result for result in results if not isinstance(result, Exception)]
+    def write(self, additions: Sequence[Addition]) -> Written:
+        """An addition with an invalid sample adds nothing, and does not affect the others."""
+        evaluators = dict(self.state.evaluators)
+        results = [self._seal([sample for each in additions for sample in each.samples], evaluators)]  # Far quicker.
+        if isinstance(results[0], Exception) and len(additions) > 1:
+            results = [self._seal(each.samples, evaluators) for each in additions]
         errors = [result if isinstance(result, Exception) else None for result in results]
-        errors += [None] * (len(calls) - len(errors))
-        rows = self._new_rows(sealed, replacing=replacing)
-        durable = not rows or self._store(rows)
+        errors += [None] * (len(additions) - len(errors))
+        sealed = [result for result in results if not isinstance(result, Exception)]
+        replacing = [
+            each.replaces for each, error in zip(additions, errors, strict=True) if not error for _ in each.samples
+        ]
+        rows = self._new_rows(sealed, iter(replacing))
+        durable = not rows or self._store(rows, evaluators, self._masking_key(sealed, evaluators))
         self._remember(rows)
-        return Written(errors, rows, sum((Counter(each.redactions) for each in sealed), Counter()), durable)
+        redactions = sum((Counter(each.redactions) for each in sealed if each.redactions), Counter[str]())
+        return Written(errors, sum([len(row.line) for row in rows]), redactions, durable)
 
-    def _try_to_seal(self, samples: Sequence[Sample]) -> SealedSamples | Exception:
+    def _seal(self, samples: Sequence[Sample], evaluators: dict[str, str]) -> SealedSamples | Exception:
         try:
-            return self._seal(samples)
+            sealed = self._redactor.seal_samples(samples)
+            if max(map(len, sealed.lines), default=0) > _MAX_SAMPLE_BYTES:
+                raise TooLargeError(f"a sample must be at most {_MAX_SAMPLE_BYTES >> 20} MiB", "samples")
+            evaluators.update(rules.revisions_of(sealed.samples, evaluators))
         except (ReportError, RedactionError) as error:
             return error
-
-    def _seal(self, samples: Sequence[Sample]) -> SealedSamples:
-        sealed = self._redactor.seal_samples(samples)
-        if max(map(len, sealed.lines), default=0) > _MAX_SAMPLE_BYTES:
-            raise TooLargeError(f"a sample must be at most {_MAX_SAMPLE_BYTES >> 20} MiB", "samples")
-        evaluators = building.revisions_of(sealed.samples, self.state.evaluators)
-        if len(evaluators) > len(self.state.evaluators):
-            self.state = replace(self.state, evaluators=evaluators)
-        if sealed.redactions and not self.state.masked_with:
-            own = self._redactor.scrubber.fingerprint
-            ids = [*evaluators, *evaluators.values(), *(sample.scenario_id for sample in sealed.samples)]
-            if own in fingerprints(ids):
-                self.state = replace(self.state, masked_with=own)
         return sealed
 
-    def _new_rows(self, sealed: Sequence[SealedSamples], *, replacing: bool) -> list[JournalRow]:
-        added, rows = next_stamp(), dict[tuple[bytes, int, int], JournalRow]()
+    def _masking_key(self, sealed: Sequence[SealedSamples], evaluators: Mapping[str, str]) -> str:
+        if self.state.masked_with or not any(each.redactions for each in sealed):
+            return self.state.masked_with
+        ids = [*evaluators, *evaluators.values(), *(sample.scenario_id for each in sealed for sample in each.samples)]
+        return own if (own := self._redactor.scrubber.fingerprint) in fingerprints(ids) else ""
+
+    def _new_rows(self, sealed: Sequence[SealedSamples], replacing: Iterator[bool]) -> list[JournalRow]:
+        added, rows, latest = stamps.next_stamp(), list[JournalRow](), dict[tuple[bytes, int], int]()
         for each in sealed:
             for sample, line in zip(each.samples, each.lines, strict=True):
-                row = JournalRow.of(self.last_id + 1, sample, added, replacing, line)
-                if row.scenario in self._recalled.get(row.trial, ()):
+                if replaces := next(replacing):  # Of two replacements the later counts, so they cannot share a time.
+                    added = stamps.next_stamp()
+                row = JournalRow.of(self.last_id + len(rows) + 1, sample, added, replaces, line)
+                case = row.scenario, row.trial
+                if (known := latest.get(case, self._checksums[row.trial].get(row.scenario))) == row.checksum:
+                    continue
+                if case not in latest and row.scenario in self._recalled.get(row.trial, ()):
                     row = row._replace(replaces=True)
-                result = (row.scenario, row.trial, row.checksum)
-                if self._checksums[row.trial].get(row.scenario) != row.checksum and result not in rows:
-                    rows[result], self.last_id, self._last_added = row, row.id, added
-        return list(rows.values())
+                latest[case] = row.checksum if known is None else _SEVERAL
+                rows.append(row)
+        return rows
 
-    def _store(self, rows: list[JournalRow]) -> bool:
+    def _store(self, rows: Sequence[JournalRow], evaluators: dict[str, str], masked_with: str) -> bool:
         """Returns whether they are durable."""
-        failure: Exception | None = None
-        if self._disk:
-            try:
-                self._disk.save(self.state, rows)
-                return True
-            except STORAGE_ERRORS as error:
-                failure = error
-        if self._durable_only:
-            raise OutboxFullError("the state folder is full or cannot be written")
-        if self._memory is None:
-            self._memory = Journal.in_memory()
-            if failure:
-                warn_not_durable(failure)
-        self._memory.save(self.state, rows)
-        return False
+        with self._saving:
+            if self._is_closed:
+                raise ClosedError
+            state = self.state
+            if (len(evaluators), masked_with) != (len(state.evaluators), state.masked_with):
+                state = replace(state, evaluators=evaluators, masked_with=masked_with)
+            if not (durable := self._save_to_disk(state, rows)):
+                self._memory = self._memory or Journal.in_memory()
+                self._memory.save(state, rows)
+            self.state, self.last_id, self._last_added = state, rows[-1].id, rows[-1].added
+        return durable
+
+    def _save_to_disk(self, state: RunState, rows: Sequence[JournalRow]) -> bool:
+        try:
+            if self._disk:
+                self._disk.save(state, rows)
+        except STORAGE_ERRORS as error:
+            if self._durable_only:
+                raise OutboxFullError from None
+            if self._memory is None:
+                warn_not_durable(error)
+            return False
+        return self._disk is not None
 
     def update(self, **changes: object) -> None:
         """Change the state, on disk too if that is possible. If not, recovery repeats some work."""
-        self.state = replace(self.state, **changes)
-        try:
+        with self._saving, suppress(*STORAGE_ERRORS):
+            self.state = replace(self.state, **changes)
             if self._disk:
                 self._disk.save(self.state)
-        except STORAGE_ERRORS:
-            pass
 
-    def end(self, status: RunStatus, ended_nanos: int | None = None, report_stamp: int | None = None) -> None:
+    def end(self, status: RunStatus, *, is_now: bool, ended_nanos: int | None = None) -> None:
         """The result is stamped as of the last sample, so it cannot replace one that was assembled since."""
-        stamp = max(self._last_added, self.state.stamp) + STEP
-        observe(stamp)
+        stamp = max(self._last_added, self.state.stamp) + stamps.STEP
+        stamps.observe(stamp := stamp if stamps.is_plausible(stamp) else stamps.next_stamp())
         self._checksums.clear()  # Assembling the report is what takes most memory.
         self._recalled.clear()
-        ended_at = end_time(self.state, ended_nanos or stamp)
-        self.update(status=status, stamp=stamp, report_stamp=report_stamp, ended_at=ended_at)
+        closed = stamps.next_stamp() if is_now else stamp
+        self.update(status=status, stamp=stamp, closed=closed, ended_at=self.state.end_time(ended_nanos or closed))
 
     def has(self, scenario_id: str, trial_index: int) -> bool:
         """Unlike the other calls, this does not block, and may be made from any thread."""
         [sealed] = self._redactor.seal_samples([Sample(scenario_id=scenario_id, trial_index=trial_index)]).samples
         return sealed.scenario_id.encode() in self._checksums.get(sealed.trial_index, ())
 
-    def unbatched_rows(self) -> Iterator[JournalRow]:
-        return self._disk.rows_after(self.state.batched) if self._disk else iter(())
+    def rows_after(self, id: int) -> Iterator[JournalRow]:
+        """In the order in which they were added, up to the last that there is now."""
+        last_id = self.last_id
+        return _merged([journal.rows_between(id, last_id) for journal in self._journals()], "id")
 
     def rows_in_order(self) -> Iterator[JournalRow]:
-        ordered = [journal.rows_in_order() for journal in self._journals()]
-        return ordered[0] if len(ordered) == 1 else heapq.merge(*ordered, key=attrgetter("scenario", "trial"))
+        return _merged([journal.rows_in_order() for journal in self._journals()], "scenario", "trial")
 
     def close(self, *, published: bool) -> None:
         """Once published, only a run that may be resumed is kept. Anything else is left for recovery."""
+        with self._saving:
+            self._is_closed = True
         resumable = self.state.is_owner and self.state.status != "completed"
         for journal in self._journals():
             journal.close(remove=published and not resumable, ended=published and resumable)
+
+
+def _merged(rows: Sequence[Iterator[JournalRow]], *by: str) -> Iterator[JournalRow]:
+    return rows[0] if len(rows) == 1 else heapq.merge(*rows, key=attrgetter(*by))
 
 
 def warn_not_durable(error: Exception) -> None:

@@ -1,176 +1,147 @@
-"""Opening, resuming and ending the live runs of one router."""
+"""Opening and ending the live runs of one router. Each has a task, which owns its journal from first to last."""
 
 import asyncio
 import secrets
-import time
-from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
+import anyio
 
-from evalsinks import logs
-from evalsinks.delivery.groups import ended_mark
-from evalsinks.delivery.outbox.outbox import Outbox, OutboxFullError
-from evalsinks.delivery.outcomes import Delivery
-from evalsinks.delivery.runs.journal import Journal, RunState
-from evalsinks.delivery.runs.log import RunLog, warn_not_durable
+from evalsinks.delivery.outbox.outbox import Outbox
+from evalsinks.delivery.outcomes import Delivery, Outcome
+from evalsinks.delivery.runs.journal import RunState
+from evalsinks.delivery.runs.log import RunLog
+from evalsinks.delivery.runs.opening import RunInUseError, open_log
 from evalsinks.delivery.runs.publisher import RunPublisher
-from evalsinks.delivery.runs.recovery import RunRecovery, recovery_mark
+from evalsinks.delivery.runs.recovery import RunRecovery
 from evalsinks.delivery.runs.run import Run
-from evalsinks.delivery.storage.disk import STORAGE_ERRORS
-from evalsinks.delivery.storage.locks import lock_path, read_note
-from evalsinks.redaction import stamps
-from evalsinks.redaction.key import KEY_VARIABLE
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.report.errors import ReportError
 from evalsinks.report.runs import RunHead, RunStatus
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.runtime import logs
+from evalsinks.runtime.executor import DaemonExecutor
+from evalsinks.runtime.tasks import ClosedError, Notifier, Supervisor, require_loop
 
-_OWNER_PATIENCE = 3.0
-_BYTES_CHECKED_A_SECOND = 50 << 20
-_ENDED_RUNS_FOLLOWED = 1000
+_CANCELLED_WAIT = 0.5
 
 
-class RunInUseError(RuntimeError):
-    """The run already has an owner."""
+@dataclass(eq=False)
+class RunHandle:
+    """A run from when it is asked for until its journal is let go. `run` is None while it opens."""
+
+    delivery: Delivery
+    run: Run | None = None
+    ending: RunStatus | None = None
+    error: Exception | None = None
+    is_over: bool = False
+    is_unwatched: bool = False
+    """Whether its caller has stopped waiting for its end. Its delivery then counts as pending until that."""
 
 
 class RunManager:
-    def __init__(self, outbox: Outbox, redactor: Redactor, *, durable_only: bool) -> None:
-        self._outbox, self._group, self._redactor = outbox, outbox.group, redactor
+    def __init__(
+        self, outbox: Outbox, redactor: Redactor, tasks: Supervisor, threads: DaemonExecutor, *, durable_only: bool
+    ) -> None:
+        self.recovery = RunRecovery(outbox, redactor, threads, durable_only=durable_only)
+        self._outbox, self._redactor, self._tasks, self._threads = outbox, redactor, tasks, threads
         self._durable_only = durable_only
-        self._open: dict[Path, Run | None] = {}
-        self._recovery = RunRecovery(outbox, redactor, durable_only=durable_only)
-        self._sending: list[tuple[str, Delivery]] = []
+        self._open: dict[Path, RunHandle] = {}
+        self._changed, self._loop = Notifier(), asyncio.get_running_loop()
+        self._is_closing = False
 
-    async def recover(self) -> None:
-        await self._recovery.run(skip=self._open)
-
-    async def settle(self) -> None:
-        await self._recovery.settle()
-
-    async def flush(self, run_id: str) -> list[Delivery]:
-        """Hand over this router's batches of the run, and return the deliveries that follow them."""
-        still_open = [run for run in self._open.values() if run and run.id == run_id]
-        for run in still_open:
-            await (asyncio.wait([run._ending]) if run._ending else run._send_batch())
-        return [run.delivery for run in still_open] + [delivery for id, delivery in self._sending if id == run_id]
-
-    async def open(self, head: RunHead, *, is_owner: bool, publish_partial: bool = True) -> Run:
-        path = self._group.journal(head.id, "" if is_owner else secrets.token_hex(6))
-        if (earlier := self._open.get(path)) and earlier._ending:
-            await asyncio.wait([earlier._ending])
+    async def open(self, head: RunHead, delivery: Delivery, *, is_owner: bool, publish_partial: bool) -> RunHandle:
+        path = self._outbox.groups.home.journal(head.id, "" if is_owner else secrets.token_hex(6))
+        await self._changed.until(lambda: path not in self._open or not self._open[path].ending)
+        if self._is_closing:
+            raise ClosedError
         if path in self._open:
             raise RunInUseError("this router already has a run with this id open; share it, or use `join`")
-        self._open[path] = None
+        handle = self._open[path] = RunHandle(delivery)
         state = RunState(head=head, is_owner=is_owner, publish_partial=publish_partial, stamp=0)
-        # A task, so that a caller cancelled half-way leaves a run to be ended rather than a lock held for ever.
-        opening = asyncio.create_task(self._start(path, state))
+        self._tasks.start_soon(self._serve, path, state, handle)
         try:
-            return await asyncio.shield(opening)
-        except asyncio.CancelledError:
-            opening.add_done_callback(self._end_unwanted)
-            raise
-
-    def _end_unwanted(self, opening: asyncio.Task[Run]) -> None:
-        if not opening.cancelled() and not opening.exception():
-            self.end(opening.result(), "cancelled")
-
-    async def _start(self, path: Path, state: RunState) -> Run:
-        thread, log = Threads(1), None
-        publisher = RunPublisher(self._outbox, self._redactor, thread, durable_only=self._durable_only)
-        try:
-            await self._recovery.hand_over(path)
-            log = await thread.run(self._open_log, path, state)
-            await thread.run(log.recall_samples)
-            await publisher.catch_up(log)
-            if state.is_owner:
-                await publisher.announce(log.state)
+            await self._changed.until(lambda: handle.run or handle.is_over)
         except BaseException:
-            del self._open[path]
-            if log:
-                thread.submit(log.close, published=False)
+            self._begin_ending(handle, "cancelled")
             raise
-        run = self._open[path] = Run(log, publisher, thread)
-        return run
+        if handle.run is None:
+            raise handle.error or ClosedError()
+        return handle
 
-    def end(self, run: Run, status: RunStatus) -> asyncio.Task[None]:
-        def forget(task: asyncio.Task[None]) -> None:
-            path = next(path for path, other in self._open.items() if other is run)
+    async def _serve(self, path: Path, state: RunState, handle: RunHandle) -> None:
+        publisher = RunPublisher(
+            self._outbox, self._redactor, self._threads, handle.delivery, durable_only=self._durable_only
+        )
+        try:
+            async with self.recovery.holding(path, publisher, self._open_log, path, state) as log:
+                assert log
+                await publisher.send_batches(log)  # Those that an earlier process did not.
+                if state.is_owner:
+                    await publisher.announce(log.state)
+                    await publisher.wait_unless_durable()
+                run = handle.run = Run(log, publisher, self._threads)
+                if handle.ending:
+                    run._end(handle.ending)
+                self._changed.notify()
+                try:
+                    await run._serve()
+                finally:
+                    run._additions.cancel()
+        except Exception as error:
+            handle.error = error
+            if handle.run:
+                message = "a run's report could not be made; its samples are kept in the state folder"
+                logs.warn(message, run=state.head.id, error=type(error).__name__)
+        except BaseException:
+            handle.error = ClosedError()
+            self._leave_pending(handle)
+            logs.warn(
+                "the router closed before a run was published; `evalsinks outbox drain` does it", run=state.head.id
+            )
+            raise
+        finally:
             del self._open[path]
-            recent = [*self._sending[-_ENDED_RUNS_FOLLOWED:], (run.id, run.delivery)]
-            self._sending = [(id, delivery) for id, delivery in recent if delivery.is_pending]
-            if run._left_in_memory:
-                self._recovery.watch(path, run._publisher, run._log.state.stamp)
-            if not task.cancelled() and task.exception():
-                logs.warn("a run's report could not be made; its samples are kept in the state folder", run=run.id)
-
-        if run._ending is None:
-            run._end(status).add_done_callback(forget)
-        return run._end(status)
-
-    async def end_all(self) -> None:
-        """End the runs that are still open when the router closes."""
-        while self._open:
-            endings = [self.end(run, "interrupted") for run in self._open.values() if run]
-            await (asyncio.wait(endings) if endings else asyncio.sleep(0.01))
+            handle.is_over = True
+            self._changed.notify()
+        for name in handle.delivery.sinks if handle.is_unwatched else ():
+            handle.delivery._record(name, Outcome("delivered"))
 
     def _open_log(self, path: Path, state: RunState) -> RunLog:
-        journal = None
+        return open_log(self._outbox.groups, self._redactor, path, state, durable_only=self._durable_only)
+
+    def _begin_ending(self, handle: RunHandle, status: RunStatus) -> None:
+        handle.ending = handle.ending or status
+        if handle.run:
+            handle.run._end(status)
+
+    def _leave_pending(self, handle: RunHandle) -> None:
+        if not (handle.is_over or handle.is_unwatched):
+            handle.is_unwatched = True
+            handle.delivery._expect(handle.delivery.sinks)
+
+    async def end(self, handle: RunHandle, status: RunStatus) -> None:
+        """Wait until the run is in the outbox. A cancelled caller waits only a moment, and the work goes on behind."""
+        if not handle.is_over:
+            require_loop(self._loop)
+        self._begin_ending(handle, status)
         try:
-            journal = self._claim_for_owner(path)
-            if journal.state:
-                state = self._resumed(journal, journal.state, state)
-            elif state.is_owner:
-                self._warn_of_namesakes(state.head.id)
-            ended_mark(path).unlink(missing_ok=True)
-            state = _opened_now(state)
-            journal.save(state)
-        except BaseException as error:
-            if journal and not (journal.state and isinstance(error, STORAGE_ERRORS) and not self._durable_only):
-                journal.close()
-                journal = None
-            if not isinstance(error, STORAGE_ERRORS):
-                raise
-            if self._durable_only:
-                raise OutboxFullError("the state folder is full or cannot be written") from None
-            warn_not_durable(error)
-            state = _opened_now(state)
-        return RunLog(self._redactor, state, journal, durable_only=self._durable_only)
+            with anyio.CancelScope(shield=status == "cancelled"):
+                await self._changed.until(lambda: handle.is_over, _CANCELLED_WAIT if status == "cancelled" else None)
+        finally:
+            self._leave_pending(handle)
+        if handle.error and status == "completed":
+            raise handle.error
 
-    def _warn_of_namesakes(self, run_id: str) -> None:
-        for other in self._group.others_with_run(run_id):
-            message = "this run starts afresh, but one with its id is unfinished under other sinks; use those to resume"
-            logs.warn(message, run=run_id, sinks=[address.name for address in other.addresses])
+    async def flush(self, run_id: str) -> None:
+        """Have this router's samples of the run handed to the outbox."""
+        for handle in [handle for handle in self._open.values() if handle.run and handle.run.id == run_id]:
+            if handle.run:
+                await handle.run._flush()
+            await self._changed.until(lambda: handle.is_over or not handle.ending)  # noqa: B023
 
-    def _claim_for_owner(self, path: Path) -> Journal:
-        self._group.create()
-        deadline = time.monotonic() + _OWNER_PATIENCE
-        with suppress(OSError):  # A router that is recovering it checks the whole file before it says so.
-            deadline += path.stat().st_size / _BYTES_CHECKED_A_SECOND
-        while (journal := Journal.claim(path, create=True)) is None:
-            if recovery_mark(path).exists():  # However long that takes, the other router then lets go.
-                deadline = time.monotonic() + _OWNER_PATIENCE
-            if time.monotonic() > deadline:
-                owner, _ = read_note(lock_path(path))
-                raise RunInUseError(f"process {owner} has a run with this id open; to add to it, use `join`")
-            time.sleep(0.02)
-        recovery_mark(path).unlink(missing_ok=True)
-        return journal
+    def begin_shutdown(self) -> None:
+        self._is_closing = True
+        for handle in self._open.values():
+            self._begin_ending(handle, "interrupted")
 
-    def _resumed(self, journal: Journal, old: RunState, new: RunState) -> RunState:
-        if old.masked_with not in ("", self._redactor.scrubber.fingerprint):
-            rule = f"this run's ids were masked under another key; set {KEY_VARIABLE} to the one that it began with"
-            raise ReportError(rule, "id")
-        if (old.head.suite, old.head.target) != (new.head.suite, new.head.target):
-            rule = "an unfinished run has this id with another suite or target; choose another id, or drop that run"
-            raise ReportError(f"{rule} with `evalsinks outbox drop --run ID`", "id")
-        journal.discard_damaged()
-        stamps.observe(journal.last_activity() + stamps.STEP)
-        kept = ("head", "evaluators", "masked_with", "batched", "began")
-        return replace(new, **{name: getattr(old, name) for name in kept})
-
-
-def _opened_now(state: RunState) -> RunState:
-    stamp = stamps.next_stamp()
-    return replace(state, stamp=stamp, began=state.began or stamp)
+    async def idle(self) -> None:
+        await self._changed.until(lambda: not self._open)

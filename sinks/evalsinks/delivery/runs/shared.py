@@ -1,41 +1,35 @@
-"""Assembling a shared run from the batches that its workers left in a store."""
+"""Making one report of the batches that several workers have left in a store."""
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
-from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple, TypeVar
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import closing
+from typing import NamedTuple, TypeVar, cast
 
+import anyio
 from msgspec.structs import replace
 
+from evalsinks.delivery.guard import GuardedSink, failed_attempt
+from evalsinks.delivery.outbox.outbox import Outbox
 from evalsinks.delivery.outcomes import Delivery
-from evalsinks.delivery.runs.finalize import end_time
-from evalsinks.delivery.runs.journal import Journal, JournalRow, RunState
-from evalsinks.delivery.runs.publisher import JOINER_MARK, RunPublisher
-from evalsinks.delivery.settings import DeliverySettings
-from evalsinks.delivery.sink import SinkError, Store, StoredObject
-from evalsinks.redaction import runs as sealing
+from evalsinks.delivery.retry import Attempt
+from evalsinks.delivery.runs.collector import BatchCollector, IncompleteRunError, decode_batch
+from evalsinks.delivery.runs.journal import RunState
+from evalsinks.delivery.runs.membership import BatchSpan, belonging, open_interval
+from evalsinks.delivery.runs.publisher import RunPublisher
+from evalsinks.delivery.sink import SinkError, Store, made_progress
 from evalsinks.redaction import stamps
-from evalsinks.redaction.key import KEY_VARIABLE
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.redaction.scrubbing import fingerprints
-from evalsinks.report import building, codec, keys, runs, times
+from evalsinks.redaction.scrubbing import RedactionError
+from evalsinks.report import codec, keys, runs, times
 from evalsinks.report.errors import ReportError
-from evalsinks.report.runs import RunHead, RunManifest
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.report.runs import RunManifest
+from evalsinks.runtime import logs
+from evalsinks.runtime.tasks import gather
+from evalsinks.runtime.threads import Threads
 
 T = TypeVar("T")
 
-_Filter = Callable[[str, runs.Batch], bool]
-
 _READS_AT_ONCE = 16
-
-
-def _all(key: str, batch: runs.Batch) -> bool:
-    return True
-
-
-class IncompleteRunError(ReportError):
-    """The store has fewer of the run's samples than were expected. Nothing was written."""
+_REMEDY = "use `evalsinks runs finish`"
 
 
 class Finished(NamedTuple):
@@ -47,147 +41,136 @@ class Finished(NamedTuple):
 
 
 class StoredRun:
-    """A run's batches in a store. Every call may raise `SinkError`."""
+    """What one store has under a run's id. Every call may raise `SinkError`."""
 
-    def __init__(self, store: Store, id: str, redactor: Redactor, policy: DeliverySettings) -> None:
-        self._store, self._id, self._redactor = store, id, redactor
-        self._folder = keys.run_folder(id)
-        self._thread = Threads(1)
-        self._patience = policy.time_limit(codec.MAX_BYTES)
-        self._deadline: asyncio.Timeout | None = None
+    def __init__(self, store: GuardedSink, id: str, redactor: Redactor) -> None:
+        self._guard, self._store, self._id, self._redactor = store, cast(Store, store.sink), id, redactor
+        self._thread = Threads()
 
-    def hurry(self, patience: float) -> None:
-        """From now on, give up when the store takes longer than this to answer."""
-        self._patience = patience
-        if self._deadline and not self._deadline.expired():
-            self._deadline.reschedule(asyncio.get_running_loop().time() + patience)
+    async def _keys(self) -> list[str]:
+        async def listed() -> list[str]:
+            return [stored.key async for stored in self._store.list(keys.run_folder(self._id))]
 
-    async def _in_time(self, reading: Awaitable[T]) -> T:
+        return await self._guard.call(listed, codec.MAX_BYTES)
+
+    async def _read(self, key: str) -> bytes | None:
+        body = await self._guard.call(lambda: self._store.read(key), codec.MAX_BYTES)
+        made_progress()
+        return body
+
+    async def _each_batch(self, names: Sequence[str], use: Callable[[str, runs.Batch], object]) -> None:
+        def use_all(some: Sequence[str], bodies: Sequence[bytes | None]) -> None:
+            for key, body in zip(some, bodies, strict=True):
+                if body is not None:
+                    use(key, decode_batch(key, body))
+
+        for start in range(0, len(names), _READS_AT_ONCE):
+            some = names[start : start + _READS_AT_ONCE]
+            await self._thread.run(use_all, some, await gather(map(self._read, some)))
+
+    async def collect(self, expected: int | None) -> tuple[BatchCollector, RunState]:
+        """Every batch under the id, for `publish`."""
+        collector = await self._thread.run(BatchCollector, self._id)
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._patience) as self._deadline:
-                    return await reading
-        finally:
-            self._deadline = None
-        raise SinkError("timeout")
+            now, names = stamps.next_stamp(), await self._keys()
+            await self._each_batch([key for key in names if keys.is_batch(key)], collector.add)
+            return collector, await self._thread.run(collector.final_state, self._redactor, now, expected)
+        except BaseException:
+            collector.close()
+            raise
 
-    async def _batches(self, mark: str = "") -> list[StoredObject]:
-        stored = self._store.list(self._folder + mark)
-        return [each async for each in stored if each.key.endswith(".jsonl") and "/" not in self._writer(each.key)]
+    async def merge(self, publisher: RunPublisher, owners_end: str) -> Attempt:
+        """If the run has completed and its report lacks batches that belong in it, send the report again with them.
 
-    def _writer(self, key: str) -> str:
-        return key.removeprefix(self._folder).rpartition("-")[0]
-
-    async def joiners(self) -> dict[str, StoredObject]:
-        """Each worker that has ever joined under this id, with its last batch."""
-        batches = await self._in_time(self._batches(JOINER_MARK))
-        return {self._writer(each.key): each for each in sorted(batches, key=lambda each: each.key)}
-
-    async def was_added_to(self, batch: StoredObject, *, since: int) -> bool:
-        """A store's own time can only rule it out: a bucket's is that of the upload, in whole seconds."""
-        if batch.modified.timestamp() < since // 10**9:
-            return False
-        body = await self._in_time(self._store.read(batch.key))
-        return body is not None and _last_added(await self._thread.run(runs.decode_batch, body)) > since
-
-    async def is_outranked(self, results: Collection[RunManifest]) -> bool:
-        """Whether the store has a result other than these, from `finish` or from a later run."""
-        body = await self._in_time(self._store.read(keys.manifest(self._id)))
-        return body is not None and runs.decode_manifest(body) not in results
-
-    async def finish_with(self, joiners: Collection[str], owner: RunState, publisher: RunPublisher) -> None:
-        """Send the owner's result again, under the stamp in its state, with these workers' samples."""
-        own: set[tuple[str, int]] = set()
-
-        def is_wanted(key: str, batch: runs.Batch) -> bool:
-            if (writer := self._writer(key)).startswith(JOINER_MARK):
-                return writer in joiners
-            if is_own := owner.began < _last_added(batch) < owner.stamp:
-                own.update((sample.scenario_id, sample.trial_index) for sample in batch.samples)
-            return is_own
-
-        async with self._gathered(is_wanted) as gathered:
-            if len(own) < publisher.results[0].summary.samples:
-                raise IncompleteRunError("the store lacks some of the owner's own batches")
-            joint = await self._thread.run(gathered.final_state, self._redactor, None)
-            if (joint.head.suite, joint.head.target) != (owner.head.suite, owner.head.target):
-                raise ReportError("the workers disagree with the owner on the run's suite or target")
-            await publisher.send_result(replace(owner, evaluators=joint.evaluators), gathered.journal.rows_in_order())
-
-    async def finish(self, publisher: RunPublisher, expected: int | None) -> Finished:
-        async with self._gathered(_all) as gathered:
-            state = await self._thread.run(gathered.final_state, self._redactor, expected)
-            assembly = await publisher.send_result(state, gathered.journal.rows_in_order())
-        return Finished(assembly.manifest(), assembly.conflicts, publisher.delivery)
-
-    @asynccontextmanager
-    async def _gathered(self, is_wanted: _Filter) -> AsyncIterator["BatchCollector"]:
-        names = [each.key for each in await self._in_time(self._batches())]
-        gathered = await self._thread.run(BatchCollector, self._id, is_wanted)
+        `owners_end` is the `ended_at` that the caller gave the run, and is empty for a worker.
+        """
+        names: list[str] = []
         try:
-            for start in range(0, len(names), _READS_AT_ONCE):
-                some = names[start : start + _READS_AT_ONCE]
-                bodies = await self._in_time(asyncio.gather(*map(self._store.read, some)))
-                await self._thread.run(gathered.add, some, bodies)
-            yield gathered
-        finally:
-            await self._thread.run(gathered.close)
+            # For most owners one listing shows that no worker has joined, and that no other result has been sent.
+            names = await self._keys() if owners_end else []
+            if not owners_end or any(keys.is_joiners(key) or "/superseded/" in key for key in names):
+                await self._merge(publisher, owners_end)
+        except SinkError as error:
+            if error.kind not in ("permission", "rejected"):
+                return failed_attempt(error)
+            if any(map(keys.is_joiners, names)):  # Many roles may only write, and then cannot tell. Readers can.
+                self._warn_of_workers(error.kind)
+        except (ReportError, RedactionError) as error:
+            self._warn_of_workers(str(error))
+        return Attempt()
+
+    def _warn_of_workers(self, reason: str) -> None:
+        logs.warn(f"a run's report lacks the workers that joined it; {_REMEDY}", run=self._id, reason=reason)
+
+    async def _merge(self, publisher: RunPublisher, owners_end: str) -> None:
+        now, body = stamps.next_stamp(), await self._read(keys.manifest(self._id))
+        if body is None or (manifest := runs.decode_manifest(body)).status != "completed":
+            return  # Its owner, or whoever finishes it, will find these batches.
+        is_own = manifest.ended_at == owners_end
+        names, spans = [key for key in await self._keys() if keys.is_batch(key)], list[BatchSpan]()
+        await self._each_batch(
+            list(filter(keys.is_joiners, names)), lambda k, b: spans.append(BatchSpan.of(k, b.header))
+        )
+        joined = belonging(manifest, spans)
+        if is_own and (others := {span.head for span in spans if span.key not in joined}):
+            message = f"workers that did not overlap a run are not in its report; if they are its own, {_REMEDY}"
+            logs.warn(message, run=self._id, workers=len(others))
+        if not joined and (is_own or not owners_end):
+            return
+
+        def add(key: str, batch: runs.Batch) -> None:
+            if key in joined or belonging(manifest, [BatchSpan.of(key, batch.header)]):
+                collector.add(key, batch)
+
+        with closing(await self._thread.run(BatchCollector, self._id)) as collector:
+            await self._each_batch([key for key in names if key in joined or not keys.is_joiners(key)], add)
+            if not collector.spans:
+                return
+            async for part in self._reports(manifest):
+                report = await self._thread.run(codec.decode, part)
+                if report.started_at != manifest.started_at:
+                    return  # Another report has replaced the run's.
+                await self._thread.run(collector.add_missing, report.samples)
+            samples, conflicts = await self._thread.run(collector.journal.count)
+            if samples > manifest.summary.samples or conflicts > manifest.conflicts:
+                state = await self._thread.run(self._state_like, manifest, collector, now)
+                await publisher.send_result(state, collector.journal.rows_in_order())
+
+    async def _reports(self, manifest: RunManifest) -> AsyncIterator[bytes]:
+        for key in [keys.part(self._id, part.digest) for part in manifest.parts] or [keys.report(self._id)]:
+            if (body := await self._read(key)) is None:
+                raise IncompleteRunError("the store lacks the run's report")
+            yield body
+
+    def _state_like(self, manifest: RunManifest, collector: BatchCollector, now: int) -> RunState:
+        """Stamped just after the run's end, so that a later go outranks it, and higher for each batch more."""
+        opened, closed = open_interval(manifest)
+        was_finished = any(span.last == closed for span in collector.spans)  # Then its stamp is later than its end.
+        ended = now if was_finished or not stamps.is_plausible(int(min(closed, 2**63))) else int(closed)
+        state = collector.final_state(self._redactor, now)
+        return replace(
+            state,
+            head=replace(state.head, started_at=times.parse(manifest.started_at, "started_at")[0]),
+            ended_at=times.parse(manifest.ended_at, "ended_at")[0],
+            began=opened,
+            closed=int(min(closed, 2**63)),
+            stamp=(ended // stamps.STEP + 1 + len(collector.spans)) * stamps.STEP,
+        )
 
 
-class BatchCollector:
-    """The batches' samples in a scratch journal, which sorts them without holding them in memory. Every call blocks."""
-
-    def __init__(self, id: str, is_wanted: _Filter = _all) -> None:
-        self._id, self._is_wanted = id, is_wanted
-        self.journal = Journal.scratch()
-        self._state: RunState | None = None
-        self._fingerprints: set[str] = set()
-        self._last_id = self._last_added = 0
-
-    def add(self, keys: Sequence[str], bodies: Sequence[bytes | None]) -> None:
-        for key, body in zip(keys, bodies, strict=True):
-            try:
-                if body is not None and self._is_wanted(key, batch := runs.decode_batch(body)):
-                    self._add(batch)
-            except ReportError as error:
-                raise type(error)(f"{error} (in the batch {key.rpartition('/')[2]!r})") from None
-
-    def _add(self, batch: runs.Batch) -> None:
-        head, samples = batch.header.run, batch.samples
-        state = self._state or RunState(head=head, is_owner=True, status="completed", stamp=0)
-        names = {name for sample in samples for a in sample.assessments for name in (a.evaluator, a.revision)}
-        self._fingerprints |= fingerprints([head.suite, head.target, *names, *(s.scenario_id for s in samples)])
-        if len(self._fingerprints) > 1:
-            raise ReportError(f"the workers masked ids under different keys; give them all the same {KEY_VARIABLE}")
-        if (head.id, head.suite, head.target) != (self._id, state.head.suite, state.head.target):
-            raise ReportError("the workers disagree on the run's id, suite or target")
-        earliest = min(state.head, head, key=_start)
-        self._state = replace(state, head=earliest, evaluators=building.revisions_of(samples, state.evaluators))
-        described = enumerate(zip(batch.entries(), codec.encode_samples(samples), strict=True), self._last_id + 1)
-        self.journal.save(self._state, [JournalRow.of(id, *entry, line) for id, (entry, line) in described])
-        self._last_id, self._last_added = self._last_id + len(samples), max(self._last_added, _last_added(batch))
-
-    def final_state(self, redactor: Redactor, expected: int | None) -> RunState:
-        found = self.journal.count()
-        if self._state is None:
-            raise IncompleteRunError("the store has no batches of this run; check the id and the URL")
-        if expected is not None and found < expected:
-            raise IncompleteRunError(f"only {found:,} of the {expected:,} samples expected have arrived")
-        # What was read from a store is sealed again, like anything else from outside.
-        head = self._state.head
-        head = sealing.seal_head(redactor, head.id, head.suite, head.target, head.started_at)
-        # Above any worker's clock, so that a late recovery on its machine cannot replace this report, and higher
-        # for each sample more, so that finishing again does.
-        stamp = max(stamps.next_stamp(), self._last_added + (1 + self._last_id) * stamps.STEP)
-        return replace(self._state, head=head, stamp=stamp, ended_at=end_time(self._state, self._last_added))
-
-    def close(self) -> None:
-        self.journal.close()
+async def publish(collector: BatchCollector, state: RunState, publisher: RunPublisher) -> Finished:
+    with closing(collector):
+        result = await publisher.send_result(state, collector.journal.rows_in_order())
+    await publisher.wait_unless_durable()
+    return Finished(result.manifest, result.conflicts, publisher.delivery)
 
 
-def _last_added(batch: runs.Batch) -> int:
-    return max(batch.header.added_nanos(), default=0)
-
-
-def _start(head: RunHead) -> int:
-    return times.to_nanos(head.started_at) or 0
+async def await_own_batches(outbox: Outbox, store: GuardedSink, id: str) -> None:
+    """Raises `IncompleteRunError` unless the batches of the run that this router holds for the store get there."""
+    for worker in [worker for worker in outbox.workers if worker.sink is store]:
+        with anyio.move_on_after(outbox.settings.attempt_timeout) as waiting:
+            worker.stop_gathering()
+            while await outbox.has_pending_batches(worker, keys.run_folder(id)):
+                await outbox.progress.wait(0.05)
+        if waiting.cancelled_caught:
+            raise IncompleteRunError("this router's own batches of the run have not reached the store yet")

@@ -1,6 +1,7 @@
 """A SQLite file with one owner, as the outbox and the runs' journals use. Every call here blocks."""
 
 import sqlite3
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -9,22 +10,25 @@ from typing import Any
 
 from evalsinks.delivery.storage.connections import Schema, connect, create_empty, disconnect, is_inherited, remove_files
 from evalsinks.delivery.storage.disk import place_for_damaged, require_room
-from evalsinks.delivery.storage.locks import Lock, lock_path
 from evalsinks.delivery.storage.salvage import salvage_if_damaged
 from evalsinks.runtime.forks import fork_gate
+from evalsinks.runtime.locks import Lock, lock_path
 from evalsinks.state import make_private_folder
 
 _ROWS_PER_STATEMENT = 128
 
 
 class Database:
-    """Without a path it is in memory or, with `spill`, in a private temporary file that no crash leaves behind."""
+    """Without a path it is in memory or, with `spill`, in a private temporary file that no crash leaves behind.
+
+    Threads take turns, so it can be closed while a call that was abandoned is still using it.
+    """
 
     def __init__(
         self, schema: Schema, path: Path | None = None, lock: Lock | None = None, *, spill: bool = False
     ) -> None:
         self.path = path
-        self._lock = lock
+        self._lock, self._turn = lock, threading.RLock()
         self._connection = connect(path, spill=spill)
         try:
             if self.query("PRAGMA user_version") == [(0,)]:
@@ -63,11 +67,11 @@ class Database:
             raise
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
-        with fork_gate:
+        with self._turn, fork_gate:
             return self._connection.execute(sql, parameters).fetchall()
 
     def define(self, name: str, function: Callable[[object], int]) -> None:
-        with fork_gate:
+        with self._turn, fork_gate:
             self._connection.create_function(name, 1, function, deterministic=True)
 
     def keep_a_copy(self) -> None:
@@ -77,7 +81,7 @@ class Database:
             self.query("VACUUM INTO ?", str(aside))
 
     def insert(self, into: str, rows: Sequence[tuple[object, ...]]) -> None:
-        """Many go in one statement, since each statement gives up the interpreter's lock."""
+        """Many go in one statement, since each statement releases the GIL."""
         for start in range(0, len(rows), _ROWS_PER_STATEMENT):
             some = rows[start : start + _ROWS_PER_STATEMENT]
             places = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
@@ -86,7 +90,7 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """What is done inside is on the disk when this ends without an error."""
-        with fork_gate:
+        with self._turn, fork_gate:
             try:
                 self._connection.execute("BEGIN IMMEDIATE")
                 yield
@@ -106,11 +110,12 @@ class Database:
             require_room(self.path, 2 * size)
 
     def shrink(self) -> None:
-        with fork_gate, suppress(sqlite3.Error):
+        with self._turn, fork_gate, suppress(sqlite3.Error):
             self._connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def close(self, *, remove: bool = False) -> None:
-        disconnect(self._connection)
+        with self._turn:
+            disconnect(self._connection)
         if remove and self.path:
             with suppress(OSError):
                 remove_files(self.path)

@@ -11,6 +11,13 @@ STORAGE_ERRORS = (OSError, sqlite3.Error)
 _MAX_RESERVE = 256 << 20
 
 
+class OutboxFullError(OSError):
+    """The payload had to be durable, and the state folder is full or cannot be written. Nothing was accepted."""
+
+    def __init__(self, message: str = "the state folder is full or cannot be written") -> None:
+        super().__init__(message)
+
+
 def require_room(path: Path, size: int) -> None:
     """Leave the disk some room for others."""
     disk = os.statvfs(path)  # It also fails if the file has been removed, and would keep nothing.

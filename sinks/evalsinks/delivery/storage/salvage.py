@@ -10,7 +10,6 @@ from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
 
-from evalsinks import logs
 from evalsinks.delivery.storage.connections import (
     PAGE_SIZE,
     Schema,
@@ -23,8 +22,9 @@ from evalsinks.delivery.storage.connections import (
     remove_files,
 )
 from evalsinks.delivery.storage.disk import place_for_damaged
-from evalsinks.delivery.storage.locks import lock_path, read_note
+from evalsinks.runtime import logs
 from evalsinks.runtime.forks import fork_gate
+from evalsinks.runtime.locks import lock_path, read_note
 from evalsinks.state import sync_folder
 
 _SALVAGED = ".salvaged"

@@ -1,161 +1,154 @@
-"""An open sink: one attempt at a payload across the signals, and what its outcome is."""
+"""Exports a payload over all its signals, and decides the write's outcome."""
 
-import asyncio
-import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+import anyio
+
 from evalsinks.delivery.sink import Hint, SinkError
-from evalsinks.destinations.otel import names
-from evalsinks.destinations.otel.channel import Channel, Transport, compute
-from evalsinks.destinations.otel.contents import contents_of
-from evalsinks.destinations.otel.counted import Counted
-from evalsinks.destinations.otel.counting import Counting, Stream
-from evalsinks.destinations.otel.hints import SKIPPED, OTelHint, OTelNote, failure
-from evalsinks.destinations.otel.progress import Ledger, Progress, SignalProgress
-from evalsinks.destinations.otel.settings import Endpoint, Scalar, Settings, Signal
-from evalsinks.destinations.otel.wire import Envelope, resource_of
+from evalsinks.destinations.otel.config import OtlpConfig, Signal, SignalEndpoint
+from evalsinks.destinations.otel.hints import SKIPPED, ExportResult, OTelHint, failure
+from evalsinks.destinations.otel.metric_dedup import MetricDedupStore
+from evalsinks.destinations.otel.metric_exporter import MetricExporter, MetricState
+from evalsinks.destinations.otel.progress import PayloadProgress, ProgressCache, SignalProgress
+from evalsinks.destinations.otel.resource import build_resource, encode_resource
+from evalsinks.destinations.otel.signal_exporter import SignalExporter, offload
+from evalsinks.destinations.otel.signals import signals_of
+from evalsinks.destinations.otel.transport import OtlpTransport
+from evalsinks.destinations.otel.wire import Records
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.redaction.scrubbing import is_secret_name
-from evalsinks.runtime.executor import DaemonExecutor as Threads
 from evalsinks.runtime.forks import abandon_in_children
+from evalsinks.runtime.tasks import gather
+from evalsinks.runtime.threads import Threads
 
 _SMALL_BYTES = 32 << 10  # Under a millisecond of work.
 
-_Answers = dict[Signal, SinkError | None]
+_Failures = Mapping[Signal, ExportResult | None]
 
 
-class Memory:
-    """What outlasts closing and opening again, but not a fork."""
-
-    def __init__(self) -> None:
-        self.ledger = Ledger()
-        self.stream = Stream(str(uuid.uuid4()))
-
-
-class Exporter:
-    """Made off the event loop, since it imports and reads files. Connections are made by the first request."""
+class OtlpExporter:
+    """The state of an open sink. Construct it on a worker thread, since that imports modules and reads files."""
 
     def __init__(
-        self, settings: Settings, redactor: Redactor, memory: Memory, threads: Threads, state_dir: Path | None
+        self,
+        config: OtlpConfig,
+        redactor: Redactor,
+        cache: ProgressCache,
+        metric_state: MetricState,
+        threads: Threads,
+        state_dir: Path | None,
     ) -> None:
-        self._ledger, self._threads = memory.ledger, threads
-        resource, instance = _scrubbed(settings.resource, redactor), memory.stream.instance
-        self._channels = {
-            endpoint.signal: Channel(endpoint, _transport(endpoint), _envelope(resource, endpoint, instance))
-            for endpoint in settings.endpoints
+        self._cache, self._threads = cache, threads
+        resource = build_resource(config.resource_layers, redactor)
+        self._exporters = {
+            each.signal: SignalExporter(
+                each, _transport(each), encode_resource(resource, each.signal, metric_state.instance)
+            )
+            for each in config.endpoints
         }
-        metrics = self._channels.get("metrics")
-        counted = Counted(state_dir, f"{settings.name} {settings.audience} {settings.account}")
-        self._counting = metrics and Counting(metrics, memory.stream, counted, threads)
-        self._writing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        metrics = self._exporters.get("metrics")
+        dedup = MetricDedupStore(state_dir, f"{config.name} {config.audience} {config.account}")
+        self._metrics = metrics and MetricExporter(metrics, metric_state, dedup)
+        self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
         abandon_in_children(self)
 
     async def close(self) -> None:
-        await asyncio.gather(*(channel.close() for channel in self._channels.values()))
-        if self._counting:
-            await self._counting.close()
+        await gather(exporter.close() for exporter in self._exporters.values())
+        if self._metrics:
+            await self._metrics.close()
 
     async def check(self) -> list[Hint]:
-        answers = await self._probe()
-        self._raise_outage(answers)
-        if error := _if_all_failed(answers):
-            raise error
-        return [SKIPPED[signal] for signal, error in answers.items() if error]
+        failures = await self._probe()
+        self._raise_outage(failures)
+        if all(failures.values()):
+            raise _error(failures.values())
+        return [SKIPPED[signal] for signal, failed in failures.items() if failed]
 
     async def write(self, payload: Payload) -> list[Hint]:
-        if payload.kind == "dashboard":
-            return [OTelNote.NO_DASHBOARDS]
-        if payload.streamed:  # Its assessments have gone already, in its run's batches.
+        if payload.streamed:  # Its samples were already exported in its run's batches.
             return []
-        async with self._writing.setdefault(payload.digest, asyncio.Lock()):
-            skipped = self._ledger.skipped_if_finished(payload.digest)
+        async with self._locks.setdefault(payload.digest, anyio.Lock(fast_acquire=True)):
+            skipped = self._cache.skipped_if_finished(payload.digest)
             if skipped is None:
-                progress = self._ledger.progress(payload.digest)
-                skipped = await self._judge(await self._attempt(payload, progress), progress)
-                self._ledger.finish(payload.digest, skipped)
+                progress = self._cache.progress(payload.digest)
+                await self._attempt(payload, progress)
+                skipped = await self._outcome(progress)
+                self._cache.finish(payload.digest, skipped)
         return [SKIPPED[signal] for signal in skipped]
 
-    async def _attempt(self, payload: Payload, progress: Progress) -> _Answers:
+    async def _attempt(self, payload: Payload, progress: PayloadProgress) -> None:
         threads = self._threads if len(payload.body) > _SMALL_BYTES else None
-        contents = await compute(threads, contents_of, payload)
-        sends = {}
-        async with asyncio.TaskGroup() as group:
-            for signal, records in contents.records.items():
-                if channel := self._channels.get(signal):
-                    # A retry goes alone: it may be this payload that made the last request fail.
-                    is_alone = threads or signal in progress.signals
-                    state = progress.signals.setdefault(signal, SignalProgress([range(records.items)]))
-                    send = channel.send(records, state, threads) if is_alone else channel.send_small(records, state)
-                    sends[signal] = group.create_task(send)
-        answers = {signal: send.result() for signal, send in sends.items()}
+        signals = await offload(threads, signals_of, payload)
+        records = {signal: each for signal, each in signals.records.items() if signal in self._exporters}
+        states = progress.signals
+        for state in states.values():
+            state.failure = None
+        if not states:  # A retry is never batched: it may be this payload that made the last request fail.
+            states |= {signal: SignalProgress([range(each.items)]) for signal, each in records.items()}
+            if not threads:
+                await self._send_batched(records, states)
+        if unsent := [signal for signal in records if states[signal].pending and not states[signal].failure]:
+            await gather(self._exporters[signal].send(records[signal], states[signal], threads) for signal in unsent)
         # Totals go last. An unfinished payload may be retried on another machine, which would count it again.
-        self._raise_outage(answers)
-        if self._counting and contents.tally:
-            answers["metrics"] = None
-            if "metrics" not in progress.signals or progress.signals["metrics"].pending:
-                tally = await compute(threads, contents.tally)
-                answers["metrics"] = await self._counting.count(payload.digest, progress, tally)
-        return answers
+        self._raise_outage(progress.failures)
+        if self._metrics and signals.deltas and ("metrics" not in states or states["metrics"].pending):
+            deltas = await offload(threads, signals.deltas)
+            states["metrics"] = await self._metrics.export(payload.digest, progress, deltas)
 
-    async def _judge(self, answers: _Answers, progress: Progress) -> tuple[Signal, ...]:
-        """The signals that were skipped, if the payload counts as delivered."""
-        self._raise_outage(answers)
-        if error := _if_all_failed(answers):
+    async def _send_batched(self, records: Mapping[Signal, Records], states: dict[Signal, SignalProgress]) -> None:
+        """Submit to every signal's batcher, then wait. A task group would add a tenth to a small write's CPU."""
+        exporters = self._exporters
+        futures = {
+            signal: exporters[signal].submit(records[signal]) for signal in records if exporters[signal].is_batching
+        }
+        try:
+            for future in futures.values():
+                await future
+        finally:  # If cancelled, keep what one signal achieved while the other hung.
+            for signal, future in futures.items():
+                if not (future.cancel() or future.cancelled() or future.exception()):
+                    states[signal] = future.result()
+
+    async def _outcome(self, progress: PayloadProgress) -> tuple[Signal, ...]:
+        """Raise unless the payload counts as delivered, and return the signals that the backend lacks."""
+        self._raise_outage(failures := progress.failures)
+        if failures and all(failures.values()):
             # If the destination takes another signal, the address is right and waiting will not help.
-            is_right_address = len(answers) < len(self._channels) and not _if_all_failed(await self._probe())
-            raise failure(OTelHint.NO_CARRIER) if is_right_address else error
+            is_right_address = len(failures) < len(self._exporters) and not all((await self._probe()).values())
+            raise failure(OTelHint.NO_CARRIER) if is_right_address else _error(failures.values())
         states = progress.signals.values()
         if rejected := sum(state.refused_records + state.dropped_records for state in states):
             hint = next((state.refusal for state in states if state.refusal), OTelHint.PARTLY_REJECTED)
             for state in states:
                 state.requeue_refused()
             raise failure(hint, rejected=rejected)
-        return tuple(signal for signal, error in answers.items() if error)
+        return tuple(signal for signal, failed in failures.items() if failed)
 
-    async def _probe(self) -> _Answers:
-        errors = await asyncio.gather(*(channel.probe() for channel in self._channels.values()))
-        return dict(zip(self._channels, errors, strict=True))
+    async def _probe(self) -> _Failures:
+        return dict(zip(self._exporters, await gather(each.probe() for each in self._exporters.values()), strict=True))
 
-    def _raise_outage(self, answers: _Answers) -> None:
-        """Of several failures, raise the one that asks for the longest wait."""
-        errors = [error for signal, error in answers.items() if error and not self._channels[signal].is_absent(error)]
-        if errors:
-            raise max(errors, key=lambda error: error.retry_after or 0)
-
-
-def _if_all_failed(answers: _Answers) -> SinkError | None:
-    return next(iter(answers.values()), None) if all(answers.values()) else None
+    def _raise_outage(self, failures: _Failures) -> None:
+        if outages := [
+            each for signal, each in failures.items() if each and not self._exporters[signal].is_absent(each)
+        ]:
+            raise _error(outages)
 
 
-def _transport(endpoint: Endpoint) -> Transport:
+def _error(results: Iterable[ExportResult | None]) -> SinkError:
+    """The failure that asks for the longest wait."""
+    hint, wait = max(
+        ((each.error, each.retry_after) for each in results if each and each.error), key=lambda each: each[1] or 0
+    )
+    return failure(hint, retry_after=wait)
+
+
+def _transport(endpoint: SignalEndpoint) -> OtlpTransport:
     if endpoint.address.is_grpc:
-        from evalsinks.destinations.otel.over_grpc import GrpcTransport
+        from evalsinks.destinations.otel.grpc_transport import GrpcTransport
 
         return GrpcTransport(endpoint)
-    from evalsinks.destinations.otel.over_http import HttpTransport
+    from evalsinks.destinations.otel.http_transport import HttpTransport
 
     return HttpTransport(endpoint)
-
-
-def _envelope(resource: Mapping[str, Scalar], endpoint: Endpoint, instance: str) -> Envelope:
-    """Totals with one instance id overwrite each other, so a configured id, which workers may share, is extended."""
-    given = resource.get(names.INSTANCE)
-    if given:
-        instance = f"{given}-{instance}" if endpoint.signal == "metrics" else str(given)
-    return Envelope(resource_of({**resource, names.INSTANCE: instance}))
-
-
-def _scrubbed(resource: Mapping[str, Scalar], redactor: Redactor) -> dict[str, Scalar]:
-    def clean(text: str) -> str:
-        return redactor.scrub(text.encode(errors="backslashreplace").decode())
-
-    def value_of(key: str, value: Scalar) -> Scalar:
-        if is_secret_name(key):
-            return redactor.scrubber.marker("secret", clean(str(value)))
-        text = clean(str(value))
-        return value if text == str(value) else text
-
-    return {clean(key): value_of(key, value) for key, value in resource.items()}

@@ -1,6 +1,7 @@
 """A client's HTTP/2 connection, for one exchange at a time.
 
-grpcio is not used: its threads do not survive a fork, and a child that then calls it hangs or aborts.
+grpcio is not used: its threads do not survive a fork, and a child that then calls it hangs or aborts. Nor is
+grpclib: it has no compression, and it fails the calls in flight when a server sends a graceful GOAWAY.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import cast
 
+import anyio
 from h2 import events
 from h2.config import H2Configuration
 from h2.connection import ConnectionInputs, H2Connection, H2ConnectionStateMachine
@@ -35,55 +37,63 @@ def _unlogged() -> Iterator[None]:
         _is_ours.reset(token)
 
 
-class _OutlastsGoaway(H2ConnectionStateMachine):
-    """Servers retire connections routinely, and still answer what they have. h2 would read nothing more."""
+class _GracefulGoaway(H2ConnectionStateMachine):
+    """A state machine that keeps reading after GOAWAY, since servers still answer the streams that they have."""
 
     def process_input(self, input_: ConnectionInputs) -> list[events.Event]:
         return [] if input_ is ConnectionInputs.RECV_GOAWAY else super().process_input(input_)
 
 
 class NotHttp2Error(ConnectionError):
-    """The server's first words were those of another protocol."""
+    """The server did not begin with an HTTP/2 SETTINGS frame."""
 
 
 @dataclass
-class Reply:
+class Http2Response:
     headers: dict[bytes, bytes] = field(default_factory=dict)
-    """With the trailers."""
+    """Headers and trailers."""
     body: bytes = b""
 
 
-class Connection(asyncio.Protocol):
-    def __init__(self) -> None:
-        # The sink has checked its headers once already.
-        self._h2 = H2Connection(H2Configuration(validate_outbound_headers=False))
-        self._h2.state_machine = _OutlastsGoaway()
-        self._is_retired = False
-        self._greeting = b""
+class Http2Connection(asyncio.Protocol):
+    """One connection, which is in `pool` for as long as it is open."""
+
+    def __init__(self, pool: set["Http2Connection"]) -> None:
+        self._pool = pool
+        # The sink has checked its own headers already, and only looks up a few of the server's.
+        self._h2 = H2Connection(H2Configuration(validate_outbound_headers=False, validate_inbound_headers=False))
+        self._h2.state_machine = _GracefulGoaway()
+        self.is_idle = self._is_draining = False
+        self._preface = b""
         self._stream = 0
         self._unsent = memoryview(b"")
-        self._reply = Reply()
-        self._done: asyncio.Future[Reply | Exception] | None = None
+        self._response = Http2Response()
+        self._done = anyio.Event()
         self._failure: Exception | None = None
-        self.closed = asyncio.Event()
+        self.closed = anyio.Event()
 
-    @property
-    def is_usable(self) -> bool:
-        return not (self._failure or self._unsent or self._is_retired)
-
-    async def exchange(self, headers: Sequence[tuple[bytes, bytes]], body: bytes) -> Reply:
-        """Raises `OSError`. After that, or a cancellation, the connection must be aborted."""
+    async def exchange(self, headers: Sequence[tuple[bytes, bytes]], body: bytes) -> Http2Response:
+        """Send a request and read its response, or raise `OSError`. The connection is then idle or aborted."""
         if self._failure:
             raise self._failure
-        self._done = asyncio.get_running_loop().create_future()
-        self._stream, self._unsent, self._reply = self._h2.get_next_available_stream_id(), memoryview(body), Reply()
-        with _unlogged():
-            self._h2.send_headers(self._stream, headers)
-        self._flush()
-        outcome = await self._done
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+        self.is_idle, self._done = False, anyio.Event()
+        self._stream, self._unsent, self._response = (
+            self._h2.get_next_available_stream_id(),
+            memoryview(body),
+            Http2Response(),
+        )
+        try:
+            with _unlogged():
+                self._h2.send_headers(self._stream, headers)
+            self._flush()
+            await self._done.wait()
+            if self._stream and self._failure:
+                raise self._failure
+            self.is_idle = not (self._failure or self._unsent or self._is_draining)
+            return self._response
+        finally:
+            if not self.is_idle:
+                self.abort()
 
     def abort(self) -> None:
         self._fail(ConnectionAbortedError())
@@ -91,15 +101,17 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._h2.initiate_connection()
+        self._pool.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._fail(exc if isinstance(exc, OSError) else ConnectionResetError())
+        self._pool.discard(self)
         self.closed.set()
 
     @_unlogged()
     def data_received(self, data: bytes) -> None:
-        self._greeting += data[: 4 - len(self._greeting)]
-        if len(self._greeting) == 4 and self._greeting[3] != _SETTINGS_FRAME:
+        self._preface += data[: 4 - len(self._preface)]
+        if len(self._preface) == 4 and self._preface[3] != _SETTINGS_FRAME:
             self._fail(NotHttp2Error())
             return
         try:
@@ -112,38 +124,34 @@ class Connection(asyncio.Protocol):
 
     def _handle(self, event: events.Event) -> None:
         if isinstance(event, events.ConnectionTerminated):
-            self._is_retired = True
+            self._is_draining = True
             if event.error_code or not 0 < self._stream <= (event.last_stream_id or 0):
                 self._fail(ConnectionResetError())
         elif getattr(event, "stream_id", None) != self._stream:
             pass
         elif isinstance(event, events.ResponseReceived | events.TrailersReceived):
-            self._reply.headers.update(event.headers)
+            self._response.headers.update(event.headers)
         elif isinstance(event, events.DataReceived):
-            self._reply.body += event.data[: MAX_RESPONSE_BYTES - len(self._reply.body)]
+            self._response.body += event.data[: MAX_RESPONSE_BYTES - len(self._response.body)]
             self._h2.acknowledge_received_data(event.flow_controlled_length, self._stream)
         elif isinstance(event, events.StreamEnded):
             self._stream = 0
-            self._finish(self._reply)
+            self._done.set()
         elif isinstance(event, events.StreamReset):
             self._fail(ConnectionResetError())
 
     def _flush(self) -> None:
-        """Send as much of the request as the server has room for."""
-        while self._stream and self._unsent and (room := self._room()) > 0:
-            frame, self._unsent = self._unsent[:room], self._unsent[room:]
+        """Send as much of the request as flow control allows."""
+        while self._stream and self._unsent and (window := self._send_window()) > 0:
+            frame, self._unsent = self._unsent[:window], self._unsent[window:]
             self._h2.send_data(self._stream, bytes(frame), end_stream=not self._unsent)
         self._transport.write(self._h2.data_to_send())
 
-    def _room(self) -> int:
+    def _send_window(self) -> int:
         return min(self._h2.local_flow_control_window(self._stream), self._h2.max_outbound_frame_size)
-
-    def _finish(self, outcome: Reply | Exception) -> None:
-        if self._done and not self._done.done():
-            self._done.set_result(outcome)
 
     def _fail(self, error: Exception) -> None:
         if self._failure is None:
-            self._failure = error
-            self._finish(error)
+            self._failure, self.is_idle = error, False
+            self._done.set()
             self._transport.abort()

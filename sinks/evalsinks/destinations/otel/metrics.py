@@ -10,24 +10,26 @@ from operator import add, sub
 from typing import NamedTuple
 
 from msgspec.structs import astuple
-from opentelemetry.proto.common.v1.common_pb2 import KeyValue
-from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_CUMULATIVE, Metric
+from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_CUMULATIVE as CUMULATIVE
+from opentelemetry.proto.metrics.v1.metrics_pb2 import Histogram, HistogramDataPoint, Metric, NumberDataPoint, Sum
 
 from evalsinks.destinations.otel import names
-from evalsinks.destinations.otel.results import Run, sample_status
-from evalsinks.destinations.otel.wire import MAX_INT, Value, key_value
+from evalsinks.destinations.otel.results import RunTrace, sample_status
+from evalsinks.destinations.otel.wire import MAX_INT, key_value, nest
 from evalsinks.report.model import Sample
 from evalsinks.report.scores import scores
 
 MAX_SERIES = 2000
-"""For each metric. Later series lose their names and share one overflow series for each status, unit or type."""
+"""Each metric's cardinality limit. Later series share one overflow series for each status, unit or type."""
 
 _POINTS_IN_A_RECORD = 8  # Few, so that a request can be made small.
 _RATIO_BOUNDS = tuple(tenth / 10 for tenth in range(11))
 _OTHER_BOUNDS = (0, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 1e3, 1e4, 1e5, 1e6)
+_COUNTER = Metric.SUM_FIELD_NUMBER, Sum(aggregation_temporality=CUMULATIVE, is_monotonic=True).SerializeToString()
+_HISTOGRAM = Metric.HISTOGRAM_FIELD_NUMBER, Histogram(aggregation_temporality=CUMULATIVE).SerializeToString()
 
 
-class _Definition(NamedTuple):
+class _Instrument(NamedTuple):
     unit: str
     description: str
     names: tuple[str, ...]
@@ -37,15 +39,15 @@ class _Definition(NamedTuple):
 
 
 _RUN = (names.SUITE, names.TARGET)
-_DEFINITIONS = {
-    names.SAMPLES_METRIC: _Definition("{sample}", "Samples by their worst status", _RUN, names.SAMPLE_STATUS),
-    names.ASSESSMENTS_METRIC: _Definition(
+_INSTRUMENTS = {
+    names.SAMPLES_METRIC: _Instrument("{sample}", "Samples by their worst status", _RUN, names.SAMPLE_STATUS),
+    names.ASSESSMENTS_METRIC: _Instrument(
         "{assessment}", "Assessments by status", (*_RUN, names.EVALUATOR), names.SCORE_LABEL
     ),
-    names.SCORES_METRIC: _Definition(
+    names.SCORES_METRIC: _Instrument(
         "", "Evaluators' measurements", (*_RUN, names.EVALUATOR, names.SCORE_NAME), names.SCORE_UNIT
     ),
-    names.TOKENS_METRIC: _Definition(
+    names.TOKENS_METRIC: _Instrument(
         "{token}", "Tokens in usage evidence", (*_RUN, names.EVALUATOR, names.MODEL), names.TOKEN_TYPE
     ),
 }
@@ -58,11 +60,11 @@ class Series(NamedTuple):
     label: str
 
 
-Tally = dict[Series, tuple[float, ...]]
-"""A counter has one number. A histogram has its sum, and then the count in each bucket."""
+MetricDeltas = dict[Series, tuple[float, ...]]
+"""What a payload adds to each series: a counter's increment, or a histogram's sum and then its buckets' counts."""
 
 
-def tally(run: Run, samples: Sequence[Sample]) -> Tally:
+def deltas(run: RunTrace, samples: Sequence[Sample]) -> MetricDeltas:
     assessments = [assessment for sample in samples for assessment in sample.assessments]
     values: defaultdict[tuple[str, str, str], list[float]] = defaultdict(list)
     usages: defaultdict[tuple[str, str], list[tuple[int, ...]]] = defaultdict(list)
@@ -73,19 +75,19 @@ def tally(run: Run, samples: Sequence[Sample]) -> Tally:
             if entry.usage:
                 usages[assessment.evaluator, entry.usage.model].append(astuple(entry.usage.tokens))
 
-    counted: Tally = {}
+    changes: MetricDeltas = {}
     of_run = (run.suite, run.target)
     for status, count in Counter(map(sample_status, samples)).items():
-        counted[Series(names.SAMPLES_METRIC, of_run, status)] = (count,)
+        changes[Series(names.SAMPLES_METRIC, of_run, status)] = (count,)
     for (evaluator, status), count in Counter([(each.evaluator, each.status) for each in assessments]).items():
-        counted[Series(names.ASSESSMENTS_METRIC, (*of_run, evaluator), status)] = (count,)
+        changes[Series(names.ASSESSMENTS_METRIC, (*of_run, evaluator), status)] = (count,)
     for (evaluator, name, unit), found in values.items():
-        counted[Series(names.SCORES_METRIC, (*of_run, evaluator, name), unit)] = _histogram(found, _bounds(unit))
+        changes[Series(names.SCORES_METRIC, (*of_run, evaluator, name), unit)] = _histogram(found, _bounds(unit))
     for source, rows in usages.items():
         for kind, count in zip(names.TOKEN_TYPES, map(sum, zip(*rows, strict=True)), strict=True):
             if count:
-                counted[Series(names.TOKENS_METRIC, (*of_run, *source), kind)] = (count,)
-    return counted
+                changes[Series(names.TOKENS_METRIC, (*of_run, *source), kind)] = (count,)
+    return changes
 
 
 def _bounds(unit: str) -> Sequence[float]:
@@ -98,25 +100,25 @@ def _histogram(values: list[float], bounds: Sequence[float]) -> tuple[float, ...
     return (sum(values, 0.0), *map(sub, edges, [0, *edges]))
 
 
-class Totals:
+class CumulativeTotals:
     """All that one sink has counted in one process."""
 
     def __init__(self) -> None:
-        self._values: Tally = {}
+        self._values: MetricDeltas = {}
         self._named: defaultdict[str, set[Series]] = defaultdict(set)
         self._start = self._time = time.time_ns()
 
-    def add(self, tallies: Iterable[Tally]) -> Tally:
-        """Returns what `undo` needs."""
-        before: Tally = {}
-        for counted in tallies:
-            for series, amounts in zip(map(self._admitted, counted), counted.values(), strict=True):
+    def add(self, additions: Iterable[MetricDeltas]) -> MetricDeltas:
+        """Add to the totals, and return the previous values for `undo`."""
+        before: MetricDeltas = {}
+        for changes in additions:
+            for series, amounts in zip(map(self._admitted, changes), changes.values(), strict=True):
                 old = self._values.get(series, ())
                 before.setdefault(series, old)
                 self._values[series] = tuple(map(add, old, amounts)) if old else amounts
         return before
 
-    def undo(self, before: Tally) -> None:
+    def undo(self, before: MetricDeltas) -> None:
         """Take back the last addition. Only right if no destination has seen it: a total must never fall."""
         self._values.update(before)
 
@@ -126,11 +128,11 @@ class Totals:
             named.add(series)
         return series if series in named else series._replace(names=())
 
-    def series_of(self, tallies: Iterable[Tally]) -> set[Series]:
-        return set(map(self._admitted, set().union(*tallies)))
+    def series_of(self, additions: Iterable[MetricDeltas]) -> set[Series]:
+        return set(map(self._admitted, set().union(*additions)))
 
     def metrics(self, chosen: Iterable[Series]) -> list[bytes]:
-        """The present totals of these series."""
+        """The current totals of these series, as serialised `Metric` messages."""
         now = self._tick()
         by_metric = defaultdict(list)
         for series in sorted(chosen):
@@ -142,7 +144,7 @@ class Totals:
         ]
 
     def _tick(self) -> int:
-        """Stores refuse a second value for one millisecond, so a burst may run up to a second ahead of the clock."""
+        """The next timestamp: 1 ms on, since stores keep one value a millisecond, but at most 1 s ahead."""
         clock = time.time_ns()
         self._time = max(clock, min(self._time + 10**6, clock + 10**9), self._time + 1)
         return self._time
@@ -150,28 +152,28 @@ class Totals:
 
 def _metric(points: Sequence[tuple[Series, tuple[float, ...]]], start: int, now: int) -> bytes:
     name = points[0][0].metric
-    metric = Metric(name=name, unit=_DEFINITIONS[name].unit, description=_DEFINITIONS[name].description)
-    if name == names.SCORES_METRIC:
-        metric.histogram.aggregation_temporality = AGGREGATION_TEMPORALITY_CUMULATIVE
-        for series, (total, *buckets) in points:
-            point = metric.histogram.data_points.add(start_time_unix_nano=start, time_unix_nano=now, sum=total)
-            point.count = int(sum(buckets))
-            point.bucket_counts.extend(map(int, buckets))
-            point.explicit_bounds.extend(_bounds(series.label))
-            point.attributes.extend(_attributes(series))
-    else:
-        metric.sum.aggregation_temporality, metric.sum.is_monotonic = AGGREGATION_TEMPORALITY_CUMULATIVE, True
-        for series, (total,) in points:
-            count = metric.sum.data_points.add(start_time_unix_nano=start, time_unix_nano=now)
-            count.as_int = min(int(total), MAX_INT)
-            count.attributes.extend(_attributes(series))
-    return metric.SerializeToString()
+    head = Metric(name=name, unit=_INSTRUMENTS[name].unit, description=_INSTRUMENTS[name].description)
+    field, data = _HISTOGRAM if name == names.SCORES_METRIC else _COUNTER
+    # Counters and histograms use the same field numbers for their points and for the points' times.
+    times = NumberDataPoint(start_time_unix_nano=start, time_unix_nano=now).SerializeToString()
+    for series, (total, *buckets) in points:
+        value = (
+            HistogramDataPoint(sum=total, count=int(sum(buckets)), bucket_counts=map(int, buckets))
+            if buckets
+            else NumberDataPoint(as_int=min(int(total), MAX_INT))
+        )
+        data += nest(Sum.DATA_POINTS_FIELD_NUMBER, times + value.SerializeToString() + _constant_fields(series))
+    return head.SerializeToString() + nest(field, data)
 
 
 @lru_cache(512)
-def _attributes(series: Series) -> list[KeyValue]:
-    definition = _DEFINITIONS[series.metric]
-    values: dict[str, Value] = {names.OVERFLOW: True}
-    if series.names:
-        values = dict(zip(definition.names, series.names, strict=True))
-    return [key_value(key, value) for key, value in {**values, definition.label: series.label}.items()]
+def _constant_fields(series: Series) -> bytes:
+    instrument = _INSTRUMENTS[series.metric]
+    named = zip(instrument.names, series.names, strict=True) if series.names else [(names.OVERFLOW, True)]
+    pairs = [key_value(key, value) for key, value in [*named, (instrument.label, series.label)]]
+    point = (
+        HistogramDataPoint(explicit_bounds=_bounds(series.label))
+        if series.metric == names.SCORES_METRIC
+        else NumberDataPoint()
+    )
+    return point.SerializeToString() + b"".join(nest(point.ATTRIBUTES_FIELD_NUMBER, pair) for pair in pairs)

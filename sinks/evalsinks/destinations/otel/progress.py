@@ -4,66 +4,69 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 
 from evalsinks.delivery.sink import made_progress
-from evalsinks.destinations.otel.hints import OTelHint
-from evalsinks.destinations.otel.settings import Signal
+from evalsinks.destinations.otel.config import Signal
+from evalsinks.destinations.otel.hints import ExportResult, OTelHint
 
 MAX_PAYLOADS = 10_000
-"""Remembered of those that are unfinished, and again of those that are finished."""
+"""The cache holds this many unfinished payloads, and as many finished ones."""
 
 
 @dataclass(slots=True)
 class SignalProgress:
-    """Positions are those of a `Records`' items."""
+    """How much of a payload has been sent for one signal. Ranges index the items of its `Records`."""
 
     pending: list[range]
     refused: list[range] = field(default_factory=list)
-    """Requests refused whole. Nothing of them arrived, so they go again if a person retries the dead letter."""
+    """Requests refused whole. They are resent if the dead letter is retried."""
     refused_records: int = 0
     dropped_records: int = 0
-    """Dropped from requests that were accepted. OTLP does not say which, so they never go again."""
+    """Dropped from requests that were accepted. OTLP does not say which, so they are never resent."""
     refusal: OTelHint | None = None
     has_arrived: bool = False
+    failure: ExportResult | None = None
+    """The retryable result that stopped this attempt."""
 
-    def accept(self, items: range, dropped: int) -> None:
-        made_progress()
-        self._pass(items)
-        self.dropped_records += dropped
-        self.has_arrived = True
-
-    def refuse(self, items: range, records: int, why: OTelHint) -> None:
-        self._pass(items)
-        self.refused.append(items)
-        self.refused_records += records
-        self.refusal = why
+    def record(self, items: range, records: int, result: ExportResult) -> None:
+        """Mark the first pending items as accepted, or as permanently refused."""
+        rest = range(items.stop, self.pending[0].stop)
+        self.pending[:1] = [rest] if rest else []
+        if result.error:
+            self.refused.append(items)
+            self.refused_records += records
+            self.refusal = result.error
+        else:
+            made_progress()
+            self.dropped_records += result.dropped
+            self.has_arrived = True
 
     def requeue_refused(self) -> None:
         if self.refused:
             self.pending[:0], self.refused, self.refused_records, self.refusal = self.refused, [], 0, None
 
-    def _pass(self, items: range) -> None:
-        rest = range(items.stop, self.pending[0].stop)
-        self.pending[:1] = [rest] if rest else []
-
 
 @dataclass(slots=True)
-class Progress:
+class PayloadProgress:
     signals: dict[Signal, SignalProgress] = field(default_factory=dict)
     is_counted: bool = False
     """Whether the payload is in the totals."""
 
+    @property
+    def failures(self) -> dict[Signal, ExportResult | None]:
+        return {signal: state.failure for signal, state in self.signals.items()}
 
-class Ledger:
-    """Progress by digest. Finished payloads are kept apart, so that a flood of them pushes out no unfinished one."""
+
+class ProgressCache:
+    """Progress by digest. Finished payloads are kept apart, so that they never evict an unfinished one."""
 
     def __init__(self) -> None:
-        self._unfinished: OrderedDict[str, Progress] = OrderedDict()
+        self._unfinished: OrderedDict[str, PayloadProgress] = OrderedDict()
         self._finished: OrderedDict[str, tuple[Signal, ...]] = OrderedDict()
 
     def skipped_if_finished(self, digest: str) -> tuple[Signal, ...] | None:
         return self._finished.get(digest)
 
-    def progress(self, digest: str) -> Progress:
-        progress = self._unfinished.setdefault(digest, Progress())
+    def progress(self, digest: str) -> PayloadProgress:
+        progress = self._unfinished.setdefault(digest, PayloadProgress())
         self._unfinished.move_to_end(digest)
         if len(self._unfinished) > MAX_PAYLOADS:
             self._unfinished.popitem(last=False)

@@ -1,39 +1,55 @@
-"""A run's samples so far, from its batches."""
+"""A run's samples as its batches have them."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
-from evalsinks.redaction.key import KEY_VARIABLE
+from evalsinks.delivery.runs.membership import BatchSpan, belonging, open_interval, require_agreement, start_of
 from evalsinks.redaction.scrubbing import fingerprints
-from evalsinks.report import building, rules, times
+from evalsinks.report import keys, model, rules
 from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Report, Sample
 from evalsinks.report.runs import Batch, RunHead, RunManifest, precedence
 
-
-def report_so_far(id: str, manifest: RunManifest | None, batches: Sequence[Batch]) -> Report:
-    """Of several results for one scenario and trial, the same one counts as will in the run's report."""
-    if manifest:
-        batches = [batch for batch in batches if _belongs(batch, manifest)]
-    heads: list[RunManifest | RunHead] = [manifest] if manifest else [batch.header.run for batch in batches]
-    if len({(head.suite, head.target) for head in heads}) != 1:
-        raise ReportError("the run's workers disagree on its suite or target")
-    first = min(heads, key=lambda head: times.to_nanos(head.started_at) or 0)
-    samples = _kept(batches)
-    if len(fingerprints(sample.scenario_id for sample in samples)) > 1:
-        raise ReportError(f"the run's workers masked ids under different keys; give them all the same {KEY_VARIABLE}")
-    ended_at = manifest.ended_at if manifest else None
-    return building.build(id, first.suite, first.target, first.started_at, ended_at, samples)
+Case = tuple[str, int]
 
 
-def _belongs(batch: Batch, manifest: RunManifest) -> bool:
-    """An earlier run with the same id leaves its batches in the same folder."""
-    head = batch.header.run
-    if (head.suite, head.target) != (manifest.suite, manifest.target):
-        return False
-    start = times.to_nanos(manifest.started_at) or 0
-    return head.started_at == manifest.started_at or max(batch.header.added_nanos(), default=0) >= start
+class RunBatches:
+    """The batches under an id, by key, as the run with this manifest sees them. With no manifest, all are the run's."""
 
+    def __init__(self, id: str, manifest: RunManifest | None, batches: Mapping[str, Batch]) -> None:
+        self._id, self._manifest, self._batches = id, manifest, batches
+        self._spans = [BatchSpan.of(key, batch.header) for key, batch in batches.items()]
+        self._own = belonging(manifest, self._spans) if manifest else batches.keys()
+        self._results: defaultdict[Case, list[Sample]] = defaultdict(list)
+        """The one that counts is first, as it will be in the run's report."""
+        entries = (entry for key, batch in batches.items() if key in self._own for entry in batch.entries())
+        for sample, _, _ in sorted(entries, key=lambda entry: precedence(*entry[1:])):
+            self._results[rules.sample_key(sample)].append(sample)
 
-def _kept(batches: Iterable[Batch]) -> list[Sample]:
-    entries = sorted((entry for batch in batches for entry in batch.entries()), key=lambda each: precedence(*each[1:]))
-    return list({rules.sample_key(sample): sample for sample, _, _ in reversed(entries)}.values())
+    def are_all_in(self, manifest: RunManifest) -> bool:
+        """Whether they have just the samples that its report has, going by their number."""
+        conflicts = sum(len(set(results)) - 1 for results in self._results.values() if len(results) > 1)
+        return len(self._results) == manifest.summary.samples and conflicts <= manifest.conflicts
+
+    def report(self, also: Iterable[Sample] = ()) -> Report:
+        """`also` are a stored report's samples, some of whose batches may be gone."""
+        manifest = self._manifest
+        heads: Sequence[RunManifest | RunHead] = [manifest] if manifest else [span.head for span in self._spans]
+        if not heads:
+            raise ReportError("the run's batches were removed while they were being read")
+        samples = {rules.sample_key(each): each for each in also} | {
+            case: each[0] for case, each in self._results.items()
+        }
+        require_agreement(heads, fingerprints(scenario for scenario, _ in samples))
+        first, ended_at = min(heads, key=start_of), manifest.ended_at if manifest else None
+        return model.build(self._id, first.suite, first.target, first.started_at, ended_at, list(samples.values()))
+
+    def own_cases(self) -> set[Case]:
+        return set(self._results)
+
+    def stray_cases(self, other_goes: Iterable[RunManifest]) -> set[Case]:
+        """Those that workers added under the id, but to no go at it that the store knows of."""
+        claimed = set(self._own).union(*(belonging(manifest, self._spans) for manifest in other_goes))
+        _, closed = open_interval(self._manifest) if self._manifest else (0, 0)
+        strays = [s.key for s in self._spans if s.key not in claimed and (keys.is_joiners(s.key) or s.first > closed)]
+        return {rules.sample_key(sample) for key in strays for sample in self._batches[key].samples}

@@ -10,7 +10,8 @@ from evalsinks.delivery.sink import Store, opened
 from evalsinks.destinations.reading.entries import Entry, Listing, Result
 from evalsinks.destinations.reading.results import Results
 from evalsinks.destinations.urls import sink_from_url
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.runtime.executor import DaemonExecutor
+from evalsinks.runtime.threads import Threads
 from evalsinks.state import SettingsError, StrPath
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ Where = Callable[[Entry], bool] | None
 @asynccontextmanager
 async def open_results(source: Store | StrPath) -> AsyncIterator[Results]:
     """The results in a folder or bucket, for several calls over the same connections."""
-    store = await Threads(1).run(sink_from_url, source) if isinstance(source, str | os.PathLike) else source
+    store = await Threads().run(sink_from_url, source) if isinstance(source, str | os.PathLike) else source
     if not isinstance(store, Store):
         raise SettingsError("results can be read back only from a folder or a bucket")
     async with opened(store):
@@ -58,4 +59,4 @@ def load_result_blocking(source: Store | StrPath, id: str) -> Result:
 
 def _wait_for(call: Coroutine[None, None, T]) -> T:
     # On a thread of its own, since a notebook's thread already runs a loop.
-    return Threads(1).submit(asyncio.run, call).result()
+    return DaemonExecutor(1).submit(asyncio.run, call).result()

@@ -17,8 +17,8 @@ class NoSuchResultError(ReportError):
 class Entry(NamedTuple):
     """One stored result, without its samples. A report that was written with no status is `completed`.
 
-    `updated` is when its last object was stored. `source` is `batches` for a run under way, and for one that ended
-    early with its report withheld.
+    `updated` is when its last object was stored. `source` is `batches` for a run under way, for one that ended
+    early with its report withheld, and for one whose report does not yet have all its workers.
     """
 
     id: str
@@ -30,6 +30,20 @@ class Entry(NamedTuple):
     ended: datetime | None
     updated: datetime
     source: Source
+    later_status: RunStatus | None = None
+    """How a later go at this id ended, if it did not complete and so left this result in place."""
+    left_out: int = 0
+    """Samples that workers added under this id, which the result lacks. `finish_run` takes them in."""
+
+    @property
+    def remarks(self) -> list[str]:
+        """What someone who is shown this result must also be told."""
+        later = f"a later run with this id did not complete ({self.later_status}); this is the last one that did"
+        left_out = (
+            f"{self.left_out:,} of the samples that workers added under this id are not in it; "
+            "if they are this run's, use `evalsinks runs finish`"
+        )
+        return [text for text, applies in [(later, self.later_status), (left_out, self.left_out)] if applies]
 
 
 class Skipped(NamedTuple):

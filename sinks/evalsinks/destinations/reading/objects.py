@@ -1,10 +1,14 @@
 """Which of a store's objects belong to which result, going by their keys alone."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from evalsinks.delivery.sink import StoredObject
+from evalsinks.report import keys
+
+_NAMED_BY_A_SERVICE = re.compile(r"/[0-9a-f]{32}-\d+\.jsonl\Z")
 
 
 @dataclass
@@ -13,6 +17,7 @@ class Objects:
     report: StoredObject | None = None
     manifest: StoredObject | None = None
     batches: list[StoredObject] = field(default_factory=list)
+    earlier_manifests: list[StoredObject] = field(default_factory=list)
 
     @property
     def of_run(self) -> list[StoredObject]:
@@ -21,6 +26,13 @@ class Objects:
     @property
     def updated(self) -> datetime:
         return max(stored.modified for stored in (self.report, *self.of_run) if stored)
+
+    @property
+    def may_lack_batches(self) -> bool:
+        """Whether any are a joined worker's, or reached a service after the run's end."""
+        ended = self.manifest.modified if self.manifest else self.updated
+        relayed = [stored for stored in self.batches if _NAMED_BY_A_SERVICE.search(stored.key)]
+        return any(keys.is_joiners(stored.key) for stored in self.batches) or any(s.modified > ended for s in relayed)
 
     @property
     def report_is_newest(self) -> bool:
@@ -41,4 +53,6 @@ def by_id(listed: Iterable[StoredObject]) -> dict[str, Objects]:
                 of(id).manifest = stored
             case ["runs", id, name] if name.endswith(".jsonl"):
                 of(id).batches.append(stored)
-    return found
+            case ["runs", id, "superseded", _]:
+                of(id).earlier_manifests.append(stored)
+    return {id: own for id, own in found.items() if own.report or own.of_run}

@@ -1,21 +1,25 @@
 """The results in one open store."""
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, TypeVar
 
+import anyio
+
+from evalsinks.delivery.runs.membership import open_interval
 from evalsinks.delivery.sink import SinkError, Store, StoredObject
-from evalsinks.destinations.reading import batches, objects
+from evalsinks.destinations.reading import objects
+from evalsinks.destinations.reading.batches import RunBatches
 from evalsinks.destinations.reading.entries import Entry, Listing, NoSuchResultError, Result, Skipped, Source
 from evalsinks.destinations.reading.heads import Head, read_head
 from evalsinks.destinations.reading.objects import Objects
 from evalsinks.redaction.payload import digest_of
-from evalsinks.report import building, codec, keys, runs, times
+from evalsinks.report import codec, keys, model, rules, runs, times
 from evalsinks.report.errors import ReportError, UnknownVersionError
 from evalsinks.report.model import Report
 from evalsinks.report.runs import Batch, Part, RunManifest, RunStatus
+from evalsinks.runtime.tasks import gather
 from evalsinks.runtime.threads import Threads
 
 T = TypeVar("T")
@@ -23,7 +27,7 @@ T = TypeVar("T")
 _READS_AT_ONCE = 16
 _LARGE_AT_ONCE = 2
 _LARGE_BYTES = 4 << 20
-_INLINE_BYTES = 16 << 10  # Decoding so little costs less than the trip to a thread.
+_INLINE_BYTES = 16 << 10  # Decoding so little costs less than the hop to a thread.
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -46,7 +50,7 @@ class Results:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._thread = Threads(1)
-        self._small, self._large = asyncio.Semaphore(_READS_AT_ONCE), asyncio.Semaphore(_LARGE_AT_ONCE)
+        self._small, self._large = anyio.Semaphore(_READS_AT_ONCE), anyio.Semaphore(_LARGE_AT_ONCE)
         self._batches: dict[str, dict[StoredObject, Batch]] = {}
 
     async def list(
@@ -59,7 +63,7 @@ class Results:
         page, done = Listing([], [], None), 0
         while done < len(waiting) and len(page.entries) != limit:
             wanted = 256 if limit is None else max(limit - len(page.entries), _READS_AT_ONCE if done else 1)
-            for described in await _gather(map(self._describe, waiting[done : done + wanted])):
+            for described in await gather(map(self._describe, waiting[done : done + wanted])):
                 done += 1
                 if isinstance(described, Skipped):
                     page.skipped.append(described)
@@ -74,7 +78,7 @@ class Results:
         listed = await self._thread.run(_newest_first, [stored async for stored in self.store.list()], None)
         waiting = [own for own in listed if known.get(own.id) != microseconds(own.updated)]
         for start in range(0, len(waiting), 256):
-            described = await _gather(map(self._describe, waiting[start : start + 256]))
+            described = await gather(map(self._describe, waiting[start : start + 256]))
             yield [entry for entry in described if isinstance(entry, Entry)]
 
     async def load(self, id: str) -> Result:
@@ -117,43 +121,98 @@ class Results:
 
     async def _find(self, own: Objects) -> _Found:
         manifest = await self._read(own.manifest, runs.decode_manifest) if own.manifest else None
-        if manifest and manifest.report:
-            # The run's report may have arrived since the keys were listed, or been replaced by a plain one.
-            stored = await self._read(own.report or StoredObject(keys.report(own.id), 0, own.updated), _stored)
-            if stored is None:
-                raise ReportError("the run has ended, but its report is missing from the store")
-            if stored.digest != manifest.report:
-                return _Found(_entry(own, "completed", stored.head, "report"), stored.body)
-            # A report names no target if every sample has a target error, but its run does.
-            entry = _entry(own, manifest.status, stored.head, "report")._replace(target=manifest.target)
-            return _Found(entry, stored.body)
-        run: RunManifest | Report | None = manifest
-        if manifest is None and own.batches:
-            run = await self._so_far(own, None)
-        if own.report and own.report_is_newest and (stored := await self._read(own.report, _stored)):
-            # A run's own report can arrive before the `run.json` that says how it ended.
-            is_the_runs_own = run is not None and stored.head.started_at == run.started_at
-            if not is_the_runs_own:
-                return _Found(_entry(own, "completed", stored.head, "report"), stored.body)
+        if manifest is None or manifest.status == "running":
+            return await self._find_running(own, manifest)
+        # The run's report may have arrived since the keys were listed, or been replaced by a plain one.
+        stored = await self._read(own.report or StoredObject(keys.report(own.id), 0, own.updated), _stored)
+        if manifest.status == "completed":
+            return await self._find_completed(own, manifest, stored)
+        earlier = await self._earlier_manifests(own)
+        partial = {each.report for each in (manifest, *earlier) if each.status != "completed"}
+        plain = stored if stored and stored.digest not in partial else None
+        completed = max((each for each in earlier if each.status == "completed"), key=_finality, default=None)
+        is_later = (
+            plain and own.report and own.manifest and _ending(own.report, plain.head) > _ending(own.manifest, manifest)
+        )
+        if plain and is_later and plain.digest not in {each.report for each in earlier}:
+            return _plain(own, plain)
+        if completed and (completed.parts or plain):
+            found = await self._find_completed(own, completed, plain, manifest)
+        elif plain:
+            found = _plain(own, plain)
+        else:
+            return await self._find_partial(own, manifest, stored)
+        return found._replace(entry=found.entry._replace(later_status=manifest.status))
+
+    async def _find_running(self, own: Objects, manifest: RunManifest | None) -> _Found:
+        run = manifest or (await self._so_far(own, None) if own.batches else None)
+        stored = await self._read(own.report, _stored) if own.report and own.report_is_newest else None
+        # A run's own report can arrive before the `run.json` that says how it ended.
+        if stored and (run is None or stored.head.started_at != run.started_at):
+            return _plain(own, stored)
         if run is None:
             raise NoSuchResultError("the report was removed while it was being read")
-        if manifest and manifest.parts:
-            return _Found(_entry(own, manifest.status, manifest, "parts"), manifest)
         report = run if isinstance(run, Report) else await self._so_far(own, manifest)
-        entry = _entry(own, manifest.status if manifest else "running", report, "batches")
-        if manifest and manifest.status == "completed" and report.summary.samples < manifest.summary.samples:
-            raise ReportError("the run has ended, but its report is missing from the store")
-        return _Found(entry._replace(target=run.target), report)
+        return _Found(_entry(own, "running", report, "batches")._replace(target=run.target), report)
+
+    async def _find_partial(self, own: Objects, manifest: RunManifest, stored: _Stored | None) -> _Found:
+        if not (manifest.report or manifest.parts):  # It was withheld.
+            report = await self._so_far(own, manifest)
+            return _Found(_entry(own, manifest.status, report, "batches")._replace(target=manifest.target), report)
+        if manifest.report and (stored is None or stored.digest != manifest.report):  # It did not get the key.
+            stored = await self._read(StoredObject(keys.superseded(own.id, manifest.report), 0, own.updated), _stored)
+        return _of_manifest(own, manifest, stored)
+
+    async def _find_completed(
+        self, own: Objects, manifest: RunManifest, stored: _Stored | None, *later: RunManifest
+    ) -> _Found:
+        if stored and stored.digest != manifest.report:
+            is_remade = stored.head.started_at == manifest.started_at and _size(stored.head) > _size(manifest)
+            if not is_remade and (manifest.report or _end(stored.head) > _end(manifest) or own.report_is_newest):
+                return _plain(own, stored)
+        found = _of_manifest(own, manifest, stored)
+        return await self._with_batches(own, manifest, found, later) if own.may_lack_batches else found
+
+    async def _with_batches(
+        self, own: Objects, manifest: RunManifest, found: _Found, later: Sequence[RunManifest]
+    ) -> _Found:
+        """A report is only a view of the run's samples, so those that it lacks are added, or else counted."""
+        batches = await self._thread.run(RunBatches, own.id, manifest, await self._read_batches(own))
+        is_whole, strays = await self._thread.run(lambda: (batches.are_all_in(manifest), batches.stray_cases(later)))
+        if strays:
+            strays = batches.stray_cases([*later, *await self._earlier_manifests(own)])
+        if is_whole and not strays:
+            return found
+        samples = [sample async for part in self._parts(own.id, found.samples) for sample in part.samples]
+        if not is_whole:
+            try:
+                report = await self._thread.run(batches.report, samples)
+                entry = found.entry._replace(summary=report.summary, source="batches")
+                found, samples = _Found(entry, report), [*report.samples]
+            except ReportError:  # They cannot be one report, as when an evaluator's revisions differ.
+                strays |= batches.own_cases()
+        left_out = len(strays.difference(map(rules.sample_key, samples)))
+        return found._replace(entry=found.entry._replace(left_out=left_out))
+
+    async def _earlier_manifests(self, own: Objects) -> Sequence[RunManifest]:
+        return [*(await self._read_all(own.earlier_manifests, runs.decode_manifest)).values()]
 
     async def _so_far(self, own: Objects, manifest: RunManifest | None) -> Report:
+        batches = await self._read_batches(own)
+        return await self._thread.run(lambda: RunBatches(own.id, manifest, batches).report())
+
+    async def _read_batches(self, own: Objects) -> dict[str, Batch]:
         known = self._batches.get(own.id, {})
-        new = [stored for stored in own.batches if stored not in known]
-        for start in range(0, len(new), _READS_AT_ONCE):
-            some = new[start : start + _READS_AT_ONCE]
-            read = await _gather(self._read(stored, runs.decode_batch) for stored in some)
-            known.update({stored: batch for stored, batch in zip(some, read, strict=True) if batch})
-        present = [known[stored] for stored in own.batches if stored in known]
-        return await self._thread.run(batches.report_so_far, own.id, manifest, present)
+        known |= await self._read_all([stored for stored in own.batches if stored not in known], runs.decode_batch)
+        return {stored.key: known[stored] for stored in own.batches if stored in known}
+
+    async def _read_all(self, wanted: Sequence[StoredObject], decode: Callable[[bytes], T]) -> dict[StoredObject, T]:
+        found: dict[StoredObject, T] = {}
+        for start in range(0, len(wanted), _READS_AT_ONCE):
+            some = wanted[start : start + _READS_AT_ONCE]
+            read = await gather(self._read(stored, decode) for stored in some)
+            found |= {stored: value for stored, value in zip(some, read, strict=True) if value}
+        return found
 
     async def _read(self, stored: StoredObject, decode: Callable[[bytes], T]) -> T | None:
         try:
@@ -168,15 +227,34 @@ class Results:
             raise
 
 
-async def _gather(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Unlike `asyncio.gather`, a failure leaves no read running on a store that is about to close."""
-    tasks = list(map(asyncio.ensure_future, calls))
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+def _plain(own: Objects, stored: _Stored) -> _Found:
+    return _Found(_entry(own, "completed", stored.head, "report"), stored.body)
+
+
+def _of_manifest(own: Objects, manifest: RunManifest, stored: _Stored | None) -> _Found:
+    if manifest.parts:
+        return _Found(_entry(own, manifest.status, manifest, "parts"), manifest)
+    if stored is None:
+        raise ReportError("the run has ended, but its report is missing from the store")
+    # A report names no target if every sample has a target error, but its run does.
+    return _Found(_entry(own, manifest.status, stored.head, "report")._replace(target=manifest.target), stored.body)
+
+
+def _end(head: Head | Report | RunManifest) -> int:
+    return times.to_nanos(head.ended_at) or 0
+
+
+def _size(head: Head | Report | RunManifest) -> int:
+    return head.summary.samples
+
+
+def _finality(manifest: RunManifest) -> tuple[float, int]:
+    return open_interval(manifest)[1], _size(manifest)
+
+
+def _ending(stored: StoredObject, head: Head | Report | RunManifest) -> tuple[datetime, int]:
+    """A bucket's times are whole seconds, so the run's own end breaks a tie."""
+    return stored.modified, _end(head)
 
 
 def _stored(body: bytes) -> _Stored:
@@ -197,7 +275,7 @@ def _decode_part(body: bytes | None, part: Part, which: str) -> Report:
 def _joined(entry: Entry, parts: Sequence[Report]) -> Report:
     first, samples = parts[0], [sample for part in parts for sample in part.samples]
     evaluators = {evaluator.name: evaluator.revision for evaluator in first.provenance.evaluators}
-    return building.build(first.id, entry.suite, entry.target, first.started_at, first.ended_at, samples, evaluators)
+    return model.build(first.id, entry.suite, entry.target, first.started_at, first.ended_at, samples, evaluators)
 
 
 def microseconds(time: datetime) -> int:

@@ -9,6 +9,7 @@ class S3Hint(Hint):
         "The AWS credentials have expired, are incomplete or could not be fetched. Sign in again, or check the role, "
         "token file or credential process."
     )
+    NEEDS_CRT = "A profile made by `aws login` needs another package. Run: pip install 'botocore[crt]'"
     UNKNOWN_KEY = "The server does not know this access key. Check AWS_ACCESS_KEY_ID or the profile, and the endpoint."
     WRONG_SECRET = "The secret key does not fit the access key. Check AWS_SECRET_ACCESS_KEY or the profile."
     EXPIRED = "The session token has expired or is invalid. Renew the credentials; they are looked up again."
@@ -51,6 +52,10 @@ class S3Note(Hint):
     UNCHECKED = (
         "An object may already have this name and could not be read, so this one is under superseded/. "
         "Allow s3:GetObject and s3:ListBucket to have it compared and replaced."
+    )
+    NOT_REPLACED = (
+        "An object has this name and may not be replaced, so this one is under superseded/. "
+        "Have the bucket's policy allow puts with If-Match."
     )
     NO_CONDITIONS = "The store lacks conditional writes, so each report also has a copy under superseded/."
     PUT_ONLY = "These credentials may write but not read or list, so a report cannot replace another with its id."

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Self
 from urllib.parse import unquote
 
 from evalsinks.delivery.sink import Hint, StoredObject
-from evalsinks.destinations.s3.settings import OPTIONS, Settings, ambient_endpoint, is_key
+from evalsinks.destinations.s3.settings import OPTIONS, S3Settings, ambient_endpoint, is_key
 from evalsinks.destinations.urls import split_url
 from evalsinks.redaction.payload import Payload, gzipped, require_payload
-from evalsinks.runtime.executor import DaemonExecutor as Threads
+from evalsinks.report.kinds import KINDS
 from evalsinks.runtime.forks import fork_gate
+from evalsinks.runtime.threads import Threads
 from evalsinks.state import StrPath, absolute
 
 if TYPE_CHECKING:
-    from evalsinks.destinations.s3.writer import Writer
+    from evalsinks.destinations.s3.writer import S3Writer
 
 
 class S3Sink:
@@ -24,6 +25,9 @@ class S3Sink:
 
     Credentials come from the standard AWS chain. The options are those of the `s3://` URL, in docs/s3.md.
     """
+
+    accepts = frozenset(KINDS)
+    transport_options = frozenset(OPTIONS) - {"endpoint", "profile"}  # A profile can choose the tenant.
 
     def __init__(
         self,
@@ -42,7 +46,7 @@ class S3Sink:
         compression: str | None = None,
         name: str | None = None,
     ) -> None:
-        self._settings = Settings(
+        self._settings = S3Settings(
             bucket=bucket,
             prefix=prefix.strip("/"),
             endpoint=(ambient_endpoint(profile) if endpoint is None else endpoint).strip().rstrip("/"),
@@ -59,7 +63,7 @@ class S3Sink:
         self.name = name or self._settings.url(("endpoint",) if endpoint else ())
         self.url = self._settings.url()
         self._threads = Threads(4)
-        self._writers: dict[object, list[Writer]] = {}  # One for each `async with`, by process and event loop.
+        self._writers: dict[object, list[S3Writer]] = {}  # One for each `async with`, by process and event loop.
 
     @classmethod
     def from_url(cls, url: str) -> Self:
@@ -68,11 +72,9 @@ class S3Sink:
 
     async def __aenter__(self) -> Self:
         await self._threads.run(fork_gate(importlib.import_module), "evalsinks.destinations.s3.writer")
-        from evalsinks.destinations.s3.bucket import Bucket
-        from evalsinks.destinations.s3.client import Client
-        from evalsinks.destinations.s3.writer import Writer
+        from evalsinks.destinations.s3.writer import S3Writer
 
-        writer = Writer(Bucket(await Client.open(self._settings, self._threads)))
+        writer = await S3Writer.open(self._settings, self._threads)
         self._writers.setdefault(_here(), []).append(writer)
         return self
 
@@ -85,7 +87,7 @@ class S3Sink:
 
     async def write(self, payload: Payload) -> Sequence[Hint] | None:
         require_payload(payload)
-        if payload.kind == "events" and self._settings.compression == "gzip":
+        if KINDS[payload.kind].is_compressible and self._settings.compression == "gzip":
             payload = await self._threads.run(gzipped, payload)
         return await self._writer.write(payload) or None
 
@@ -93,14 +95,14 @@ class S3Sink:
         return await self._writer.bucket.probe() or None
 
     async def read(self, key: str) -> bytes | None:
-        reply = await self._writer.bucket.get(key) if is_key(key) else None
-        return reply.body if reply else None
+        stored = await self._writer.bucket.get(key) if is_key(key) else None
+        return stored.body if stored else None
 
     def list(self, prefix: str = "") -> AsyncIterator[StoredObject]:
         return self._writer.bucket.list(prefix)
 
     @property
-    def _writer(self) -> "Writer":
+    def _writer(self) -> "S3Writer":
         if writers := self._writers.get(_here()):
             return writers[0]
         raise RuntimeError("an S3Sink must be opened with `async with` in the event loop that uses it")

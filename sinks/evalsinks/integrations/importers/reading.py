@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from evalsinks import logs
 from evalsinks.integrations.importers.base import (
     Draft,
     Imported,
@@ -24,10 +23,11 @@ from evalsinks.integrations.importers.base import (
 from evalsinks.integrations.mapping.rejudging import with_names, with_rules
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.redaction.payload import digest_of
-from evalsinks.report import codec
+from evalsinks.report import codec, keys
 from evalsinks.report.errors import ReportError, TooLargeError
 from evalsinks.report.model import Report
 from evalsinks.report.runs import EndStatus, decode_manifest
+from evalsinks.runtime import logs
 
 Source = str | os.PathLike[str] | BinaryIO
 
@@ -70,15 +70,28 @@ def read_results(
             problem = "the file looks like a runner's results, but a field is missing or has the wrong type"
         else:
             if isinstance(found, Report):
+                found, status = _with_workers(found, path, warn), _stored_status(found, path)
                 judged = with_rules(found, job.rules) if options.pass_if else found
                 named = with_names(judged, options.id, options.suite, options.target)
-                results = [Imported(named, _stored_status(found, path))]
+                results = [Imported(named, status)]
             else:
                 results = finish(found, options)
             for position in job.rules.unused():
                 warn(f"pass rule {position} names no evaluator or score in the file")
             return results
     raise ReportError(problem)
+
+
+def _with_workers(report: Report, path: Path | None, warn: Callable[[str], None]) -> Report:
+    """Nor must it leave behind the samples that the run's workers have added, if the report does not yet have them."""
+    if path is None or not any((path.parent / "runs" / path.stem).glob(f"{keys.JOINER_MARK}*.jsonl")):
+        return report
+    from evalsinks.destinations.reading import load_result_blocking
+
+    result = load_result_blocking(path.parent, path.stem)
+    for remark in result.entry.remarks:
+        warn(remark)
+    return result.report if result.status == "completed" else report
 
 
 def _stored_status(report: Report, path: Path | None) -> EndStatus:

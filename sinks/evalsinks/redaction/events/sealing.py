@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 
-from evalsinks import logs
 from evalsinks.redaction.events import policy
 from evalsinks.redaction.events.drafts import Draft, Drafter, rewritten
 from evalsinks.redaction.events.fields import MAX_TEXT, REST
@@ -20,6 +19,7 @@ from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import RedactionError
 from evalsinks.report import keys, times
 from evalsinks.report.errors import ReportError, UnknownVersionError
+from evalsinks.runtime import logs
 
 MAX_LINE_BYTES = 256 << 10
 MAX_INPUT_BYTES = 64 << 20

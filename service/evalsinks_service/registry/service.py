@@ -1,0 +1,206 @@
+"""The registry inside a running service: its threads, its queue of jobs, and the automatic dashboards."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Concatenate, Literal, ParamSpec, TypeVar
+
+import anyio
+import msgspec
+
+from evalsinks import Payload, ReportError, SinkError, Store
+from evalsinks.api.hosting import Recipient, resolve_sinks
+from evalsinks.redaction.dashboards import seal_dashboard
+from evalsinks.report import keys
+from evalsinks.runtime.tasks import Supervisor
+from evalsinks.runtime.threads import Threads
+from evalsinks_service.intake.intake import Intake
+from evalsinks_service.logs import describe, log
+from evalsinks_service.queues.base import Queue, QueueError
+from evalsinks_service.registry import dashboards, jobs, runner, runs
+from evalsinks_service.registry.database import Registry
+from evalsinks_service.registry.indexer import IndexedStore, RunIndexer
+from evalsinks_service.registry.model import Actor, Job, RegistryError, Table, UnavailableError, Value
+from evalsinks_service.registry.process import Process
+from evalsinks_service.registry.runs import Run
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_SERVICE = Actor("evalsinks", "service")
+_MAX_WAITING = 100
+_MAX_WAITING_BYTES = 256 << 20
+
+
+class Order(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """`use` names a report, `NAME@VERSION` or a dashboard. The data is stored `runs`, a `table` or the `example`.
+
+    `encoding` and `decimal` say how to read a table that leaves them in doubt.
+    """
+
+    use: str
+    runs: list[str] = []
+    table: Table | None = None
+    example: bool = False
+    challengers: list[str | Table] = []
+    parameters: dict[str, Value] = {}
+    columns: dict[str, str] = {}
+    encoding: str | None = None
+    decimal: Literal[".", ","] | None = None
+
+
+class RegistryService:
+    """Runs the registry's blocking functions on threads, queues jobs, and keeps the run index up to date."""
+
+    def __init__(self, db: Registry, sinks: Sequence[str]) -> None:
+        """Raises `SettingsError` if the settings ask for automatic dashboards that it may not make."""
+        self.db = db
+        made = resolve_sinks(sinks)
+        self.sinks = [Recipient(sink, db.redactor).address.name for sink in made]
+        stores = (place for place, sink in enumerate(made) if isinstance(sink, Store))
+        self._store = next((IndexedStore(sinks[place], self.sinks[place]) for place in stores), None)
+        self._automatic = dashboards.automatic_names(db)
+        if self._automatic:
+            dashboards.uses(db, dashboards.approved_plan(db, self._automatic), {}, {})
+            self._stored("any")
+        self._threads, self._workers = Threads(4), Threads(db.settings.service.registry.jobs_at_once)
+        self._waiting: dict[object, int] = {}
+        self._spare: deque[Process] = deque()
+
+    @asynccontextmanager
+    async def serving(self, queue: Queue, intake: Intake) -> AsyncIterator[None]:
+        """Owns the periodic tasks and the jobs. Leaving cancels them; the next start marks such jobs as failed."""
+        self._queue, self.indexer = (
+            queue,
+            RunIndexer(self.do, intake, self._store, makes_dashboards=bool(self._automatic)),
+        )
+        intake.on_accepted = self.indexer.notice
+        pause = self.db.settings.service.registry.scan_seconds
+        periodic = [
+            (self.indexer.index, 0.5),
+            (self.indexer.scan, pause),
+            (lambda: self.do(jobs.fail_abandoned), pause),
+        ]
+        periodic += [(self._make_due_dashboards, 0.5)] if self._automatic else []
+        try:
+            async with anyio.create_task_group() as group:
+                self._tasks = Supervisor(group)
+                for action, seconds in periodic:
+                    self._tasks.start_soon(_repeat, action, seconds)
+                yield
+                group.cancel_scope.cancel()
+        except BaseExceptionGroup as errors:
+            raise errors.exceptions[0] from None  # The caller's own, since a supervised task never raises.
+        finally:
+            with anyio.CancelScope(shield=True):
+                with anyio.move_on_after(2), suppress(UnavailableError):
+                    await self.indexer.index()
+                await self._threads.run(self._end_spares)
+
+    async def do(self, action: Callable[Concatenate[Registry, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call one of the registry's functions, on a worker thread."""
+        try:
+            return await self._threads.run(action, self.db, *args, **kwargs)
+        except OSError:
+            raise UnavailableError("the state folder is full or cannot be used") from None
+
+    async def start(self, actor: Actor, order: Order) -> Job:
+        if sum(map(bool, (order.runs, order.table, order.example))) > 1:
+            raise RegistryError("give one kind of data: runs, a table or the example")
+        plan = await self.do(dashboards.plan, order.use)
+        table = await self.do(runner.example, plan) if order.example else order.table
+        data: list[list[runner.Source]] = [[table] if table else [self._stored(id) for id in order.runs]]
+        data += [[self._stored(each) if isinstance(each, str) else each] for each in order.challengers]
+        size = sum(len(source.content) for sources in data for source in sources if isinstance(source, Table))
+        options = {"pass_if": self.db.settings.pass_if, "encoding": order.encoding, "decimal": order.decimal}
+        return await self._enqueue(
+            lambda db: runner.start(
+                db, actor, plan, data, parameters=order.parameters, columns=order.columns, options=options
+            ),
+            size,
+        )
+
+    async def simulate(self, actor: Actor, name: str, expected: dict[str, str], parameters: dict[str, Value]) -> Job:
+        return await self._enqueue(lambda db: runner.simulate(db, actor, name, expected, parameters), 0)
+
+    async def _enqueue(self, record: Callable[[Registry], runner.Queued], size: int) -> Job:
+        if len(self._waiting) >= _MAX_WAITING or sum(self._waiting.values()) + size > _MAX_WAITING_BYTES:
+            raise UnavailableError("too many jobs are waiting; try again when some have ended")
+        self._waiting[place := object()] = size
+        try:
+            queued = await self.do(record)
+            self._tasks.start_soon(self._run_in_turn, queued, place)
+        except BaseException:
+            del self._waiting[place]
+            raise
+        return queued.job
+
+    async def _run_in_turn(self, queued: runner.Queued, place: object) -> None:
+        try:
+            await self._workers.run(self._run, queued)
+        except Exception as error:
+            log.error("a job's end could not be recorded", **describe(error))
+        finally:
+            del self._waiting[place]
+
+    def _run(self, queued: runner.Queued) -> Job:
+        """Run a job, and then start a spare process so that the next job need not wait for imports."""
+        job = runner.run(self.db, queued, self._ready_process)
+        if not self._spare:
+            with suppress(OSError):
+                self._spare.append(Process(self.db))
+        return job
+
+    def _ready_process(self, db: Registry) -> Process:
+        with suppress(IndexError):
+            if (spare := self._spare.popleft()).is_waiting:
+                return spare
+            spare.close()
+        return Process(db)
+
+    def _end_spares(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._spare.popleft().close()
+
+    def _stored(self, id: str) -> runner.StoredRuns:
+        if not self._store:
+            raise RegistryError("a dashboard of a run needs a folder or a bucket among the service's sinks")
+        return runner.StoredRuns(self._store.url, keys.checked_id(id))
+
+    async def _make_due_dashboards(self) -> None:
+        """Make the pending automatic dashboards. The database lists them, so they survive outages and restarts."""
+        for run in await self.do(runs.due):
+            outcome = (await self.indexer.outcomes(run)).get(self._store.name if self._store else "")
+            if outcome and outcome.state == "pending":
+                continue
+            plan = await self.do(dashboards.approved_plan, self._automatic)
+            queued = await self.do(runner.start, _SERVICE, plan, [[self._stored(run.id)]], kind="automatic")
+            job = await self._workers.run(self._run, queued)
+            if job.has_dashboard:
+                with suppress(ReportError):  # An id can be too long for the page's file, which the job still has.
+                    await self._queue.submit(await self.do(_sealed, job, run))
+            if job.error:
+                log.warning("an automatic dashboard failed, and its job says why", job=job.id)
+            await self.do(runs.postpone if job.error.startswith(runner.UNREADABLE) else runs.settle, run)
+
+
+def _sealed(db: Registry, job: Job, run: Run) -> Payload:
+    from evalsinks.analytics import page
+
+    return seal_dashboard(db.redactor, run.id, jobs.document(db, job.id), page.render)
+
+
+async def _repeat(action: Callable[[], Awaitable[None]], seconds: float) -> None:
+    """Call `action` periodically. A streak of failures is logged once, except outages, which health checks show."""
+    failing = False
+    while True:
+        try:
+            await action()
+            failing = False
+        except Exception as error:
+            if not failing and not isinstance(error, SinkError | QueueError):
+                said = {"reason": str(error)} if isinstance(error, RegistryError) else describe(error)
+                log.warning("the registry's upkeep failed, and will be tried again", **said)
+            failing = True
+        await anyio.sleep(max(seconds, 10) if failing else seconds)

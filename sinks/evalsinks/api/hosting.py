@@ -1,0 +1,36 @@
+"""All that the service and the command line use of delivery, beyond the public names. It is not for other programs."""
+
+from evalsinks.api.relay import Relay
+from evalsinks.api.router import RouterOptions
+from evalsinks.api.sinks import StoredSinks, guarded_sinks, resolve_sinks
+from evalsinks.delivery import maintenance
+from evalsinks.delivery.addresses import Recipient, SinkAddress
+from evalsinks.delivery.guard import GuardedSink
+from evalsinks.delivery.outbox.receipts import RecordId
+from evalsinks.delivery.outcomes import State
+from evalsinks.delivery.retry import Attempt, RetryPolicy
+from evalsinks.delivery.runs.collector import BatchCollector, decode_batch
+from evalsinks.delivery.runs.finalize import finalize
+from evalsinks.delivery.runs.shared import Finished
+from evalsinks.delivery.settings import DeliverySettings
+
+__all__ = [
+    "Attempt",
+    "BatchCollector",
+    "DeliverySettings",
+    "Finished",
+    "GuardedSink",
+    "Recipient",
+    "RecordId",
+    "Relay",
+    "RetryPolicy",
+    "RouterOptions",
+    "SinkAddress",
+    "State",
+    "StoredSinks",
+    "decode_batch",
+    "finalize",
+    "guarded_sinks",
+    "maintenance",
+    "resolve_sinks",
+]
