@@ -81,7 +81,9 @@ class FileSink:
             (stored,) = await self._store([payload])
         else:  # Those for one folder share a thread hop, its lock and its sync.
             place = asyncio.get_running_loop(), payload.key.rpartition("/")[0]
-            batcher = self._batchers.setdefault(place, Batcher(self._store, abandonable=True))
+            batcher = self._batchers.get(place) or self._batchers.setdefault(
+                place, Batcher(self._store, abandonable=True)
+            )
             stored = await batcher.submit(payload)
         if isinstance(stored, SinkError):
             raise stored

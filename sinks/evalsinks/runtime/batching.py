@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
-from evalsinks.runtime.tasks import ClosedError, detach
+from evalsinks.runtime.tasks import ClosedError, own_context
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -48,24 +48,25 @@ class Batcher(Generic[Item, Result]):
         self._waiting: dict[asyncio.Future[Result], Item] = {}
         self._flushing: dict[asyncio.Future[Result], Item] = {}
         self._task: asyncio.Task[None] | None = None
+        self._context = own_context()
 
     def submit(self, item: Item) -> asyncio.Future[Result]:
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting[future] = item
         if self._abandonable:
             future.add_done_callback(self._withdraw)
-        if self._task is None:
+        if self._task is None or self._task.done():
             self._start()
         return future
 
     async def idle(self) -> None:
-        while self._task:
+        while self._task and not self._task.done():
             await asyncio.wait([self._task])
 
     def cancel(self) -> None:
         """Give up every item, with `ClosedError`."""
         _settle(self._waiting, [ClosedError()] * len(self._waiting))
-        if self._task:
+        if self._task and self._flushing:
             self._task.cancel()
 
     def _withdraw(self, future: asyncio.Future[Result]) -> None:
@@ -75,26 +76,25 @@ class Batcher(Generic[Item, Result]):
                 self._task.cancel()
 
     def _start(self) -> None:
-        self._task = detach(self._run())
-        self._task.add_done_callback(self._ended)
-
-    def _ended(self, task: asyncio.Task[None]) -> None:
-        _settle(self._flushing, [ClosedError()] * len(self._flushing))
-        self._task = None
-        if self._waiting:
-            self._start()
+        self._task = asyncio.get_running_loop().create_task(self._run(), context=self._context)
 
     async def _run(self) -> None:
-        while self._waiting:
-            self._flushing, self._waiting = self._waiting, {}
-            if self._abandonable:  # Those that were cancelled a moment ago have not been withdrawn yet.
-                self._flushing = {future: item for future, item in self._flushing.items() if not future.done()}
-            if not self._flushing:
-                continue
-            try:
-                _settle(self._flushing, await self._flush(list(self._flushing.values())))
-            except Exception as error:
-                _settle(self._flushing, [error] * len(self._flushing))
+        try:
+            while self._waiting:
+                self._flushing, self._waiting = self._waiting, {}
+                if self._abandonable:  # Those that were cancelled a moment ago have not been withdrawn yet.
+                    self._flushing = {future: item for future, item in self._flushing.items() if not future.done()}
+                try:
+                    if self._flushing:
+                        _settle(self._flushing, await self._flush(list(self._flushing.values())))
+                except Exception as error:
+                    _settle(self._flushing, [error] * len(self._flushing))
+        finally:
+            self._task = None
+            if self._flushing:
+                _settle(self._flushing, [ClosedError()] * len(self._flushing))
+            if self._waiting:
+                self._start()
 
 
 def _settle(futures: dict[asyncio.Future[Result], Item], results: Sequence[Result | Exception]) -> None:

@@ -1,10 +1,12 @@
 """Owning tasks. Each is in a task group, or is `detach`ed by something that reads its result."""
 
 import asyncio
+import math
 import os
+import time
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
@@ -18,11 +20,17 @@ Args = TypeVarTuple("Args")
 _detached: set[asyncio.Task[Any]] = set()  # A loop refers to its tasks only weakly.
 
 
+def own_context() -> Context:
+    """A copy of the current context, for work whose logs must not become events."""
+    context = copy_context()
+    if not logs.delivering.get():
+        context.run(logs.delivering.set, True)
+    return context
+
+
 def detach(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     """Start a task that no scope cancels or waits for: a task group's host, or a call that may be left behind."""
-    context = copy_context()
-    context.run(logs.delivering.set, True)
-    task = asyncio.get_running_loop().create_task(coroutine, context=context)
+    task = asyncio.get_running_loop().create_task(coroutine, context=own_context())
     _detached.add(task)
     task.add_done_callback(_detached.discard)
     return task
@@ -53,7 +61,7 @@ class Supervisor:
 
     def __init__(self, group: TaskGroup) -> None:
         self._group = group
-        self._context = copy_context()  # Not each caller's, which may hold a request's span or its log's fields.
+        self._context = own_context()  # Not each caller's, which may hold a request's span or its log's fields.
 
     def start_soon(self, function: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
         """An exception is logged."""
@@ -106,25 +114,35 @@ class Notifier:
     """Wakes every task that is waiting for some state to change. Check the state, then `wait` with no await between."""
 
     def __init__(self) -> None:
-        self._event: anyio.Event | None = None
+        # Plain futures: this is on every payload's path, where an event and a cancel scope cost four times as much.
+        self._waiters: dict[asyncio.Future[None], None] = {}
 
     def notify(self) -> None:
-        if self._event:
-            self._event.set()
-            self._event = None
+        for waiter in self._waiters:
+            _wake(waiter)
+        self._waiters.clear()
 
     async def wait(self, timeout: float | None = None) -> None:
-        event = self._event = self._event or anyio.Event()
-        if timeout is None:
-            await event.wait()
-            return
-        with anyio.move_on_after(timeout):
-            await event.wait()
+        loop = asyncio.get_running_loop()
+        self._waiters[waiter := loop.create_future()] = None
+        timer = None if timeout is None else loop.call_later(timeout, _wake, waiter)
+        try:
+            await waiter
+        finally:
+            if timer:
+                timer.cancel()
+            self._waiters.pop(waiter, None)
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         """Returns whether the condition came true in time."""
-        if not condition():
-            with anyio.move_on_after(timeout):
-                while not condition():
-                    await self.wait()
-        return bool(condition())
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while not condition():
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            await self.wait(None if left == math.inf else left)
+        return True
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import math
 import secrets
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
@@ -266,14 +267,14 @@ class Outbox:
         In a hurry, what is durable is not worth waiting for at a sink that is down.
         """
         await self._commits.idle()
-        patience, began = self.settings.drain_timeout, anyio.current_time()
+        patience, began = self.settings.drain_timeout, time.monotonic()
         for worker in self.workers:
             worker.begin_shutdown(max(patience / 5, 0.05))
         while True:
             await self.orphans.rotate(is_closing=True)
             fleeting = self._counts(self._fleeting(), lambda stats: stats.pending)
             busy = [worker for worker in self.workers if worker.has_pending]
-            left = max(began, *(worker.progressed_at for worker in self.workers)) + patience - anyio.current_time()
+            left = max(began, *(worker.progressed_at for worker in self.workers)) + patience - time.monotonic()
             if left <= 0 or all(is_hurried() and w.is_down and w.name not in fleeting for w in busy):
                 return
             await self.progress.wait(min(left, _ROTATE_SECONDS))

@@ -1,6 +1,8 @@
 """One sink's way through its queues: take a payload, write it, record the outcome, back off."""
 
+import asyncio
 import math
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
@@ -93,6 +95,7 @@ class SinkWorker:
         self._untried: deque[_Job] = deque()
         self._tried: deque[_Job] = deque()
         self._in_flight: dict[tuple[_Queue, int], _Job] = {}
+        self._idle_senders: list[asyncio.Future[_Job]] = []
         self._untried_bytes = self._bytes_in_flight = 0
         self._gathering = BatchWindow(max_age=_GATHER_SECONDS, max_items=concurrency, max_bytes=_GATHER_BYTES)
         self._offered_at = self._busy_since = -math.inf
@@ -102,14 +105,26 @@ class SinkWorker:
         while True:
             job = await self._take()
             if not self._in_flight:
-                self._busy_since = anyio.current_time()
+                self._busy_since = time.monotonic()
             self._in_flight[job.key] = job
             self._bytes_in_flight += job.record.size
-            tasks.start_soon(self._deliver, job)
+            if self._idle_senders and not self._idle_senders[-1].done():
+                self._idle_senders.pop().set_result(job)
+            else:
+                tasks.start_soon(self._send, job)
+
+    async def _send(self, job: _Job) -> None:
+        """One of the tasks that write. It stays for later jobs, since starting a task costs more than a small write."""
+        on_progress.set(self._moved_along)
+        while True:
+            await self._deliver(job)
+            self._idle_senders.append(next_job := asyncio.get_running_loop().create_future())
+            del job  # With its payload.
+            job = await next_job
 
     async def _take(self) -> _Job:
         while True:
-            now, wait = anyio.current_time(), None
+            now, wait = time.monotonic(), None
             if self.retry.has_room(len(self._in_flight), self._bytes_in_flight):
                 wait = max(self.retry.pause(now), self._gathering.seconds_left or 0)
             if wait == 0:
@@ -133,7 +148,7 @@ class SinkWorker:
             if not self._untried and queue.taken_to < queue.segment.last_id:
                 queue.taken_to = await self._read(queue, queue.taken_to, queue.segment.last_id, self._untried)
                 return True
-        if self._tried:
+        if self._tried or not any(queue.has_left_any for queue in self._queues.values()):
             return False
         # The pass under way ends first, or a payload that always fails could keep others from their turn.
         waiting = min(
@@ -161,8 +176,7 @@ class SinkWorker:
         return records[-1].id if records else up_to
 
     async def _deliver(self, job: _Job) -> None:
-        started, attempt = anyio.current_time(), None
-        on_progress.set(self._moved_along)
+        started, attempt = time.monotonic(), None
         try:
             if not await self._must_wait(job):
                 attempt = await self._write(job)
@@ -203,7 +217,7 @@ class SinkWorker:
         return await self.sink.write(segment.with_plausible_stamp(payload, id))
 
     def _record(self, job: _Job, attempt: Attempt | None, started: float) -> None:
-        queue, record, now = job.queue, job.record, anyio.current_time()
+        queue, record, now = job.queue, job.record, time.monotonic()
         if attempt is None:  # It goes in the same pass as what it waits for.
             queue.leave(record, math.inf if queue.left else now + self.retry.delay(1))
             return
@@ -229,7 +243,7 @@ class SinkWorker:
 
     def _moved_along(self) -> None:
         if self.retry.error is None:  # Or a link that breaks half-way each time would keep the router open for ever.
-            self.progressed_at = anyio.current_time()
+            self.progressed_at = time.monotonic()
             self._progress.notify()
 
     def _jobs(self) -> Iterator[_Job]:
@@ -257,7 +271,7 @@ class SinkWorker:
             queue.taken_to = record.id
             if payload is None:
                 return
-            now, is_gathering = anyio.current_time(), self._gathering.seconds_left is not None
+            now, is_gathering = time.monotonic(), self._gathering.seconds_left is not None
             if is_gathering or (not self._untried and now - self._offered_at < _GATHER_SECONDS / 4):
                 self._gathering.add(record.size)
             fits = not self._untried or self._untried_bytes + record.size <= _MAX_READY_BYTES
@@ -294,7 +308,7 @@ class SinkWorker:
     @property
     def is_behind(self) -> bool:
         """Down, or possibly hung: that takes a whole time limit to show as a failure."""
-        quiet_for = anyio.current_time() - max(self.progressed_at, self._busy_since)
+        quiet_for = time.monotonic() - max(self.progressed_at, self._busy_since)
         return self.is_down or (bool(self._in_flight) and quiet_for > _QUIET_SECONDS)
 
     def queue_stats(self) -> list[QueueStats]:

@@ -5,7 +5,7 @@ Samples are only appended, and sorted once at the end. An index would have each 
 
 import zlib
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,6 +31,7 @@ _SCHEMA = Schema(
 )
 _COLUMNS = "id, scenario, trial, added, replaces, checksum, line"
 _PAGE = 512
+_new_row = tuple.__new__  # A named tuple's own constructor is Python code, and this runs three times for each sample.
 _NEAR_ENOUGH = 5 * 10**9
 
 
@@ -80,7 +81,9 @@ class JournalRow(NamedTuple):
 
     @classmethod
     def of(cls, id: int, sample: Sample, added: int, replaces: bool, line: bytes) -> "JournalRow":
-        return cls(id, sample.scenario_id.encode(), sample.trial_index, added, replaces, zlib.crc32(line), line)
+        return _new_row(
+            cls, (id, sample.scenario_id.encode(), sample.trial_index, added, replaces, zlib.crc32(line), line)
+        )
 
 
 class Journal:
@@ -146,7 +149,7 @@ class Journal:
         """In the order in which they were added."""
         sql = f"SELECT {_COLUMNS} FROM samples WHERE id > ? AND id <= ? ORDER BY id LIMIT {_PAGE}"
         while after < up_to and (page := self.database.query(sql, after, up_to)):
-            yield from filter(_is_intact, map(JournalRow._make, page))
+            yield from _intact(page)
             after = page[-1][0]
 
     def rows_in_order(self) -> Iterator[JournalRow]:
@@ -155,8 +158,8 @@ class Journal:
         sql = f"SELECT {_COLUMNS} FROM samples WHERE id IN (SELECT value FROM json_each(?))"
         for start in range(0, len(ids), _PAGE):
             page = ids[start : start + _PAGE].tolist()
-            rows = {row[0]: JournalRow._make(row) for row in self.database.query(sql, str(page))}
-            yield from filter(_is_intact, map(rows.__getitem__, page))
+            rows = {row[0]: row for row in self.database.query(sql, str(page))}
+            yield from _intact(map(rows.__getitem__, page))
 
     def discard_damaged(self) -> None:
         """Forget samples whose bytes have changed on disk, so that a resumed run does them again."""
@@ -198,5 +201,5 @@ def _decode_state(rows: Sequence[Any]) -> RunState | None:
     return next((msgspec.json.decode(body, type=RunState) for body in intact), None)
 
 
-def _is_intact(row: JournalRow) -> bool:
-    return isinstance(row.line, bytes) and zlib.crc32(row.line) == row.checksum
+def _intact(rows: Iterable[Any]) -> list[JournalRow]:
+    return [_new_row(JournalRow, row) for row in rows if type(row[-1]) is bytes and zlib.crc32(row[-1]) == row[-2]]

@@ -2,7 +2,7 @@
 
 import heapq
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
@@ -38,7 +38,7 @@ class Written(NamedTuple):
 
     errors: Sequence[Exception | None]
     size: int
-    redactions: Mapping[str, int]
+    redactions: Sequence[Mapping[str, int]]
     durable: bool
 
 
@@ -75,20 +75,21 @@ class RunLog:
 
     def write(self, additions: Sequence[Addition]) -> Written:
         """An addition with an invalid sample adds nothing, and does not affect the others."""
-        evaluators = dict(self.state.evaluators)
-        results = [self._seal([sample for each in additions for sample in each.samples], evaluators)]  # Far quicker.
-        if isinstance(results[0], Exception) and len(additions) > 1:
-            results = [self._seal(each.samples, evaluators) for each in additions]
-        errors = [result if isinstance(result, Exception) else None for result in results]
-        errors += [None] * (len(additions) - len(errors))
-        sealed = [result for result in results if not isinstance(result, Exception)]
-        replacing = [
-            each.replaces for each, error in zip(additions, errors, strict=True) if not error for _ in each.samples
-        ]
-        rows = self._new_rows(sealed, iter(replacing))
-        durable = not rows or self._store(rows, evaluators, self._masking_key(sealed, evaluators))
+        evaluators, errors = dict(self.state.evaluators), list[Exception | None]()
+        # Far quicker all together, so they are sealed apart only if one is invalid or some are replacements.
+        samples = [sample for each in additions for sample in each.samples if not each.replaces]
+        is_plain = len(samples) == sum([len(each.samples) for each in additions])
+        if is_plain and not isinstance(together := self._seal(samples, evaluators), Exception):
+            sealed, errors = [(together, False)], [None] * len(additions)
+        else:
+            results = [(self._seal(each.samples, evaluators), each.replaces) for each in additions]
+            sealed = [(result, replaces) for result, replaces in results if not isinstance(result, Exception)]
+            errors = [result if isinstance(result, Exception) else None for result, _ in results]
+        redactions = [each.redactions for each, _ in sealed if each.redactions]
+        masked_with = self._masking_key(sealed, evaluators) if redactions else self.state.masked_with
+        rows = self._new_rows(sealed)
+        durable = not rows or self._store(rows, evaluators, masked_with)
         self._remember(rows)
-        redactions = sum((Counter(each.redactions) for each in sealed if each.redactions), Counter[str]())
         return Written(errors, sum([len(row.line) for row in rows]), redactions, durable)
 
     def _seal(self, samples: Sequence[Sample], evaluators: dict[str, str]) -> SealedSamples | Exception:
@@ -101,23 +102,27 @@ class RunLog:
             return error
         return sealed
 
-    def _masking_key(self, sealed: Sequence[SealedSamples], evaluators: Mapping[str, str]) -> str:
-        if self.state.masked_with or not any(each.redactions for each in sealed):
+    def _masking_key(self, sealed: Sequence[tuple[SealedSamples, bool]], evaluators: Mapping[str, str]) -> str:
+        if self.state.masked_with:
             return self.state.masked_with
-        ids = [*evaluators, *evaluators.values(), *(sample.scenario_id for each in sealed for sample in each.samples)]
+        ids = [
+            *evaluators,
+            *evaluators.values(),
+            *(sample.scenario_id for each, _ in sealed for sample in each.samples),
+        ]
         return own if (own := self._redactor.scrubber.fingerprint) in fingerprints(ids) else ""
 
-    def _new_rows(self, sealed: Sequence[SealedSamples], replacing: Iterator[bool]) -> list[JournalRow]:
-        added, rows, latest = stamps.next_stamp(), list[JournalRow](), dict[tuple[bytes, int], int]()
-        for each in sealed:
+    def _new_rows(self, sealed: Sequence[tuple[SealedSamples, bool]]) -> list[JournalRow]:
+        """Without the repeats."""
+        rows, latest = list[JournalRow](), dict[tuple[bytes, int], int]()
+        for each, replaces in sealed:
+            added = stamps.next_stamp()
             for sample, line in zip(each.samples, each.lines, strict=True):
-                if replaces := next(replacing):  # Of two replacements the later counts, so they cannot share a time.
-                    added = stamps.next_stamp()
                 row = JournalRow.of(self.last_id + len(rows) + 1, sample, added, replaces, line)
-                case = row.scenario, row.trial
-                if (known := latest.get(case, self._checksums[row.trial].get(row.scenario))) == row.checksum:
+                case = scenario, trial = row[1:3]
+                if (known := latest.get(case) or self._checksums[trial].get(scenario)) == row.checksum:
                     continue
-                if case not in latest and row.scenario in self._recalled.get(row.trial, ()):
+                if known is not None and case not in latest and scenario in self._recalled.get(trial, ()):
                     row = row._replace(replaces=True)
                 latest[case] = row.checksum if known is None else _SEVERAL
                 rows.append(row)

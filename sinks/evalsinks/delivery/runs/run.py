@@ -77,8 +77,8 @@ class Run:
 
     async def _commit(self, additions: list[Addition]) -> Sequence[Exception | None]:
         written = await self._threads.run(self._log.write, additions)
-        if written.redactions:
-            self.delivery.redactions.update(written.redactions)
+        for counts in written.redactions:
+            self.delivery.redactions.update(counts)
         was_empty = self._unsent.seconds_left is None
         self._unsent.add(written.size)
         if was_empty or not self._unsent.seconds_left:

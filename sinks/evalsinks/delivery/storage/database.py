@@ -81,11 +81,11 @@ class Database:
             self.query("VACUUM INTO ?", str(aside))
 
     def insert(self, into: str, rows: Sequence[tuple[object, ...]]) -> None:
-        """Many go in one statement, since each statement releases the GIL."""
+        """Within a transaction. Many go in one statement, since each statement releases the GIL."""
         for start in range(0, len(rows), _ROWS_PER_STATEMENT):
             some = rows[start : start + _ROWS_PER_STATEMENT]
             places = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
-            self.query(f"INSERT INTO {into} VALUES {places}", *chain.from_iterable(some))
+            self._connection.execute(f"INSERT INTO {into} VALUES {places}", [*chain.from_iterable(some)])
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
