@@ -1,11 +1,12 @@
 import asyncio
 import shutil
 import ssl
+import time
 
 import pytest
 from aiohttp import web
 
-from evalsinks import HttpSink, Redactor, Router, Sample, SettingsError, SinkError, decode
+from evalsinks import HttpSink, Redactor, Router, Sample, SettingsError, SinkError, decode, load_result
 from evalsinks.destinations.http import HttpHint
 from evalsinks.redaction.payload import _mint, digest_of
 from evalsinks.redaction.runs import seal_streamed
@@ -70,6 +71,45 @@ async def test_an_owned_run_arrives_whole_although_the_service_masks_more(servic
     manifest = decode_manifest((service.reports / "runs/own #1 50%/run.json").read_bytes())
     assert (manifest.status, manifest.report) == ("completed", digest_of(written))
     assert b"TICKET-7" not in written
+
+
+async def test_a_rerun_that_fails_leaves_the_completed_report_behind_the_service(service):
+    async with Router(HttpSink(service.url, token=service.token)) as router:
+        for status in ("completed", "failed"):
+            async with router.run("rerun", suite="v1", target="agent") as run:
+                await run.add(Sample(scenario_id=status))
+                run.end_as(status)
+            await run.delivery.wait(60)
+    await settled(service)
+    result = await load_result(service.reports, "rerun")
+    assert (result.report.samples[0].scenario_id, result.entry.later_status) == ("completed", "failed")
+
+
+async def test_readers_include_the_workers_that_joined_through_the_service(service):
+    names = {"suite": "v1", "target": "agent"}
+    async with Router(HttpSink(service.url, token=service.token)) as router, router.run("joined", **names) as run:
+        await run.add(Sample(scenario_id="own"))
+        async with router.join("joined", **names) as worker:
+            await worker.add(Sample(scenario_id="worker"))
+    await settled(service)
+    result = await load_result(service.reports, "joined")
+    assert [each.scenario_id for each in result.report.samples] == ["own", "worker"]
+
+
+async def test_what_was_stamped_a_year_ahead_is_taken_once_the_clock_is_right(service, monkeypatch):
+    real = time.time_ns
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time_ns", lambda: real() + 365 * 86400 * 10**9)
+        async with Router(HttpSink(service.url, token=service.token), drain_timeout=0) as router:
+            await router.write_report(example_report("ahead", score=0.1))
+            async with router.join("ahead-run", suite="v1", target="agent") as run:
+                await run.add(Sample(scenario_id="a"))
+        assert router.stats()[service.url].pending == 2
+    async with Router(HttpSink(service.url, token=service.token)) as router:
+        await router.write_report(example_report("ahead", score=0.9))
+    await settled(service)
+    assert router.stats()[service.url].delivered == 3
+    assert (await load_result(service.reports, "ahead")).report == example_report("ahead", score=0.9)
 
 
 async def test_a_part_of_a_large_run_keeps_its_place(service):

@@ -62,7 +62,9 @@ def _stamp(call: Call) -> int | None:
 
 
 def _says(call: Call, header: str) -> bool:
-    return call.request.headers.get(header) == "true"
+    if (value := call.request.headers.get(header)) not in (None, "true"):
+        raise Refusal(400, "invalid", f"{header} must be true, or left out.")
+    return value == "true"
 
 
 def _media_type(call: Call) -> str:

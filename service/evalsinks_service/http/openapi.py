@@ -10,7 +10,14 @@ from typing import Any
 import msgspec
 
 from evalsinks import Assessment, Report, Sample
-from evalsinks.destinations.http import JSON, REQUEST_KEY_HEADER, STAMP_HEADER, STREAMED_HEADER
+from evalsinks.destinations.http import (
+    JOINED_HEADER,
+    JSON,
+    PARTIAL_HEADER,
+    REQUEST_KEY_HEADER,
+    STAMP_HEADER,
+    STREAMED_HEADER,
+)
 from evalsinks.redaction.received import NewSamples
 from evalsinks.report.codec import VERSION, Envelope
 from evalsinks_service.http import problems, registry
@@ -36,6 +43,16 @@ PARAMETERS: dict[str, Json] = {
         "in": "header",
         "description": "Any text that is new for each request and the same for its repeats.",
         "schema": {"type": "string"},
+    },
+    PARTIAL_HEADER: {
+        "in": "header",
+        "description": "The report's run did not complete, so it replaces no completed report.",
+        "schema": {"type": "string", "enum": ["true"]},
+    },
+    JOINED_HEADER: {
+        "in": "header",
+        "description": "From the library's sink: the batch is a joined worker's.",
+        "schema": {"type": "string", "enum": ["true"]},
     },
     STREAMED_HEADER: {
         "in": "header",

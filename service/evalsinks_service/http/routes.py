@@ -1,6 +1,15 @@
 """Every route, and the role that it needs. The app enforces this table, and the OpenAPI document is made from it."""
 
-from evalsinks.destinations.http import BATCH_TYPE, EVENTS_TYPE, JSON, REQUEST_KEY_HEADER, STAMP_HEADER, STREAMED_HEADER
+from evalsinks.destinations.http import (
+    BATCH_TYPE,
+    EVENTS_TYPE,
+    JOINED_HEADER,
+    JSON,
+    PARTIAL_HEADER,
+    REQUEST_KEY_HEADER,
+    STAMP_HEADER,
+    STREAMED_HEADER,
+)
 from evalsinks.redaction.received import NewSamples
 from evalsinks.report.codec import Envelope
 from evalsinks.report.runs import RunManifest
@@ -21,8 +30,9 @@ MONITORING = [
 # fmt: off
 ROUTES = [
     Route("POST", "/v1/reports", ["writer"], ingest.post_report,
-          _ACCEPTED, {JSON: Envelope}, [*_STAMPED, STREAMED_HEADER]),
-    Route("POST", "/v1/runs/{id}/samples", ["writer"], ingest.post_samples, _ACCEPTED, _SAMPLES, _STAMPED),
+          _ACCEPTED, {JSON: Envelope}, [*_STAMPED, STREAMED_HEADER, PARTIAL_HEADER]),
+    Route("POST", "/v1/runs/{id}/samples", ["writer"], ingest.post_samples,
+          _ACCEPTED, _SAMPLES, [*_STAMPED, JOINED_HEADER]),
     Route("POST", "/v1/runs/{id}/finish", ["writer"], ingest.post_finish, _ACCEPTED, {JSON: ingest.Finish}, ["wait"]),
     Route("POST", "/v1/runs/{id}/status", ["writer"], ingest.post_status, _ACCEPTED, {JSON: RunManifest}, _STAMPED),
     Route("DELETE", "/v1/runs/{id}", ["admin"], ingest.delete_run, {204: None}),

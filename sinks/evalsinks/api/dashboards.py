@@ -103,7 +103,7 @@ class DashboardQueue:
             raise RuntimeError("the dashboard's code tried to exit") from None
 
     async def finish(self) -> bool:
-        """Wait for the dashboards that are due, within one time limit for them all. Returns whether there were any."""
+        """Wait for the dashboards that are due. Returns whether there were any."""
         were_due = bool(self._waiting)
-        await self._changed.until(lambda: not self._waiting, TIME_LIMIT)
+        await self._changed.until(lambda: not self._waiting)
         return were_due
