@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import sys
 from pathlib import Path
 
 STATE_VARIABLE = "EVALSINKS_STATE_DIR"
@@ -38,10 +39,21 @@ def make_private_folder(folder: Path) -> None:
         sync_folder(folder.parent)
 
 
+def sync_file(descriptor: int) -> None:
+    """On macOS `fsync` stops at the drive's cache. Some file systems there have nothing better."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        os.fsync(descriptor)
+        sync_file(descriptor)
     finally:
         os.close(descriptor)
 
@@ -55,7 +67,7 @@ def write_once(path: Path, content: bytes) -> bytes:
         with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".") as temporary:
             temporary.write(content)
             temporary.flush()
-            os.fsync(temporary.fileno())
+            sync_file(temporary.fileno())
             with contextlib.suppress(FileExistsError):
                 os.link(temporary.name, path)
         sync_folder(path.parent)

@@ -23,7 +23,6 @@ from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.stamps import STEP, as_partial, next_stamp
 from evalsinks.report import times
 from evalsinks.report.codec import decode
-from evalsinks.report.kinds import KINDS
 from evalsinks.report.model import Assessment, Measurement, Report, Sample
 from evalsinks.runtime.tasks import gather
 
@@ -40,8 +39,6 @@ __all__ = [
 
 class MemorySink:
     """A store in memory. `payloads` lists every write in order of arrival; `objects` maps keys to what they hold."""
-
-    accepts = frozenset(KINDS)
 
     def __init__(self, name: str = "memory") -> None:
         self.name = name
@@ -97,6 +94,7 @@ def example_payloads(id: str = "example") -> dict[str, Payload]:
         sealing.seal_manifest(replace(ended.manifest(), summary=report.summary), now),
         seal_object(writer, 1, seal_lines(_redactor, b'{"event": "job finished", "seconds": 1.5}'), now),
         seal_dashboard(_redactor, id, "An example", lambda text: f"<!doctype html><title>{text}</title>".encode()),
+        sealing.seal_heartbeat(head.id, now),
     ]
     return {payload.kind: payload for payload in payloads}
 

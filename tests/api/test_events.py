@@ -65,17 +65,39 @@ async def test_events_become_durable_while_the_loop_is_blocked(sink, tmp_path, b
         wait_until(lambda: pending(tmp_path))
 
 
-async def test_a_flood_on_the_loop_is_slowed_and_forms_objects_by_size(sink, monkeypatch, blockbuster):
-    blockbuster.deactivate()
+def test_a_flood_is_slowed_and_forms_objects_by_size(sink, monkeypatch):
     monkeypatch.setattr(spool, "OBJECT_BYTES", 500_000)
     monkeypatch.setattr(stream, "_LONGEST_WAIT", 60)
-    async with Router([sink]) as router:
+    with BlockingRouter([sink]) as router:
         for n in range(20_000):
             router.emit({"event": "e", "n": n})
             assert len(router._events._buffer) <= stream.MAX_BUFFERED
-        await until(lambda: len(sink.payloads) >= 2)
+        wait_until(lambda: len(sink.payloads) >= 2)
     assert numbers(events_at(sink)) == list(range(20_000))
     assert sum(len(payload.body) < 500_000 for payload in sink.payloads) <= 1
+
+
+@pytest.mark.parametrize(("room", "kept"), [(1000, 100), (40, 41)])
+async def test_on_a_loop_emit_never_waits_and_counts_what_it_drops(sink, monkeypatch, caplog, room, kept):
+    def detector(text):
+        is_stuck.set()
+        return unstuck.wait(60) and []
+
+    monkeypatch.setattr(stream, "MAX_BUFFERED", 2)
+    monkeypatch.setattr(stream, "MAX_BUFFERED_ON_A_LOOP", room)
+    monkeypatch.setattr(stream, "wait", None)
+    is_stuck, unstuck = threading.Event(), threading.Event()
+    unstuck.set()
+    async with Router([sink], redactor=Redactor(detectors=[detector])) as router:
+        is_stuck.clear(), unstuck.clear()
+        router.emit({"event": "e", "n": 0})
+        await until(is_stuck.is_set)
+        for n in range(1, 100):
+            router.emit({"event": "e", "n": n})
+        unstuck.set()
+        assert await router.flush() == (kept == 100)
+    assert numbers(events_at(sink)) == list(range(kept))
+    assert ("some were dropped (events: 59)" in caplog.text) == (kept < 100)
 
 
 async def test_an_object_is_formed_by_age(sink, monkeypatch):

@@ -1,7 +1,9 @@
 import asyncio
 import errno
+import fcntl
 import os
 import stat
+import sys
 
 import pytest
 
@@ -78,6 +80,30 @@ async def test_a_link_at_the_name_is_replaced_not_followed(tmp_path):
     await sink.write(payload)
     assert outside.read_bytes() == b"mine"
     assert [path.read_bytes() for path in folder.iterdir()] == [payload.body]
+
+
+class TestWhereFlockIsNotImplemented(TestFileSink):
+    @pytest.fixture(autouse=True)
+    def no_flock(self, monkeypatch):
+        def flock(*_):
+            raise OSError(errno.ENOSYS, "")
+
+        monkeypatch.setattr(fcntl, "flock", flock)
+
+    async def test_a_killed_writers_lock_is_broken(self, tmp_path, monkeypatch):
+        monkeypatch.setattr("evalsinks.destinations.folder._STALE_LOCK_SECONDS", 0.05)
+        (tmp_path / ".evalsinks-lock.tmp").mkdir()
+        await FileSink(tmp_path).write(sealed(example_report()))
+        assert os.listdir(tmp_path) == ["example.json"]
+
+
+async def test_on_macos_the_file_and_its_folder_are_flushed_from_the_drives_cache(tmp_path, monkeypatch):
+    flushed = []
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", lambda file, call: flushed.append((stat.S_ISDIR(os.fstat(file).st_mode), call)))
+    await FileSink(tmp_path).write(sealed(example_report()))
+    assert flushed == [(False, 51), (True, 51)]
 
 
 async def test_a_linked_subfolder_is_not_followed(tmp_path):

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -40,6 +41,11 @@ def child(function, *arguments):
         process.kill()
         process.join()
         heard.close()
+
+
+def crash():
+    """End as a power cut would, with no chance to finish anything."""
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def messages(heard):

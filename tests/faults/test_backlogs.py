@@ -1,6 +1,5 @@
 """A backlog belongs to its sink, whichever other sinks a router has, and whatever the clock once said."""
 
-import os
 import re
 import shutil
 import time
@@ -12,7 +11,7 @@ from evalsinks.delivery.maintenance import survey
 from evalsinks.testing import MemorySink, example_report
 from tests.api.test_events import wait_until
 from tests.api.test_runs import NAMES, manifest, scenarios
-from tests.faults.children import child, script
+from tests.faults.children import child, crash, script
 from tests.support.events import events_at, numbers
 from tests.support.otlp import Answer
 from tests.support.reports import sample
@@ -62,7 +61,7 @@ def work_and_die(tell):
         run.add(sample("a"))
         router.emit({"event": "e", "n": 0})
         router.flush()
-        os._exit(0)
+        crash()
 
 
 def test_a_dead_processs_run_and_events_reach_each_of_their_sinks_through_different_routers():

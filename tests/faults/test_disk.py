@@ -19,7 +19,7 @@ from evalsinks.delivery.outbox import outbox
 from evalsinks.delivery.settings import DeliverySettings
 from evalsinks.runtime import logs
 from evalsinks.testing import MemorySink, example_report
-from tests.faults.children import child, messages
+from tests.faults.children import child, crash, messages
 from tests.support.reports import sample
 from tests.support.sinks import down, hung, until
 
@@ -136,7 +136,7 @@ def fill_outbox(tell, state_dir, then_die):
     router = BlockingRouter([down("sink")], state_dir=state_dir, drain_timeout=0)
     for report in REPORTS.values():
         router.write_report(report)
-    os._exit(0) if then_die else router.close()
+    crash() if then_die else router.close()
 
 
 @pytest.fixture(scope="module")
@@ -215,7 +215,7 @@ def test_a_file_from_a_later_release_is_left_alone(full_outboxes, tmp_path, capl
 def add_and_die(tell, state_dir):
     with BlockingRouter([MemorySink()], state_dir=state_dir).run("r", **NAMES) as run:
         run.add_many(sample(f"case-{index}") for index in range(10))
-        os._exit(0)
+        crash()
 
 
 def test_a_damaged_sample_is_left_out_of_a_recovered_run(tmp_path, caplog):

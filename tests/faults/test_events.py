@@ -25,8 +25,9 @@ def test_killed_processes_fill_one_object_that_outbox_ls_shows_and_drain_sends(t
             if not os.fork():
                 router.emit({"event": "e", "n": n})
                 assert router.flush()
-                os._exit(0) if n % 3 == 0 else os.kill(os.getpid(), signal.SIGTERM if n % 3 == 1 else signal.SIGKILL)
+                os.kill(os.getpid(), signal.SIGKILL)
             os.wait()
+        router.close(hurried=True)
         """,
         tmp_path,
     )

@@ -23,7 +23,7 @@ from evalsinks import (
 from evalsinks.report import codec
 from evalsinks.testing import MemorySink, example_report
 from tests.api.test_runs import NAMES, batched, fail_after, join_with, manifest, scenarios
-from tests.faults.children import child, messages
+from tests.faults.children import child, crash, messages
 from tests.support.reports import sample
 from tests.support.sinks import ScriptedSink, until
 
@@ -230,7 +230,7 @@ async def test_a_partial_report_leaves_a_plain_one_and_replaces_a_partial_one():
 def add_and_die(tell, folder):
     with BlockingRouter([folder]).run("r", **NAMES) as run:
         run.add(sample("bad"))
-        os._exit(0)
+        crash()
 
 
 async def test_a_run_recovered_on_another_machine_leaves_the_completed_report(tmp_path):

@@ -42,11 +42,13 @@ def test_kills_at_random_moments_lose_nothing(tmp_path, s3_server, bucket):
     assert run_trial(tmp_path / "reports", s3_server, kills=12).kills.total() >= 12
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, None], ids=["SIGKILL", "SIGTERM", "os._exit"])
-def test_what_was_acknowledged_survives_and_the_run_is_marked_interrupted(tmp_path, how):
+@pytest.mark.parametrize(
+    ("how", "status"), [(signal.SIGKILL, "interrupted"), (signal.SIGTERM, "cancelled"), (None, "interrupted")]
+)
+def test_what_was_acknowledged_survives_and_the_run_is_marked(tmp_path, how, status):
     dead_worker(tmp_path, how)
     sink = recover(tmp_path)
-    assert stored(tmp_path) == ("interrupted", ["a", "b"])
+    assert stored(tmp_path) == (status, ["a", "b"])
     assert sorted(sink.reports) == ["example", "r"]
     assert recover(tmp_path).payloads == []
 
@@ -66,7 +68,8 @@ def test_a_killed_joiner_is_recovered_as_batches_only(tmp_path):
 
 def test_recovery_does_not_replace_a_run_completed_elsewhere_since(tmp_path):
     dead_worker(tmp_path / "out", signal.SIGKILL)
-    with BlockingRouter(tmp_path / "out", state_dir=tmp_path / "machine") as router, router.run("r", **NAMES) as run:
+    router = BlockingRouter(tmp_path / "out", state_dir=tmp_path / "machine")
+    with router, router.run("r", **NAMES, resume_from_store=False) as run:
         run.add_many(map(sample, "abc"))
     recover(tmp_path / "out")
     assert stored(tmp_path / "out") == ("completed", ["a", "b", "c"])

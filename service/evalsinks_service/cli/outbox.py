@@ -9,7 +9,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from evalsinks import SettingsError
-from evalsinks.api.hosting import SinkAddress, StoredSinks, maintenance
+from evalsinks.api.hosting import SinkAddress, StoredSinks, maintenance, nodes
 from evalsinks_service.cli import delivering, output
 from evalsinks_service.cli.options import AsJson, Setup, Wait
 from evalsinks_service.cli.tables import print_table
@@ -35,12 +35,17 @@ def drain(
         str | None, Parameter(metavar="NAME", help="A sink that was a mistake, as `ls` names it. It needs --to.")
     ] = None,
     to: Annotated[str | None, Parameter(metavar="URL", help="Where to send what is pending for --sink.")] = None,
+    node: Annotated[
+        str | None, Parameter(metavar="NAME", help="First take over the backlog of this machine, which is gone.")
+    ] = None,
     wait: Wait = None,
     as_json: AsJson = False,
 ) -> int:
     """Send everything that is pending, and recover interrupted runs. Exits with 3 if anything remains."""
     if (sink is None) != (to is None):
         raise SettingsError("--sink OLD and --to NEW go together")
+    if node is not None:
+        nodes.take_over(setup.state_folder, node)
     sinks = _as_addressed(setup) if sink is None or to is None else _redirected(setup, sink, to)
     return _drain(setup, sinks, wait, as_json, {})
 
@@ -101,7 +106,7 @@ def drop(
 
 def _survey(setup: Setup) -> maintenance.Survey:
     try:
-        os.listdir(setup.state_folder / "outbox")
+        os.listdir(nodes.node_folder(setup.state_folder) / "outbox")
     except PermissionError:  # Or another user's backlog would pass for none.
         raise SettingsError("this user may not read the state folder; run this as the user who sends") from None
     except OSError:
@@ -195,6 +200,8 @@ def _print(found: maintenance.Survey, as_json: bool, extra: dict[str, int] | Non
         print_table(["Run", "Status", "Samples", "Published", "In use by"], runs)
     for name in found.unreadable:
         output.say(f"Damaged or of a later release; `drain`, or a router with its sinks, salvages it: {name}")
+    for name in found.other_nodes:
+        output.say(f"The node {name} has a backlog of its own. If it is gone: evalsinks outbox drain --node {name}")
     for name in found.damaged:
         output.say(f"Damaged, salvaged and set aside in the state folder: {name}")
 

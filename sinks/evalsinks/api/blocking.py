@@ -1,8 +1,6 @@
 """The same router for code without `await`: it runs on an event loop in a thread of its own."""
 
-import atexit
 import os
-import sys
 import threading
 from collections.abc import Collection, Mapping
 from concurrent.futures import wait
@@ -18,16 +16,18 @@ from evalsinks.api.portal import Portal
 from evalsinks.api.router import EventsAccepted, Router, RouterOptions
 from evalsinks.api.run_blocks import status_after
 from evalsinks.api.sinks import SinkOrUrl, Sinks
-from evalsinks.delivery.outcomes import SinkStats
+from evalsinks.delivery.outcomes import Receipt, SinkStats
 from evalsinks.report.model import Report
 from evalsinks.report.runs import EndStatus
+from evalsinks.runtime import exits
 from evalsinks.runtime.forks import in_forked_child
 
 
 class BlockingRouter:
     """`Router`, without `await`, for workers, scripts and notebooks. Safe to use from many threads.
 
-    It starts when first used, starts afresh in a forked child, and closes at exit if it is still open.
+    It starts when first used, starts afresh in a forked child, and closes when the process ends, however
+    that is, if it is still open.
     """
 
     def __init__(self, sinks: Sinks | None = None, **options: Unpack[RouterOptions]) -> None:
@@ -38,6 +38,7 @@ class BlockingRouter:
         self._closed = False
         self._events = self._router._events
         self._starter = 0  # The process that has begun to start it.
+        exits.finish_at_exit(self)
 
     def _start(self) -> Portal:
         """Does not wait for the router to open."""
@@ -53,6 +54,7 @@ class BlockingRouter:
                     self._router._events = self._events
                 self._portal = Portal(self._router.__aenter__)
                 _open.add(self)
+                exits.finish_at_exit(self)
             return self._portal
 
     def _started(self) -> Portal:
@@ -71,6 +73,26 @@ class BlockingRouter:
         self.close(hurried=status_after(error) == "cancelled")
 
     def close(self, *, hurried: bool = False) -> None:
+        try:
+            if not (hurried or self._closed or self._starter or self._events.is_relayed) and self._has_leftovers():
+                self._start()
+        finally:
+            self._close(hurried=hurried)
+
+    def _has_leftovers(self) -> bool:
+        """Whether children that were killed, or could not wait, have left something for a parent that only made it."""
+        return (
+            bool(os.times().children_user)
+            and self._router.state_dir.is_dir()
+            and self._router._find_groups().home.has_work()
+        )
+
+    def _finish_for_exit(self, ending: exits.Ending) -> None:
+        self._router._leaves_down_sinks = ending == "abrupt"  # Or a worker's next job would wait for them.
+        if ending != "terminated":  # Its pipeline sees to that.
+            self.close(hurried=ending == "interrupted")
+
+    def _close(self, *, hurried: bool) -> None:
         with _starting:
             portal, was_closed, self._closed = self._portal, self._closed, True
             _open.discard(self)
@@ -84,6 +106,8 @@ class BlockingRouter:
                 portal.stop()
         elif not was_closed:
             self._events.close().result()
+        exits.forget(self._events)
+        exits.forget(self)
 
     def write_report(self, report: Report, *, status: EndStatus = "completed") -> BlockingDelivery:
         portal = self._started()
@@ -102,11 +126,16 @@ class BlockingRouter:
                 self._start()
 
     def flush(self, timeout: float | None = None) -> bool:
-        if wait([self._events.flush()], timeout).not_done:
+        if wait([self._events.flush()], timeout).not_done or self._events.dropped:
             return False
         if self._closed or not self._events.writer.has_used_memory:
             return not self._events.writer.has_used_memory
         return self._started().call(lambda: self._router.flush(timeout))
+
+    def deliver(self, timeout: float | None = None) -> Receipt:
+        if self._closed:
+            return self._router._standing()
+        return self._started().call(lambda: self._router.deliver(timeout), self._router._standing)
 
     def write_events(self, lines: bytes) -> EventsAccepted:
         return self._started().call(lambda: self._router.write_events(lines))
@@ -119,9 +148,17 @@ class BlockingRouter:
         target: str,
         started_at: datetime | str | None = None,
         publish_partial: bool = True,
+        resume_from_store: bool = True,
     ) -> AbstractContextManager[BlockingRun]:
         portal = self._started()
-        block = self._router.run(id, suite=suite, target=target, started_at=started_at, publish_partial=publish_partial)
+        block = self._router.run(
+            id,
+            suite=suite,
+            target=target,
+            started_at=started_at,
+            publish_partial=publish_partial,
+            resume_from_store=resume_from_store,
+        )
         return BlockingRunBlock(portal, block)
 
     def join(self, id: str, *, suite: str, target: str) -> AbstractContextManager[BlockingRun]:
@@ -143,12 +180,6 @@ class BlockingRouter:
 
 _open: set[BlockingRouter] = set()
 _starting = threading.RLock()
-
-
-@atexit.register
-def _close_all() -> None:
-    for router in list(_open):
-        router.close(hurried=isinstance(getattr(sys, "last_value", None), KeyboardInterrupt))
 
 
 @in_forked_child

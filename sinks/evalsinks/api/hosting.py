@@ -3,7 +3,7 @@
 from evalsinks.api.relay import Relay
 from evalsinks.api.router import RouterOptions
 from evalsinks.api.sinks import StoredSinks, guarded_sinks, resolve_sinks
-from evalsinks.delivery import maintenance
+from evalsinks.delivery import maintenance, nodes
 from evalsinks.delivery.addresses import Recipient, SinkAddress
 from evalsinks.delivery.guard import GuardedSink
 from evalsinks.delivery.outbox.receipts import RecordId
@@ -32,5 +32,6 @@ __all__ = [
     "finalize",
     "guarded_sinks",
     "maintenance",
+    "nodes",
     "resolve_sinks",
 ]

@@ -1,7 +1,9 @@
 """What an open router keeps going: one task group, and one deadline by which it stops."""
 
 import asyncio
+import itertools
 import math
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +11,7 @@ from pathlib import Path
 import anyio
 
 from evalsinks.api.dashboards import DashboardQueue, Maker
-from evalsinks.delivery import maintenance
+from evalsinks.delivery import maintenance, nodes
 from evalsinks.delivery.events.flusher import SpoolFlusher
 from evalsinks.delivery.events.stream import EventStream
 from evalsinks.delivery.groups import GroupIndex
@@ -25,6 +27,8 @@ from evalsinks.delivery.settings import DeliverySettings
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import keys
+from evalsinks.report.runs import RunStatus
+from evalsinks.runtime import exits
 from evalsinks.runtime.executor import DaemonExecutor
 from evalsinks.runtime.tasks import Notifier, Supervisor, detach, report_fault
 from evalsinks.runtime.threads import Threads
@@ -54,18 +58,24 @@ class Pipeline:
         durable_only: bool,
         warns_of_stranded: bool,
     ) -> None:
-        self.loop, self.is_open = asyncio.get_running_loop(), True
+        self.loop, self.is_open, self._state_dir = asyncio.get_running_loop(), True, state_dir
         self._redactor, self._durable_only, self._warns_of_stranded = redactor, durable_only, warns_of_stranded
         self._group, self._releasing = anyio.create_task_group(), anyio.CancelScope()
         self.tasks, self.started = Supervisor(self._group), anyio.Event()
         self._journal_threads = DaemonExecutor(8)
-        sinks = {recipient: guard(recipient, settings, redactor, state_dir) for recipient in groups.recipients}
+        sinks = {recipient: guard(recipient, settings, redactor, groups.node) for recipient in groups.recipients}
         self.outbox = Outbox(groups, sinks, settings, self._merge)
         self.runs = RunManager(self.outbox, redactor, self.tasks, self._journal_threads, durable_only=durable_only)
         self.spools = SpoolFlusher(events, self.outbox, durable_only=durable_only)
         self._dashboards = make_dashboard and DashboardQueue(make_dashboard, redactor, self.outbox, self.tasks)
         self._calls, self._changed, self._deadline = 0, Notifier(), math.inf
+        self.leaves_down_sinks = False
+        """Whether closing leaves a sink that is down to the next router, even if there is no hurry."""
+        self.is_all_stored = False
+        """Whether closing got every run and event into the outbox."""
+        self._opener = asyncio.current_task() if threading.current_thread() is threading.main_thread() else None
         self._host = detach(self._run())
+        exits.finish_at_exit(self, needs_main_thread=self._opener is not None)
 
     @contextmanager
     def holding_open(self) -> Iterator[Outbox]:
@@ -94,6 +104,9 @@ class Pipeline:
                 for worker in self.outbox.workers:
                     self.tasks.start_soon(worker.run, self.tasks)
                 upkeep, flushing = self.tasks.submit(self._keep_up), self.tasks.submit(self.spools.run)
+                self.tasks.start_soon(self.runs.send_heartbeats)
+                if self.outbox.groups.node != self._state_dir:
+                    self.tasks.start_soon(self._show_life)
                 self.started.set()
                 try:
                     await self._changed.until(lambda: not self.is_open)
@@ -112,19 +125,27 @@ class Pipeline:
 
     async def _keep_up(self) -> None:
         """Finish what other processes left, at the start and from time to time, and give space back."""
-        tidies = 0
-        while tidies == 0 or self.is_open:
+        for tidies in itertools.count():
+            is_last = not self.is_open
             try:
                 if tidies == 0 and self._warns_of_stranded:
-                    await Threads().run(maintenance.warn_of_stranded, self.outbox.groups)
+                    await Threads().run(maintenance.warn_of_stranded, self.outbox.groups, self._state_dir)
                 await self.outbox.tidy()
-                if tidies % _TIDIES_PER_SCAN == 0:
+                if tidies % _TIDIES_PER_SCAN == 0 or is_last:  # The last finds what children have just left.
                     await self.outbox.scan()
+                    self.runs.has_scanned.set()
                     await self.runs.recovery.run()
             except Exception as error:
                 report_fault("looking after the state folder failed, and will be tried again", error)
-            tidies += 1
+            self.runs.has_scanned.set()
+            if is_last:
+                return
             await self._changed.until(lambda: not self.is_open, _TIDY_SECONDS)
+
+    async def _show_life(self) -> None:
+        while True:
+            await Threads().run(nodes.note_alive, self.outbox.groups.node)
+            await anyio.sleep(_TIDIES_PER_SCAN * _TIDY_SECONDS)
 
     async def _drain(self, upkeep: asyncio.Future[None], flushing: asyncio.Future[None]) -> None:
         """First all that has been accepted gets into the outbox. Then the sinks have their turn."""
@@ -132,10 +153,37 @@ class Pipeline:
         await self._changed.until(lambda: not self._calls)
         self.spools.begin_shutdown()
         await flushing
+        self.is_all_stored = not self.runs.has_failed
         await upkeep
-        await self.outbox.drain(lambda: self._deadline < math.inf)
+        await self.outbox.drain(self._is_hurried)
         if self._dashboards and await self._dashboards.finish():
-            await self.outbox.drain(lambda: self._deadline < math.inf)
+            await self.outbox.drain(self._is_hurried)
+
+    def _is_hurried(self) -> bool:
+        return self.leaves_down_sinks or self._deadline < math.inf
+
+    async def deliver(self, timeout: float | None) -> bool:
+        """Send everything now, and wait for it. Returns whether all that has been accepted is in the outbox."""
+        deadline = anyio.current_time() + (math.inf if timeout is None else timeout)
+        with anyio.move_on_after(None if timeout is None else max(timeout, 1)) as storing:
+            await self.runs.flush()
+            await self.tasks.submit(self.spools.send_everything)
+        await self.outbox.send_now(deadline - anyio.current_time())
+        return not storing.cancelled_caught
+
+    def _finish_for_exit(self, ending: exits.Ending) -> None:
+        """SIGTERM is taken as Ctrl-C is. Otherwise whoever opened the router closes it."""
+
+        async def terminate() -> None:
+            self.begin_shutdown(_HURRIED_SECONDS, "cancelled")
+            self._host.add_done_callback(lambda _: closed.set())
+            if self._opener:
+                self._opener.cancel()
+
+        if ending == "terminated" and self.loop.is_running():
+            closed = threading.Event()
+            asyncio.run_coroutine_threadsafe(terminate(), self.loop)
+            closed.wait(_HURRIED_SECONDS + 2 * _RELEASE_SECONDS)
 
     async def _release(self) -> None:
         with self._releasing:
@@ -147,13 +195,13 @@ class Pipeline:
             finally:
                 await self.spools.close()
 
-    def begin_shutdown(self, seconds: float) -> None:
+    def begin_shutdown(self, seconds: float, status: RunStatus = "interrupted") -> None:
         """Take nothing more, and stop within this time. The deadline only ever comes nearer."""
         self._deadline = min(self._deadline, anyio.current_time() + seconds)
         self._group.cancel_scope.deadline = self._deadline
         self._releasing.deadline = self._deadline + _RELEASE_SECONDS
         self.is_open = False
-        self.runs.begin_shutdown()
+        self.runs.begin_shutdown(status)
         self._changed.notify()
         self.outbox.progress.notify()
 
@@ -168,6 +216,11 @@ class Pipeline:
             with anyio.CancelScope(shield=True):
                 await self._wait_for_host()
             raise
+        finally:
+            exits.forget(self)
+            if exits.is_terminating and self._opener:  # The signal is about to end the process.
+                with anyio.CancelScope(shield=True):
+                    await anyio.sleep(2 * _HURRIED_SECONDS)
 
     async def _wait_for_host(self) -> None:
         """Only a commit on a dead disk can outlast the deadline, and the caller does not wait for that."""

@@ -5,15 +5,13 @@ import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, Future
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import TypeVar
 
-import anyio
 from anyio.from_thread import BlockingPortal
 
-from evalsinks.runtime import logs
-from evalsinks.runtime.executor import DaemonExecutor
-from evalsinks.runtime.forks import abandon_in_children, fork_gate
+from evalsinks.runtime.forks import abandon_in_children
+from evalsinks.runtime.loops import run_loop
 
 T = TypeVar("T")
 
@@ -36,20 +34,15 @@ class Portal:
         self._thread.start()
 
     def _run(self) -> None:
-        logs.delivering.set(True)  # A new loop logs, and that must not become an event.
         try:
-            with ExitStack() as starting:
-                starting.enter_context(fork_gate)  # anyio imports its back end now.
-                anyio.run(self._serve, starting, backend_options={"loop_factory": asyncio.SelectorEventLoop})
+            run_loop(self._serve)
         except Exception as error:
             if not self.opening.done():
                 self.opening.set_exception(error)
 
-    async def _serve(self, starting: ExitStack) -> None:
+    async def _serve(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._loop.set_default_executor(DaemonExecutor(8))  # DNS look-ups must still work while the interpreter exits.
         async with BlockingPortal() as self._portal:
-            starting.close()
             try:
                 await self._open()
             except Exception as error:

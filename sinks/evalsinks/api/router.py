@@ -1,10 +1,11 @@
 """The asynchronous router."""
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypedDict, Unpack
 
@@ -20,9 +21,10 @@ from evalsinks.delivery.addresses import Recipient, identity_of
 from evalsinks.delivery.events.stream import EventStream
 from evalsinks.delivery.groups import GroupIndex
 from evalsinks.delivery.guard import GuardedSink
+from evalsinks.delivery.nodes import node_folder
 from evalsinks.delivery.outbox.outbox import Outbox
-from evalsinks.delivery.outcomes import Delivery, SinkStats
-from evalsinks.delivery.runs.manager import RunHandle, RunManager
+from evalsinks.delivery.outcomes import Delivery, Outcome, Receipt, SinkStats, State
+from evalsinks.delivery.runs.manager import Role, RunHandle, RunManager
 from evalsinks.delivery.runs.publisher import RUN_KINDS
 from evalsinks.delivery.runs.run import Run
 from evalsinks.delivery.runs.shared import Finished, StoredRun, await_own_batches, publish
@@ -98,7 +100,8 @@ class Router:
         self._make_dashboard = maker_of(settings.dashboard if dashboard is None else dashboard)
         self._threads = Threads()
         self._pipeline: Pipeline | None = None
-        find_groups = self._find_groups = partial(GroupIndex, self.state_dir, self._recipients)
+        self._leaves_down_sinks = False
+        find_groups = self._find_groups = partial(_groups_in, self.state_dir, self._recipients)
         self._events = EventStream(self.redactor, lambda: find_groups().home)
 
     async def __aenter__(self) -> Self:
@@ -144,6 +147,7 @@ class Router:
         """Deliver while any sink makes progress; if `hurried`, for two seconds at most. The rest is kept."""
         if self._pipeline and not self._pipeline.is_closed:
             require_loop(self._pipeline.loop)
+            self._pipeline.leaves_down_sinks = self._leaves_down_sinks
             await self._pipeline.close(hurried=hurried)
 
     def _open(self) -> Pipeline:
@@ -181,7 +185,8 @@ class Router:
     def emit(self, event: Mapping[str, Any]) -> None:
         """Send a structured event. Any thread may call this, and it never raises.
 
-        It is no acknowledgement: the event is durable within 200 ms. A caller that outruns the disk is made to wait.
+        It is no acknowledgement: the event is durable within 200 ms. A caller that outruns the disk is made to wait,
+        unless it is on an event loop.
         """
         self._events.emit(event)
 
@@ -192,12 +197,35 @@ class Router:
             require_loop(pipeline.loop)
         with anyio.move_on_after(timeout):
             await asyncio.wrap_future(self._events.flush())
+            if self._events.dropped:
+                return False
             if pipeline is None:
                 return not self._events.writer.in_memory
             if pipeline.is_open and self._events.writer.in_memory:  # In a task that this caller cannot cancel.
                 await pipeline.tasks.submit(pipeline.spools.send_from_memory)
             return await pipeline.spools.is_safe()
         return False
+
+    async def deliver(self, timeout: float | None = None) -> Receipt:
+        """Send everything now, events and open runs' samples too, and wait until it has arrived or the time is up.
+
+        The receipt is of all that each sink is owed, so `ok` means that nothing remains. Ask after closing, too.
+        """
+        if self._pipeline and not self._pipeline.is_open:
+            return self._standing()
+        with (pipeline := self._open()).holding_open():
+            return self._standing(await pipeline.deliver(timeout))
+
+    def _standing(self, is_all_stored: bool = False) -> Receipt:
+        def outcome(stats: SinkStats) -> Outcome:
+            state: State = "dead" if stats.dead else "pending" if stats.pending or not is_all_stored else "delivered"
+            return Outcome(state, error=stats.error)
+
+        if self._pipeline is None:
+            return Receipt({})
+        is_all_stored |= self._pipeline.is_all_stored
+        outcomes = {name: outcome(stats) for name, stats in self.stats().items()}
+        return Receipt(outcomes, not self._pipeline.outbox.holds_any_in_memory())
 
     async def write_events(self, lines: bytes) -> EventsAccepted:
         """Seal and store JSON Lines from another process: event/v1, or plain objects as `emit` takes them.
@@ -219,17 +247,22 @@ class Router:
         target: str,
         started_at: datetime | str | None = None,
         publish_partial: bool = True,
+        resume_from_store: bool = True,
     ) -> AbstractAsyncContextManager[Run]:
         """Own a live run. An unfinished run with this id is resumed. Leaving the block writes the report.
 
         If the block raises or is cancelled, the partial report is written unless `publish_partial` is false, and the
-        exception goes on unchanged.
+        exception goes on unchanged. If the state folder lacks the id, the folders and buckets are asked for it, unless
+        `resume_from_store` is false.
         """
-        return self._run_block(id, suite, target, started_at, is_owner=True, publish_partial=publish_partial)
+        role = Role(
+            is_owner=True, publish_partial=publish_partial, asks_stores=resume_from_store, is_named=id is not None
+        )
+        return self._run_block(id, suite, target, started_at, role)
 
     def join(self, id: str, *, suite: str, target: str) -> AbstractAsyncContextManager[Run]:
         """Add samples to a run that many workers share. This writes batches; its owner or `finish_run`, the report."""
-        return self._run_block(id, suite, target, None, is_owner=False, publish_partial=False)
+        return self._run_block(id, suite, target, None, Role(is_owner=False))
 
     def _run_block(
         self,
@@ -237,16 +270,16 @@ class Router:
         suite: str,
         target: str,
         start: datetime | str | None,
-        *,
-        is_owner: bool,
-        publish_partial: bool,
+        role: Role,
     ) -> RunBlock:
         async def open() -> tuple[RunManager, RunHandle]:
-            delivery = _followed(self._open().outbox, RUN_KINDS if is_owner else ["samples"], "runs; add one that does")
+            delivery = _followed(
+                self._open().outbox, RUN_KINDS if role.is_owner else ["samples"], "runs; add one that does"
+            )
             started_at = times.as_text(start or datetime.now(UTC))
             head = await self._threads.run(sealing.seal_head, self.redactor, id, suite, target, started_at)
             runs = self._open().runs
-            return runs, await runs.open(head, delivery, is_owner=is_owner, publish_partial=publish_partial)
+            return runs, await runs.open(head, delivery, role)
 
         return RunBlock(open)
 
@@ -297,6 +330,10 @@ class Router:
     def stats(self) -> dict[str, SinkStats]:
         """Each sink's figures, by name. They can still be read after closing."""
         return self._pipeline.outbox.stats() if self._pipeline else {}
+
+
+def _groups_in(state_dir: Path, recipients: Sequence[Recipient]) -> GroupIndex:
+    return GroupIndex(node_folder(state_dir), recipients)
 
 
 def _followed(outbox: Outbox, kinds: Collection[str], problem: str) -> Delivery:

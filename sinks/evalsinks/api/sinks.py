@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from evalsinks.delivery.addresses import Recipient, SinkAddress, identity_of
 from evalsinks.delivery.groups import SinkGroup
 from evalsinks.delivery.guard import GuardedSink, guard
+from evalsinks.delivery.nodes import node_folder
 from evalsinks.delivery.settings import DeliverySettings
 from evalsinks.delivery.sink import Sink
 from evalsinks.destinations.urls import sink_from_url
@@ -34,7 +35,7 @@ def resolve_sinks(given: Sinks) -> list[Sink]:
 
 def guarded_sinks(given: Sinks, limits: DeliverySettings, redactor: Redactor, state_dir: Path) -> list[GuardedSink]:
     """For using sinks without a router."""
-    return [guard(Recipient(sink, redactor), limits, redactor, state_dir) for sink in resolve_sinks(given)]
+    return [guard(Recipient(sink, redactor), limits, redactor, node_folder(state_dir)) for sink in resolve_sinks(given)]
 
 
 class StoredSinks(list[Sink]):

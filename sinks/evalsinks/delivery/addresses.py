@@ -36,7 +36,7 @@ class Recipient:
 
     def __init__(self, sink: Sink, redactor: Redactor, inherited: frozenset[SinkAddress] = frozenset()) -> None:
         self.sink, self.identity = sink, identity_of(sink)
-        self._redactor, self._inherited = redactor, inherited
+        self.redactor, self._inherited = redactor, inherited
         self._replaced = _replaced_fingerprints()
         self._ignored = sink.transport_options if isinstance(sink, HasTransportOptions) else ()
 
@@ -46,7 +46,7 @@ class Recipient:
 
         The first call may read the redaction key's file.
         """
-        scrub, url = self._redactor.scrubber.scrub_credentials, _url_of(self.sink)
+        scrub, url = self.redactor.scrubber.scrub_credentials, _url_of(self.sink)
         if url and scrub(url) != url:
             return SinkAddress(scrub(self.sink.name), None, _audience_of(self.sink), _digest(url))
         return SinkAddress(scrub(self.sink.name), url, _audience_of(self.sink))

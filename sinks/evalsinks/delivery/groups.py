@@ -65,14 +65,15 @@ class SinkGroup:
 
 
 class GroupIndex:
-    """A state folder's groups as one router sees them: `home` is that of its own set of sinks. Making it may block."""
+    """A node's groups as one router sees them: `home` is that of its own set of sinks. Making it may block."""
 
-    def __init__(self, state_dir: Path, recipients: Sequence[Recipient]) -> None:
+    def __init__(self, node: Path, recipients: Sequence[Recipient]) -> None:
         ordered = sorted(recipients, key=lambda recipient: recipient.identity)
         identities = "\0".join(recipient.identity for recipient in ordered).encode(errors="surrogatepass")
-        folder = state_dir / "outbox" / hashlib.sha256(identities).hexdigest()[:20]
+        folder = node / "outbox" / hashlib.sha256(identities).hexdigest()[:20]
         self.home = SinkGroup(folder, [recipient.address for recipient in ordered])
-        self.recipients = recipients
+        self.node, self.recipients = node, recipients
+        self.shown_folder = recipients[0].redactor.scrubber.scrub_credentials(str(node))
         self._known = {folder: self.home}
         self._served: dict[SinkGroup, Sequence[Recipient | None]] = {self.home: ordered}
 
@@ -105,9 +106,9 @@ def ended_mark(journal: Path) -> Path:
     return journal.with_suffix(".ended")
 
 
-def all_groups(state_dir: Path) -> Iterator[tuple[Path, SinkGroup | None]]:
+def all_groups(node: Path) -> Iterator[tuple[Path, SinkGroup | None]]:
     """Each group's folder, with None if its `sinks.json` cannot be read."""
-    for folder in _folders(state_dir / "outbox"):
+    for folder in _folders(node / "outbox"):
         yield folder, _read_group(folder)
 
 

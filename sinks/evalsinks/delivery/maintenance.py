@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from evalsinks.delivery import nodes
 from evalsinks.delivery.addresses import SinkAddress
 from evalsinks.delivery.events import spool
 from evalsinks.delivery.groups import GroupIndex, SinkGroup, all_groups, ended_mark
@@ -55,6 +56,8 @@ class Survey(msgspec.Struct):
     runs: list[KeptRun] = []
     unreadable: list[str] = []
     damaged: list[str] = []
+    other_nodes: list[str] = []
+    """The other machines that share the state folder, and have something to send."""
 
     @property
     def is_clear(self) -> bool:
@@ -67,9 +70,13 @@ class Changed(NamedTuple):
     """Processes whose files were left alone."""
 
 
+def _groups(state_dir: Path) -> Iterable[tuple[Path, SinkGroup | None]]:
+    return all_groups(nodes.node_folder(state_dir))
+
+
 def survey(state_dir: Path) -> Survey:
-    found = Survey()
-    for folder, group in all_groups(state_dir):
+    found = Survey(other_nodes=list(nodes.others_with_work(state_dir)))
+    for folder, group in _groups(state_dir):
         found.damaged += sorted(
             str(path.relative_to(state_dir))
             for path in (*folder.glob("**/damaged/*.db"), *folder.glob("events/damaged/*"))
@@ -118,7 +125,10 @@ def stranded(groups: GroupIndex, *, served_only: bool = False) -> dict[SinkAddre
     return {address: stats for address, queues in found.items() if (stats := as_stats(queues)).accepted}
 
 
-def warn_of_stranded(groups: GroupIndex) -> None:
+def warn_of_stranded(groups: GroupIndex, state_dir: Path) -> None:
+    if quiet := [name for name, is_quiet in nodes.others_with_work(state_dir).items() if is_quiet]:
+        how = "if one is gone, `evalsinks outbox drain --node NAME` sends its"
+        logs.warn(f"other machines that share the state folder have backlogs; {how}", nodes=quiet)
     pending = Counter[str]()
     for address, stats in stranded(groups).items():
         if command := next(filter(None, (recipient.handover(address) for recipient in groups.recipients)), None):
@@ -164,7 +174,7 @@ def _survey_runs(group: SinkGroup, found: Survey) -> list[Path]:
 
 
 def groups_with_work(state_dir: Path) -> list[SinkGroup]:
-    return [group for _, group in all_groups(state_dir) if group and group.has_work()]
+    return [group for _, group in _groups(state_dir) if group and group.has_work()]
 
 
 def revive(state_dir: Path, sinks: Collection[str]) -> Changed:
@@ -207,7 +217,7 @@ def _change(state_dir: Path, sinks: Collection[str], change: Callable[[SegmentFi
 def drop_runs(state_dir: Path, run_id: str | None, *, ended: bool) -> Changed:
     """Forget the samples of one run, or of all that have `ended`, so that they can be neither resumed nor recovered."""
     total, owners = 0, set()
-    for group in (group for _, group in all_groups(state_dir) if group):
+    for group in (group for _, group in _groups(state_dir) if group):
         for path in group.journals():
             is_named = run_id is not None and path.name.startswith(group.journal(run_id).stem)
             if not is_named and not (ended and ended_mark(path).exists()):

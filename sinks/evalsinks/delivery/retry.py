@@ -77,6 +77,9 @@ class RetryPolicy:
     def begin_shutdown(self, max_wait: float) -> None:
         """Shorten every backoff, which would use up the time that is left. `Retry-After` still holds."""
         self._max_pause, self._max_delay = min(self._max_pause, max_wait), min(self._max_delay, max_wait)
+        self.end_pause()
+
+    def end_pause(self) -> None:
         self._paused_until = -math.inf
 
 

@@ -11,6 +11,7 @@ from evalsinks.redaction.payload import Payload, digest_of
 from evalsinks.redaction.stamps import UNSTAMPED, stamp_rank
 from evalsinks.report import keys, runs
 from evalsinks.report.errors import ReportError
+from evalsinks.report.kinds import KINDS
 
 
 class Version(NamedTuple):
@@ -31,7 +32,7 @@ class Resolution(NamedTuple):
 def resolve(payload: Payload, stored: Version) -> Resolution:
     ours, theirs = payload.rank, UNSTAMPED if stored.stamp is None else stamp_rank(stored.stamp)
     replaces = (ours, payload.body) > (theirs, stored.body)
-    if payload.body == stored.body:
+    if payload.body == stored.body or KINDS[payload.kind].is_disposable:
         return Resolution(replaces, None, [])
     loser = stored if replaces else Version(payload.body, payload.stamp)
     if loser.stamp is None:

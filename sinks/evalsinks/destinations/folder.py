@@ -8,18 +8,23 @@ import fcntl
 import os
 import secrets
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from evalsinks.delivery.sink import StoredObject, StoreNote
 from evalsinks.delivery.versioning import Version, resolve
 from evalsinks.redaction import stamps
 from evalsinks.redaction.payload import Payload
-from evalsinks.state import make_private_folder
+from evalsinks.state import make_private_folder, sync_file
 
 _TEMPORARY_PREFIX = ".evalsinks-"
+_LOCK_NAME = f"{_TEMPORARY_PREFIX}lock.tmp"
+_STALE_LOCK_SECONDS = 10.0
+_NO_FLOCK = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EBADF, errno.EINVAL}
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
@@ -34,7 +39,7 @@ def store(root: Path, payloads: Sequence[Payload]) -> list[list[StoreNote] | OSE
                         outcomes.append(_settle(root, folder, payload, file))
                     except OSError as error:  # Settled a second time, the others would lose their notes.
                         outcomes.append(error)
-            os.fsync(folder)
+            sync_file(folder)
     except OSError as error:
         # Each must get its own outcome, and writing one twice is harmless.
         return [error] if len(payloads) == 1 else [store(root, [payload])[0] for payload in payloads]
@@ -109,7 +114,7 @@ def _is_temporary(name: str) -> bool:
 def _replace(root: Path, key: str, body: bytes, stamp: int) -> None:
     with _parent(root, key, create=True) as (folder, name), _temporaries(folder, [(body, stamp)]) as (file,):
         file.rename(name)
-        os.fsync(folder)
+        sync_file(folder)
 
 
 @contextmanager
@@ -130,7 +135,7 @@ def _parent(root: Path, key: str, *, create: bool) -> Iterator[tuple[int, str]]:
             if create:
                 with suppress(FileExistsError):
                     os.mkdir(segment, 0o700, dir_fd=folder)
-                os.fsync(folder)  # Whoever made it may not have synced it yet.
+                sync_file(folder)  # Whoever made it may not have synced it yet.
             outer, folder = folder, os.open(segment, _FOLDER | os.O_NOFOLLOW, dir_fd=folder)
             os.close(outer)
         yield folder, name
@@ -151,7 +156,7 @@ class _Temporary:
                 remaining = remaining[os.write(descriptor, remaining) :]
             with suppress(PermissionError):  # Some network mounts keep their own times; arrival then orders writes.
                 os.utime(descriptor, ns=(stamp, stamp))
-            os.fsync(descriptor)
+            sync_file(descriptor)
         finally:
             os.close(descriptor)
 
@@ -182,11 +187,40 @@ def _temporaries(folder: int, contents: Sequence[tuple[bytes, int]]) -> Iterator
 @contextmanager
 def _locked(folder: int) -> Iterator[None]:
     """Racing writers compare and rename in turn. Locking the folder itself leaves no file in it."""
-    fcntl.flock(folder, fcntl.LOCK_EX)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        unlock: Callable[[], None] = partial(
+            fcntl.flock, folder, fcntl.LOCK_UN
+        )  # Closing is not enough if a fork copied the descriptor.
+    except OSError as error:
+        if error.errno not in _NO_FLOCK:
+            raise
+        unlock = _lock_by_name(folder)
     try:
         yield
     finally:
-        fcntl.flock(folder, fcntl.LOCK_UN)  # Closing is not enough if a fork has copied the descriptor.
+        unlock()
+
+
+def _lock_by_name(folder: int) -> Callable[[], None]:
+    """Making a folder is atomic on every file system. One that stays the same for long is a killed writer's."""
+
+    def unlock() -> None:
+        with suppress(FileNotFoundError):
+            os.rmdir(_LOCK_NAME, dir_fd=folder)
+
+    seen, since = None, time.monotonic()
+    while True:
+        with suppress(FileExistsError):
+            os.mkdir(_LOCK_NAME, 0o700, dir_fd=folder)
+            return unlock
+        with suppress(FileNotFoundError):
+            status = os.stat(_LOCK_NAME, dir_fd=folder)
+            if seen != (seen := (status.st_ino, status.st_ctime_ns)):
+                since = time.monotonic()
+            elif time.monotonic() - since > _STALE_LOCK_SECONDS:
+                unlock()
+        time.sleep(0.005)
 
 
 def _read(folder: int, name: str) -> tuple[bytes, int] | None:

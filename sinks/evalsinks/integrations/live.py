@@ -1,6 +1,5 @@
 """A router for hooks, which run inside another tool's event loop: no call waits, and none raises."""
 
-import atexit
 import math
 import queue
 import threading
@@ -24,7 +23,7 @@ from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Sample
 from evalsinks.report.runs import EndStatus
-from evalsinks.runtime import logs
+from evalsinks.runtime import exits, logs
 from evalsinks.state import SettingsError
 
 # A commit costs a millisecond or two, so samples that follow one closely share the next: longer, if they pour in.
@@ -107,7 +106,7 @@ class Recorder:
         self._closing, self._deadline = threading.Event(), math.inf
         self._thread = threading.Thread(target=self._serve, name="evalsinks recorder", daemon=True)
         self._thread.start()
-        atexit.register(self._close_and_wait)
+        exits.finish_at_exit(self)
 
     def start(self, id: str, *, suite: str, target: str) -> None:
         started_at = datetime.now(UTC)
@@ -145,11 +144,16 @@ class Recorder:
     def _close_and_wait(self) -> None:
         self._begin_closing(hurried=False)
         self._thread.join()
-        atexit.unregister(self._close_and_wait)
+        exits.forget(self)
+
+    def _finish_for_exit(self, ending: exits.Ending) -> None:
+        self._begin_closing(hurried=ending != "normal")
+        self._close_and_wait()
 
     def _serve(self) -> None:
         watch, watch_at = _Watch(), 0.0
         with contained("results could not be sent"), self._router:
+            exits.finish_at_exit(self)  # After its router, so that it finishes first.
             check_collectors(self._router)
             while not self._closing.is_set():
                 with suppress(queue.Empty):

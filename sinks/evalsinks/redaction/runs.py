@@ -6,7 +6,7 @@ from typing import cast
 from evalsinks.redaction.payload import Payload, _mint, digest_of, restamped
 from evalsinks.redaction.redactor import MASKED_ID, Redactor
 from evalsinks.redaction.stamps import as_partial
-from evalsinks.report import codec, keys, model, runs
+from evalsinks.report import codec, keys, model, runs, times
 from evalsinks.report.errors import ReportError
 from evalsinks.report.kinds import Kind
 from evalsinks.report.model import Report, Sample
@@ -52,6 +52,11 @@ def with_status(sealed_report: Payload, status: RunStatus) -> list[Payload]:
     shared = {name: getattr(report, name) for name in ("id", "suite", "target", "started_at", "ended_at", "summary")}
     manifest = RunManifest(version="run/v1", status=status, report=sealed_report.digest, **shared)
     return [seal_manifest(manifest, sealed_report.stamp), restamped(sealed_report, as_partial(sealed_report.stamp))]
+
+
+def seal_heartbeat(id: str, stamp: int) -> Payload:
+    """It shows other machines that the run's owner is alive."""
+    return _mint("heartbeat", keys.heartbeat(id), f"heartbeat/v1 {times.from_nanos(stamp)}\n".encode(), stamp)
 
 
 def merge_task(id: str, stamp: int, owners_end: str = "") -> Payload:

@@ -33,6 +33,10 @@ def manifest(id: str) -> str:
     return f"{run_folder(id)}run.json"
 
 
+def heartbeat(id: str) -> str:
+    return f"{run_folder(id)}heartbeat"
+
+
 def superseded_manifest(id: str, digest: str) -> str:
     return f"{run_folder(id)}superseded/{digest}.json"
 

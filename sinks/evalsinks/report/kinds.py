@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-Kind = Literal["report", "samples", "run", "events", "dashboard"]
+Kind = Literal["report", "samples", "run", "events", "dashboard", "heartbeat"]
 
 
 class KindSpec(NamedTuple):
@@ -15,6 +15,8 @@ class KindSpec(NamedTuple):
     is_write_once: bool = False
     is_compressible: bool = False
     """Whether a store's `compression` option applies."""
+    is_disposable: bool = False
+    """Whether any write may replace any other, unread."""
 
 
 _JSON_LINES = "application/x-ndjson"
@@ -27,6 +29,7 @@ KINDS: dict[Kind, KindSpec] = {
     "run": KindSpec("application/json", "/v1/runs/{id}/status"),
     "events": KindSpec(_JSON_LINES, "/v1/events", "application/jsonl", is_write_once=True, is_compressible=True),
     "dashboard": KindSpec("text/html; charset=utf-8", None),
+    "heartbeat": KindSpec("text/plain", None, is_disposable=True),
 }
 
 DEFAULT_KINDS: frozenset[Kind] = frozenset({"report", "samples", "run", "events", "dashboard"})

@@ -14,6 +14,9 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import ParamSpec, TypeVar
 
+from evalsinks.runtime.forks import fork_gate
+from evalsinks.runtime.green import stop_if_forked
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -62,15 +65,22 @@ class DaemonExecutor(ThreadPoolExecutor):  # asyncio takes only this class as a 
                 self._serve(0)
 
     def _serve(self, patience: float) -> None:
+        pid = os.getpid()
         while True:
             try:
-                self._jobs.get(timeout=patience)()
+                job = self._jobs.get(timeout=patience)
             except Empty:
+                stop_if_forked(pid)
                 with self._counting:
                     if self._jobs.empty():
                         self._alive -= 1
                         return
             else:
+                stop_if_forked(pid)
+                fork_gate.enter(fork_gate.BRIEF_SECONDS)
+                job()
+                fork_gate.leave()
+                del job
                 with self._counting:
                     self._unfinished -= 1
 

@@ -9,6 +9,7 @@ import anyio
 import anyio.to_thread
 
 from evalsinks.runtime import logs
+from evalsinks.runtime.forks import fork_gate
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,7 +33,8 @@ class Threads:
             nonlocal has_started
             has_started = True
             logs.delivering.set(True)  # For this call alone.
-            return function(*args, **kwargs)
+            with fork_gate.briefly():
+                return function(*args, **kwargs)
 
         try:
             return await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=self._current_limiter())

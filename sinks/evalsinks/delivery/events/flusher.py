@@ -16,7 +16,7 @@ from evalsinks.delivery.storage.disk import STORAGE_ERRORS, OutboxFullError
 from evalsinks.redaction.events.sealing import seal_object
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.stamps import next_stamp
-from evalsinks.runtime import logs
+from evalsinks.runtime import exits, logs
 from evalsinks.runtime.tasks import Notifier, report_fault
 from evalsinks.runtime.threads import Threads
 
@@ -33,7 +33,7 @@ class SpoolFlusher:
         self._thread = Threads()
         self._loop, self._changed = asyncio.get_running_loop(), Notifier()
         self._is_ready = self._is_closing = False
-        self._memory_turn = anyio.Lock()
+        self._memory_turn, self._spools_turn = anyio.Lock(), anyio.Lock()
         self._at_risk: list[Delivery] = []
         self._kept: dict[Path, Delivery] = {}
         """Spools that are being delivered from memory, and stay until every sink has them."""
@@ -66,6 +66,7 @@ class SpoolFlusher:
         """After its task, which may have been cut short. What is in spools is left for the next router."""
         closing = self._stream.close() if not self._stream.is_closed else self._stream.flush()
         await self._thread.run(self._release, remove=False)
+        exits.forget(self._stream)
         await asyncio.wrap_future(closing)
 
     async def send_from_memory(self) -> None:
@@ -93,10 +94,15 @@ class SpoolFlusher:
             lines += self._writer.in_memory.popleft()
         return seal_object(self._writer.name, next(self._writer.sequence), bytes(lines), next_stamp())
 
+    async def send_everything(self) -> None:
+        await asyncio.wrap_future(self._stream.cut())
+        await self._send(young_too=True)
+
     async def _send(self, *, young_too: bool) -> None:
         try:
             await self.send_from_memory()
-            await self._send_spools(young_too=young_too)
+            async with self._spools_turn:
+                await self._send_spools(young_too=young_too)
         except Exception as error:
             report_fault("handing events to the outbox failed, and will be tried again", error)
 

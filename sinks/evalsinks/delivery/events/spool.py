@@ -7,7 +7,6 @@ It is a plain file that only grows. Beside a busy thread each system call waits 
 making a database takes more of them than an event has time for.
 """
 
-import fcntl
 import os
 import re
 import time
@@ -23,7 +22,7 @@ from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.stamps import STEP
 from evalsinks.runtime import logs
 from evalsinks.runtime.locks import Lock, lock_path, read_note
-from evalsinks.state import sync_folder
+from evalsinks.state import sync_file, sync_folder
 
 OBJECT_BYTES = 8 << 20
 OBJECT_SECONDS = 60.0
@@ -105,8 +104,7 @@ class Spool:
             left = memoryview(data)
             while left:
                 left = left[os.write(descriptor, left) :]
-            full_sync = getattr(fcntl, "F_FULLFSYNC", None)  # On macOS, `fsync` stops at the drive's cache.
-            fcntl.fcntl(descriptor, full_sync) if full_sync else os.fsync(descriptor)
+            sync_file(descriptor)
         except OSError:
             with suppress(OSError):  # The caller will deliver these from memory.
                 os.ftruncate(descriptor, self._size)

@@ -1,7 +1,7 @@
 """`emit`: a buffer that takes no lock, and a thread that seals and stores it without help from any event loop."""
 
-import atexit
-import sys
+import asyncio
+import os
 import threading
 import time
 from collections import deque
@@ -17,12 +17,14 @@ from evalsinks.delivery.groups import SinkGroup
 from evalsinks.redaction.events.drafts import Draft, Drafter
 from evalsinks.redaction.events.sealing import seal_or_withhold
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.runtime import logs
+from evalsinks.runtime import exits, logs
 from evalsinks.runtime.forks import fork_gate, in_forked_child
+from evalsinks.runtime.green import stop_if_forked
 
 T = TypeVar("T")
 
 MAX_BUFFERED = 2048  # About as many as can be sealed and stored in a tenth of the time that is promised.
+MAX_BUFFERED_ON_A_LOOP = 250_000
 _LINGER_SECONDS = 0.03
 _LONGEST_WAIT = 1.0
 _WATCH_SECONDS = 5.0
@@ -51,6 +53,7 @@ class EventStream:
         self._requests: SimpleQueue[_Request | None] = SimpleQueue()
         self._first_use = threading.Lock()
         self._thread: threading.Thread | None = None
+        self.dropped = self._dropped_and_said = 0
         self._is_awake = self._has_warned = self._has_ended = False
 
     def emit(self, event: object) -> None:
@@ -62,8 +65,16 @@ class EventStream:
             self._is_awake = True
             self._ask(None)
         elif len(buffer) >= MAX_BUFFERED and threading.current_thread() is not self._thread:
+            self._slow_down()
+
+    def _slow_down(self) -> None:
+        if asyncio._get_running_loop() is None:
             # Bounded, since a signal handler or a finaliser may have interrupted the holder of a lock that is needed.
             wait([self.flush()], _LONGEST_WAIT)
+        elif len(self._buffer) > MAX_BUFFERED_ON_A_LOOP:  # Waiting would stall every task of the caller's.
+            with suppress(IndexError):
+                self._buffer.pop()
+                self.dropped += 1
 
     def _refuse(self) -> None:
         with suppress(IndexError):
@@ -79,6 +90,10 @@ class EventStream:
     def store(self, lines: bytes, *, durable_only: bool) -> Future[bool]:
         """Add sealed lines. The result says whether they are durable."""
         return self._after_earlier_events(lambda: self.writer.store(lines, durable_only=durable_only))
+
+    def cut(self) -> Future[None]:
+        """As `flush`, and let go of the spool, so that it can become an object now."""
+        return self._after_earlier_events(self.writer.release)
 
     def close(self) -> Future[None]:
         self.is_closed = True
@@ -106,11 +121,18 @@ class EventStream:
         except RuntimeError:  # From Python 3.12, no thread starts during exit.
             self._serve(until_idle=True)
         else:
-            _flush_when_a_worker_ends()
+            if not self.is_closed:
+                exits.finish_at_exit(self)
+
+    def _finish_for_exit(self, ending: exits.Ending) -> None:
+        if not self.is_closed:
+            wait([self.flush()], _EXIT_SECONDS if ending == "normal" else _LONGEST_WAIT)
 
     def _serve(self, *, until_idle: bool = False) -> None:
+        pid = os.getpid()
         while not ((until_idle or self._has_ended) and self._requests.empty()):
             request = self._next_request()
+            stop_if_forked(pid)
             self._is_awake = False
             try:
                 self._write_buffered()
@@ -136,9 +158,17 @@ class EventStream:
             return None
 
     def _write_buffered(self) -> None:
+        for left in range(len(self._buffer), 0, -MAX_BUFFERED):
+            self._write(min(left, MAX_BUFFERED))
+            self.writer.release_if_ready()
+        if dropped := self.dropped - self._dropped_and_said:
+            self._dropped_and_said += dropped
+            logs.warn("an event loop emitted faster than events could be stored, and some were dropped", events=dropped)
+
+    def _write(self, count: int) -> None:
         drafts = []
         with suppress(IndexError):
-            for _ in range(len(self._buffer)):
+            for _ in range(count):
                 drafts.append(self._buffer.popleft())
         if drafts:
             with fork_gate:  # A user's detector may import modules or hold locks, which a child would find held.
@@ -156,19 +186,6 @@ def _answer(future: Future[T], call: Callable[[], T]) -> None:
 
 
 _streams: WeakSet[EventStream] = WeakSet()
-
-
-@atexit.register
-def _flush_all() -> None:
-    wait([stream.flush() for stream in list(_streams) if stream._thread and not stream.is_closed], _EXIT_SECONDS)
-
-
-def _flush_when_a_worker_ends() -> None:
-    """A child of `multiprocessing` leaves by `os._exit`, which skips `atexit`."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    with suppress(AttributeError):
-        if multiprocessing and multiprocessing.parent_process():
-            multiprocessing.util.Finalize(None, _flush_all, exitpriority=-100)
 
 
 @in_forked_child

@@ -104,16 +104,18 @@ class SegmentFile:
         self.last_id += len(records)
         return records
 
-    def pending(self, sink: int, after: int, up_to: int, limit: int = -1, batches_in: str = "") -> list[OutboxRecord]:
-        """Those in a range of ids that the sink lacks. `batches_in` narrows them to the batches in one run's folder."""
+    def pending(
+        self, sink: int, after: int, up_to: int, limit: int = -1, folder: str = "", kind: str = ""
+    ) -> list[OutboxRecord]:
+        """Those in a range of ids that the sink lacks. They can be narrowed to one kind in one run's folder."""
         found: list[OutboxRecord] = []
         while not found and (
             rows := self.database.query(
                 "SELECT payload, size + 0, stamp + 0, CAST(needs AS BLOB), attempts + 0 "
                 "FROM deliveries JOIN payloads ON payloads.id = payload "
                 "WHERE deliveries.id BETWEEN ?1 AND ?2 AND sink = ?3 AND NOT dead "
-                "AND (?5 = '' OR kind = 'samples' AND instr(key, ?5) = 1) ORDER BY deliveries.id LIMIT ?4",
-                *((after + 1) * self._sinks, up_to * self._sinks + sink, sink, limit, batches_in),
+                "AND (?5 = '' OR kind = ?6 AND instr(key, ?5) = 1) ORDER BY deliveries.id LIMIT ?4",
+                *((after + 1) * self._sinks, up_to * self._sinks + sink, sink, limit, folder, kind),
             )
         ):
             for id, size, stamp, needs, attempts in rows:

@@ -239,11 +239,11 @@ class Outbox:
         await self.scan()
         return count
 
-    async def has_pending_batches(self, worker: SinkWorker, folder: str) -> bool:
+    async def has_pending(self, worker: SinkWorker, folder: str, kind: str) -> bool:
         for segment in [*self._own(), *self.orphans.held.values()]:
             for position in [at for at, other in self.orphans.workers_of(segment.group) if other is worker]:
-                find = partial(segment.file.pending, position, 0, segment.last_id, 1, folder)
-                if not segment.is_closed and len(await segment.run(find)) > 0:
+                find = partial(segment.file.pending, position, 0, segment.last_id, 1, folder, kind)
+                if segment.stats[position].pending and not segment.is_closed and len(await segment.run(find)) > 0:
                     return True
         return False
 
@@ -260,6 +260,24 @@ class Outbox:
             in_flight=worker.in_flight,
             error=worker.retry.error or stored.error,
         )
+
+    def holds_any_in_memory(self) -> bool:
+        return bool(self._counts(self._fleeting(), lambda stats: stats.pending + stats.dead))
+
+    async def send_now(self, seconds: float) -> None:
+        """End every backoff, and wait until each sink has had nothing pending. The outcomes are then on disk."""
+
+        def is_done() -> bool:
+            waiting.intersection_update(worker for worker in self.workers if worker.has_pending)
+            return self._waiters.is_closed or not waiting
+
+        await self._commits.idle()
+        await self.orphans.rotate(is_closing=True)
+        waiting = set(self.workers)
+        for worker in self.workers:
+            worker.send_now()
+        await self.progress.until(is_done, max(seconds, 0))
+        await gather(segment.flushed() for segment in [*self._own(), *self.orphans.held.values()])
 
     async def drain(self, is_hurried: Callable[[], bool]) -> None:
         """Go on while any sink makes progress, and give up `drain_timeout` after the last.
@@ -297,9 +315,11 @@ class Outbox:
         fleeting = self._fleeting()
         pending = Counter({name: stats.pending for name, stats in self.stats().items()})
         if kept := pending - self._counts(fleeting, lambda stats: stats.pending):
-            how = "the next router with the sink sends them, as does `evalsinks outbox drain`"
+            where = "they are kept only in the folder named here, and are lost if it goes, as a container's disk does"
+            how = "the next router with that folder and the sink sends them, as does `evalsinks outbox drain`"
             mend = "if a sink is the wrong one, add `--sink OLD --to NEW`"
-            logs.warn(f"payloads are still pending; {how}; {mend}", pending=dict(sorted(kept.items())))
+            message = f"payloads are still pending; {where}; {how}; {mend}"
+            logs.warn(message, folder=self.groups.shown_folder, pending=dict(sorted(kept.items())))
         if lost := self._counts(fleeting, lambda stats: stats.pending + stats.dead):
             logs.warn("payloads were neither durable nor delivered; send the originals again", undelivered=dict(lost))
 

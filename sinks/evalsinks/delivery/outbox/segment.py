@@ -65,6 +65,9 @@ class Segment:
         self._flush()
         return self._thread.run(function, *args, **kwargs)
 
+    def flushed(self) -> asyncio.Future[None]:
+        return self.run(lambda: None)
+
     def append(self, entries: Sequence[NewRecord]) -> asyncio.Future[list[OutboxRecord]]:
         def append() -> list[OutboxRecord]:
             records = self.file.append(entries)

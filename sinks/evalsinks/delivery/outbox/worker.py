@@ -289,6 +289,11 @@ class SinkWorker:
     def begin_shutdown(self, max_wait: float) -> None:
         self.retry.begin_shutdown(max_wait)
         self._gathering = BatchWindow(max_age=0)
+        self.send_now()
+
+    def send_now(self) -> None:
+        self.retry.end_pause()
+        self._gathering.reset()
         for queue in self._queues.values():
             queue.next_pass_due = -math.inf if queue.left else math.inf
         self._changed.notify()

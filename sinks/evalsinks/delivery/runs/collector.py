@@ -28,17 +28,17 @@ class BatchCollector:
     def __init__(self, id: str) -> None:
         self.journal = Journal.scratch()
         self.spans: list[BatchSpan] = []
-        self._id, self._fingerprints = id, set[str]()
+        self._id, self.key_fingerprints = id, set[str]()
 
     def add(self, key: str, batch: runs.Batch) -> None:
         head = batch.header.run
         earlier = self.journal.state or RunState(head=replace(head, id=self._id), is_owner=True, stamp=0)
         try:
             names = {name for sample in batch.samples for a in sample.assessments for name in (a.evaluator, a.revision)}
-            self._fingerprints |= fingerprints(
+            self.key_fingerprints |= fingerprints(
                 [head.suite, head.target, *names, *(s.scenario_id for s in batch.samples)]
             )
-            require_agreement([earlier.head, head], self._fingerprints)
+            require_agreement([earlier.head, head], self.key_fingerprints)
             self._save(replace(earlier, head=min(earlier.head, head, key=start_of)), list(batch.entries()))
         except ReportError as error:
             raise in_batch(error, key) from None

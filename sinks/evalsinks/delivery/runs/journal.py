@@ -7,6 +7,7 @@ import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -119,11 +120,25 @@ class Journal:
             self.database.require_room(sum(len(row.line) for row in rows))
         with self.database.transaction():
             if state is not self.state:
-                body = msgspec.json.encode(state)
-                # Twice, as without it no sample could be recovered.
-                self.database.query("REPLACE INTO state VALUES (1, ?1, ?2), (2, ?1, ?2)", zlib.crc32(body), body)
+                self._write_state(state)
             self.database.insert("samples", rows)
         self.state, self.last_id = state, rows[-1].id if rows else self.last_id
+
+    def copy_from(self, other: "Journal") -> None:
+        """All of its rows, or none."""
+        assert other.state
+        rows = other.rows_between(0, other.last_id)
+        with self.database.transaction():
+            while page := list(islice(rows, _PAGE)):
+                self.database.require_room(sum(len(row.line) for row in page))
+                self.database.insert("samples", page)
+            self._write_state(other.state)
+        self.state, self.last_id = other.state, other.last_id
+
+    def _write_state(self, state: RunState) -> None:
+        body = msgspec.json.encode(state)
+        # Twice, as without it no sample could be recovered.
+        self.database.query("REPLACE INTO state VALUES (1, ?1, ?2), (2, ?1, ?2)", zlib.crc32(body), body)
 
     def reopen(self, state: RunState) -> None:
         if self.database.path:
@@ -142,8 +157,8 @@ class Journal:
         return {(scenario.decode(), trial) for scenario, trial in rows}
 
     def last_activity(self) -> int:
-        rows = self.database.query("SELECT added + 0 FROM samples WHERE id = ?", self.last_id)
-        return max(int(rows[0][0]) if rows else 0, self.state.stamp if self.state else 0)
+        [(added,)] = self.database.query("SELECT max(added + 0) FROM samples")
+        return max(int(added or 0), self.state.stamp if self.state else 0)
 
     def rows_between(self, after: int, up_to: int) -> Iterator[JournalRow]:
         """In the order in which they were added."""

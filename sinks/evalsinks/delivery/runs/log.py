@@ -152,7 +152,7 @@ class RunLog:
             if self._memory is None:
                 warn_not_durable(error)
             return False
-        return self._disk is not None
+        return self._disk is not None and self._disk.database.path is not None
 
     def update(self, **changes: object) -> None:
         """Change the state, on disk too if that is possible. If not, recovery repeats some work."""

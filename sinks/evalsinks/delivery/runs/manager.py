@@ -2,26 +2,41 @@
 
 import asyncio
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
 from evalsinks.delivery.outbox.outbox import Outbox
+from evalsinks.delivery.outbox.worker import SinkWorker
 from evalsinks.delivery.outcomes import Delivery, Outcome
+from evalsinks.delivery.runs import resuming
+from evalsinks.delivery.runs.collector import BatchCollector
 from evalsinks.delivery.runs.journal import RunState
 from evalsinks.delivery.runs.log import RunLog
-from evalsinks.delivery.runs.opening import RunInUseError, open_log
+from evalsinks.delivery.runs.opening import RunInUseError, has_journal, open_log
 from evalsinks.delivery.runs.publisher import RunPublisher
 from evalsinks.delivery.runs.recovery import RunRecovery
 from evalsinks.delivery.runs.run import Run
 from evalsinks.redaction.redactor import Redactor
+from evalsinks.redaction.runs import seal_heartbeat
+from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report.runs import RunHead, RunStatus
 from evalsinks.runtime import logs
 from evalsinks.runtime.executor import DaemonExecutor
-from evalsinks.runtime.tasks import ClosedError, Notifier, Supervisor, require_loop
+from evalsinks.runtime.tasks import ClosedError, Notifier, Supervisor, gather, require_loop
 
 _CANCELLED_WAIT = 0.5
+
+
+class Role(NamedTuple):
+    """What a caller is to its run. Only one that `is_named`, by the caller, can be known to another machine."""
+
+    is_owner: bool
+    publish_partial: bool = False
+    asks_stores: bool = False
+    is_named: bool = False
 
 
 @dataclass(eq=False)
@@ -29,9 +44,12 @@ class RunHandle:
     """A run from when it is asked for until its journal is let go. `run` is None while it opens."""
 
     delivery: Delivery
+    role: Role
     run: Run | None = None
     ending: RunStatus | None = None
     error: Exception | None = None
+    asking: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    """Around asking the stores, which an early end cuts short."""
     is_over: bool = False
     is_unwatched: bool = False
     """Whether its caller has stopped waiting for its end. Its delivery then counts as pending until that."""
@@ -46,17 +64,18 @@ class RunManager:
         self._durable_only = durable_only
         self._open: dict[Path, RunHandle] = {}
         self._changed, self._loop = Notifier(), asyncio.get_running_loop()
-        self._is_closing = False
+        self.has_scanned = anyio.Event()
+        self.has_failed = self._is_closing = False
 
-    async def open(self, head: RunHead, delivery: Delivery, *, is_owner: bool, publish_partial: bool) -> RunHandle:
-        path = self._outbox.groups.home.journal(head.id, "" if is_owner else secrets.token_hex(6))
+    async def open(self, head: RunHead, delivery: Delivery, role: Role) -> RunHandle:
+        path = self._outbox.groups.home.journal(head.id, "" if role.is_owner else secrets.token_hex(6))
         await self._changed.until(lambda: path not in self._open or not self._open[path].ending)
         if self._is_closing:
             raise ClosedError
         if path in self._open:
             raise RunInUseError("this router already has a run with this id open; share it, or use `join`")
-        handle = self._open[path] = RunHandle(delivery)
-        state = RunState(head=head, is_owner=is_owner, publish_partial=publish_partial, stamp=0)
+        handle = self._open[path] = RunHandle(delivery, role)
+        state = RunState(head=head, is_owner=role.is_owner, publish_partial=role.publish_partial, stamp=0)
         self._tasks.start_soon(self._serve, path, state, handle)
         try:
             await self._changed.until(lambda: handle.run or handle.is_over)
@@ -71,8 +90,17 @@ class RunManager:
         publisher = RunPublisher(
             self._outbox, self._redactor, self._threads, handle.delivery, durable_only=self._durable_only
         )
+        stored = None
         try:
-            async with self.recovery.holding(path, publisher, self._open_log, path, state) as log:
+            with handle.asking:
+                stored = (
+                    await self._ask_stores(path, state.head)
+                    if handle.role.asks_stores and handle.role.is_named
+                    else None
+                )
+            if handle.asking.cancelled_caught:  # Announcing it now could take the run from an owner that is alive.
+                return
+            async with self.recovery.holding(path, publisher, self._open_log, path, state, stored) as log:
                 assert log
                 await publisher.send_batches(log)  # Those that an earlier process did not.
                 if state.is_owner:
@@ -89,6 +117,7 @@ class RunManager:
         except Exception as error:
             handle.error = error
             if handle.run:
+                self.has_failed = True
                 message = "a run's report could not be made; its samples are kept in the state folder"
                 logs.warn(message, run=state.head.id, error=type(error).__name__)
         except BaseException:
@@ -99,17 +128,45 @@ class RunManager:
             )
             raise
         finally:
+            if stored:
+                stored.close()
             del self._open[path]
             handle.is_over = True
             self._changed.notify()
         for name in handle.delivery.sinks if handle.is_unwatched else ():
             handle.delivery._record(name, Outcome("delivered"))
 
-    def _open_log(self, path: Path, state: RunState) -> RunLog:
-        return open_log(self._outbox.groups, self._redactor, path, state, durable_only=self._durable_only)
+    async def _ask_stores(self, path: Path, head: RunHead) -> BatchCollector | None:
+        if await self._threads.run(has_journal, self._outbox.groups, path):
+            return None
+        await self.has_scanned.wait()
+        return await resuming.unfinished_in_store(self._outbox, head, self._redactor)
+
+    def _open_log(self, path: Path, state: RunState, stored: BatchCollector | None) -> RunLog:
+        groups, journal = self._outbox.groups, stored.journal if stored else None
+        return open_log(groups, self._redactor, path, state, journal, durable_only=self._durable_only)
+
+    async def send_heartbeats(self) -> None:
+        """Straight to the stores, and not through the outbox: a late one would be a lie."""
+
+        async def send(worker: SinkWorker, id: str, turns: anyio.CapacityLimiter) -> None:
+            async with turns:
+                await worker.sink.write(seal_heartbeat(id, next_stamp()))
+
+        async def keep_sending(worker: SinkWorker) -> None:
+            turns = anyio.CapacityLimiter(self._outbox.settings.concurrency)
+            while True:
+                await anyio.sleep(resuming.HEARTBEAT_SECONDS)
+                ids = [
+                    each.run.id for each in self._open.values() if each.run and each.role.is_named and not each.ending
+                ]
+                await gather(send(worker, id, turns) for id in ids)
+
+        await gather(keep_sending(worker) for worker in self._outbox.workers if "heartbeat" in worker.kinds)
 
     def _begin_ending(self, handle: RunHandle, status: RunStatus) -> None:
         handle.ending = handle.ending or status
+        handle.asking.cancel()
         if handle.run:
             handle.run._end(status)
 
@@ -131,17 +188,17 @@ class RunManager:
         if handle.error and status == "completed":
             raise handle.error
 
-    async def flush(self, run_id: str) -> None:
-        """Have this router's samples of the run handed to the outbox."""
-        for handle in [handle for handle in self._open.values() if handle.run and handle.run.id == run_id]:
+    async def flush(self, run_id: str | None = None) -> None:
+        """Have this router's samples of one run, or of all, handed to the outbox."""
+        for handle in [handle for handle in self._open.values() if handle.run and run_id in (None, handle.run.id)]:
             if handle.run:
                 await handle.run._flush()
             await self._changed.until(lambda: handle.is_over or not handle.ending)  # noqa: B023
 
-    def begin_shutdown(self) -> None:
+    def begin_shutdown(self, status: RunStatus) -> None:
         self._is_closing = True
         for handle in self._open.values():
-            self._begin_ending(handle, "interrupted")
+            self._begin_ending(handle, status)
 
     async def idle(self) -> None:
         await self._changed.until(lambda: not self._open)

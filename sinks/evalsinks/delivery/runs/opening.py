@@ -25,12 +25,21 @@ class RunInUseError(RuntimeError):
     """The run already has an owner."""
 
 
-def open_log(groups: GroupIndex, redactor: Redactor, path: Path, state: RunState, *, durable_only: bool) -> RunLog:
-    """`path` is where the home group keeps this run's journal."""
+def has_journal(groups: GroupIndex, path: Path) -> bool:
+    """Whether this disk has the run for these sinks. Raises `RunInUseError` if another has it open."""
+    return _journal_to_use(groups, path, None).exists()
+
+
+def open_log(
+    groups: GroupIndex, redactor: Redactor, path: Path, state: RunState, stored: Journal | None, *, durable_only: bool
+) -> RunLog:
+    """`path` is the home group's for this run's journal. `stored` is the run as a store has it, to be resumed."""
     journal = None
     try:
         groups.home.create()
-        journal = _claim(_journal_to_use(groups, path, state) if state.is_owner else path)
+        journal = _claim(_journal_to_use(groups, path, None if stored else state.head.id) if state.is_owner else path)
+        if stored and not journal.state:
+            journal.copy_from(stored)
         if journal.state:
             state = _resumed(journal, journal.state, state, redactor)
         journal.reopen(state := _opened_now(state))
@@ -41,6 +50,9 @@ def open_log(groups: GroupIndex, redactor: Redactor, path: Path, state: RunState
         if durable_only:
             raise OutboxFullError from None
         warn_not_durable(error)
+        if stored and stored.state and not journal:
+            (journal := Journal.in_memory()).copy_from(stored)
+            state = _resumed(journal, stored.state, state, redactor)
         state = _opened_now(state)
     except BaseException:
         if journal:
@@ -55,7 +67,7 @@ def open_log(groups: GroupIndex, redactor: Redactor, path: Path, state: RunState
     return log
 
 
-def _journal_to_use(groups: GroupIndex, own: Path, state: RunState) -> Path:
+def _journal_to_use(groups: GroupIndex, own: Path, id_to_warn_of: str | None) -> Path:
     """Another group's, if it has the same sinks under other options or keys."""
     others = [(group, path) for group in groups.all() if (path := group.runs / own.name) != own and path.exists()]
     for group, path in others:
@@ -66,9 +78,9 @@ def _journal_to_use(groups: GroupIndex, own: Path, state: RunState) -> Path:
     for group, path in others:
         if groups.is_equivalent(group):
             return path
-    for group, _ in others:
+    for group, _ in others if id_to_warn_of else ():
         message = "this run starts afresh, but one with its id is unfinished under other sinks; use those to resume"
-        logs.warn(message, run=state.head.id, sinks=[address.name for address in group.addresses])
+        logs.warn(message, run=id_to_warn_of, sinks=[address.name for address in group.addresses])
     return own
 
 

@@ -15,7 +15,7 @@ from evalsinks.delivery.runs.collector import BatchCollector, IncompleteRunError
 from evalsinks.delivery.runs.journal import RunState
 from evalsinks.delivery.runs.membership import BatchSpan, belonging, open_interval
 from evalsinks.delivery.runs.publisher import RunPublisher
-from evalsinks.delivery.sink import SinkError, Store, made_progress
+from evalsinks.delivery.sink import SinkError, Store, StoredObject, made_progress
 from evalsinks.redaction import stamps
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.redaction.scrubbing import RedactionError
@@ -45,20 +45,27 @@ class StoredRun:
 
     def __init__(self, store: GuardedSink, id: str, redactor: Redactor) -> None:
         self._guard, self._store, self._id, self._redactor = store, cast(Store, store.sink), id, redactor
-        self._thread = Threads()
+        self.thread = Threads()
 
-    async def _keys(self) -> list[str]:
-        async def listed() -> list[str]:
-            return [stored.key async for stored in self._store.list(keys.run_folder(self._id))]
+    async def listing(self) -> list[StoredObject]:
+        async def listed() -> list[StoredObject]:
+            return [stored async for stored in self._store.list(keys.run_folder(self._id))]
 
         return await self._guard.call(listed, codec.MAX_BYTES)
+
+    async def _keys(self) -> list[str]:
+        return [stored.key for stored in await self.listing()]
+
+    async def manifest(self) -> RunManifest | None:
+        body = await self._read(keys.manifest(self._id))
+        return None if body is None else runs.decode_manifest(body)
 
     async def _read(self, key: str) -> bytes | None:
         body = await self._guard.call(lambda: self._store.read(key), codec.MAX_BYTES)
         made_progress()
         return body
 
-    async def _each_batch(self, names: Sequence[str], use: Callable[[str, runs.Batch], object]) -> None:
+    async def each_batch(self, names: Sequence[str], use: Callable[[str, runs.Batch], object]) -> None:
         def use_all(some: Sequence[str], bodies: Sequence[bytes | None]) -> None:
             for key, body in zip(some, bodies, strict=True):
                 if body is not None:
@@ -66,15 +73,15 @@ class StoredRun:
 
         for start in range(0, len(names), _READS_AT_ONCE):
             some = names[start : start + _READS_AT_ONCE]
-            await self._thread.run(use_all, some, await gather(map(self._read, some)))
+            await self.thread.run(use_all, some, await gather(map(self._read, some)))
 
     async def collect(self, expected: int | None) -> tuple[BatchCollector, RunState]:
         """Every batch under the id, for `publish`."""
-        collector = await self._thread.run(BatchCollector, self._id)
+        collector = await self.thread.run(BatchCollector, self._id)
         try:
             now, names = stamps.next_stamp(), await self._keys()
-            await self._each_batch([key for key in names if keys.is_batch(key)], collector.add)
-            return collector, await self._thread.run(collector.final_state, self._redactor, now, expected)
+            await self.each_batch([key for key in names if keys.is_batch(key)], collector.add)
+            return collector, await self.thread.run(collector.final_state, self._redactor, now, expected)
         except BaseException:
             collector.close()
             raise
@@ -103,12 +110,12 @@ class StoredRun:
         logs.warn(f"a run's report lacks the workers that joined it; {_REMEDY}", run=self._id, reason=reason)
 
     async def _merge(self, publisher: RunPublisher, owners_end: str) -> None:
-        now, body = stamps.next_stamp(), await self._read(keys.manifest(self._id))
-        if body is None or (manifest := runs.decode_manifest(body)).status != "completed":
+        now, manifest = stamps.next_stamp(), await self.manifest()
+        if manifest is None or manifest.status != "completed":
             return  # Its owner, or whoever finishes it, will find these batches.
         is_own = manifest.ended_at == owners_end
         names, spans = [key for key in await self._keys() if keys.is_batch(key)], list[BatchSpan]()
-        await self._each_batch(
+        await self.each_batch(
             list(filter(keys.is_joiners, names)), lambda k, b: spans.append(BatchSpan.of(k, b.header))
         )
         joined = belonging(manifest, spans)
@@ -122,18 +129,18 @@ class StoredRun:
             if key in joined or belonging(manifest, [BatchSpan.of(key, batch.header)]):
                 collector.add(key, batch)
 
-        with closing(await self._thread.run(BatchCollector, self._id)) as collector:
-            await self._each_batch([key for key in names if key in joined or not keys.is_joiners(key)], add)
+        with closing(await self.thread.run(BatchCollector, self._id)) as collector:
+            await self.each_batch([key for key in names if key in joined or not keys.is_joiners(key)], add)
             if not collector.spans:
                 return
             async for part in self._reports(manifest):
-                report = await self._thread.run(codec.decode, part)
+                report = await self.thread.run(codec.decode, part)
                 if report.started_at != manifest.started_at:
                     return  # Another report has replaced the run's.
-                await self._thread.run(collector.add_missing, report.samples)
-            samples, conflicts = await self._thread.run(collector.journal.count)
+                await self.thread.run(collector.add_missing, report.samples)
+            samples, conflicts = await self.thread.run(collector.journal.count)
             if samples > manifest.summary.samples or conflicts > manifest.conflicts:
-                state = await self._thread.run(self._state_like, manifest, collector, now)
+                state = await self.thread.run(self._state_like, manifest, collector, now)
                 await publisher.send_result(state, collector.journal.rows_in_order())
 
     async def _reports(self, manifest: RunManifest) -> AsyncIterator[bytes]:
@@ -170,7 +177,7 @@ async def await_own_batches(outbox: Outbox, store: GuardedSink, id: str) -> None
     for worker in [worker for worker in outbox.workers if worker.sink is store]:
         with anyio.move_on_after(outbox.settings.attempt_timeout) as waiting:
             worker.stop_gathering()
-            while await outbox.has_pending_batches(worker, keys.run_folder(id)):
+            while await outbox.has_pending(worker, keys.run_folder(id), "samples"):
                 await outbox.progress.wait(0.05)
         if waiting.cancelled_caught:
             raise IncompleteRunError("this router's own batches of the run have not reached the store yet")

@@ -67,11 +67,11 @@ class Database:
             raise
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
-        with self._turn, fork_gate:
+        with fork_gate, self._turn:
             return self._connection.execute(sql, parameters).fetchall()
 
     def define(self, name: str, function: Callable[[object], int]) -> None:
-        with self._turn, fork_gate:
+        with fork_gate, self._turn:
             self._connection.create_function(name, 1, function, deterministic=True)
 
     def keep_a_copy(self) -> None:
@@ -90,7 +90,7 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """What is done inside is on the disk when this ends without an error."""
-        with self._turn, fork_gate:
+        with fork_gate, self._turn:
             try:
                 self._connection.execute("BEGIN IMMEDIATE")
                 yield
@@ -110,11 +110,11 @@ class Database:
             require_room(self.path, 2 * size)
 
     def shrink(self) -> None:
-        with self._turn, fork_gate, suppress(sqlite3.Error):
+        with fork_gate, self._turn, suppress(sqlite3.Error):
             self._connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def close(self, *, remove: bool = False) -> None:
-        with self._turn:
+        with fork_gate, self._turn:
             disconnect(self._connection)
         if remove and self.path:
             with suppress(OSError):

@@ -1,6 +1,5 @@
 """One call from a URL to what is stored there."""
 
-import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
@@ -11,6 +10,7 @@ from evalsinks.destinations.reading.entries import Entry, Listing, Result
 from evalsinks.destinations.reading.results import Results
 from evalsinks.destinations.urls import sink_from_url
 from evalsinks.runtime.executor import DaemonExecutor
+from evalsinks.runtime.loops import run_loop
 from evalsinks.runtime.threads import Threads
 from evalsinks.state import SettingsError, StrPath
 
@@ -59,4 +59,4 @@ def load_result_blocking(source: Store | StrPath, id: str) -> Result:
 
 def _wait_for(call: Coroutine[None, None, T]) -> T:
     # On a thread of its own, since a notebook's thread already runs a loop.
-    return DaemonExecutor(1).submit(asyncio.run, call).result()
+    return DaemonExecutor(1).submit(run_loop, lambda: call).result()

@@ -41,6 +41,9 @@ class S3Writer:
         return cls(S3Bucket(client))
 
     async def write(self, payload: Payload) -> Sequence[Hint]:
+        if KINDS[payload.kind].is_disposable:
+            await self._put(payload, {})
+            return ()
         async with self._locks.setdefault(payload.key, anyio.Lock(fast_acquire=True)):
             if self._conditional is not False:
                 try:

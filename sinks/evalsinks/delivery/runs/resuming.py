@@ -1,0 +1,139 @@
+"""Resuming a run from a store, as when a job is retried on a new disk, and telling whether its owner is still alive."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import anyio
+from msgspec.structs import replace
+
+from evalsinks.delivery.outbox.outbox import Outbox
+from evalsinks.delivery.outbox.worker import SinkWorker
+from evalsinks.delivery.runs.collector import BatchCollector
+from evalsinks.delivery.runs.journal import RunState
+from evalsinks.delivery.runs.membership import BatchSpan, belonging, open_interval
+from evalsinks.delivery.runs.opening import RunInUseError
+from evalsinks.delivery.runs.shared import StoredRun
+from evalsinks.delivery.sink import SinkError, StoredObject
+from evalsinks.redaction import stamps
+from evalsinks.redaction.key import KEY_VARIABLE
+from evalsinks.redaction.redactor import Redactor
+from evalsinks.redaction.runs import MERGE
+from evalsinks.report import keys, runs, times
+from evalsinks.report.errors import ReportError
+from evalsinks.report.runs import RunHead, RunManifest
+from evalsinks.runtime import logs
+from evalsinks.runtime.tasks import gather
+
+HEARTBEAT_SECONDS = 5.0
+LEASE_SECONDS = 20.0
+_ANSWER_SECONDS = 10.0
+_AFRESH = "so this run starts afresh"
+
+
+class _Found(NamedTuple):
+    manifest: RunManifest
+    stored: StoredRun
+
+
+async def unfinished_in_store(outbox: Outbox, head: RunHead, redactor: Redactor) -> BatchCollector | None:
+    """The owner's samples of the unfinished run with this id, suite and target, in a scratch journal with its state.
+
+    Raises `RunInUseError` if its owner is alive. No store's trouble raises, or takes more than a few seconds.
+    """
+    stores = [worker for worker in outbox.workers if MERGE in worker.kinds]
+    if any([await outbox.has_pending(worker, keys.run_folder(head.id), "run") for worker in stores]):
+        return None  # An earlier go has completed on this disk, and the stores have yet to hear of it.
+    found = filter(None, await gather(_look(worker, head.id, redactor) for worker in stores if not worker.is_behind))
+    if (latest := max(found, key=_recency, default=None)) is None:
+        return None
+    manifest: RunManifest | None = latest.manifest
+    try:
+        if latest.manifest.status == "running" and _is_resumable(latest.manifest, head):
+            manifest = await _once_abandoned(latest.stored)
+        return (
+            await _collect(latest.stored, manifest, head, redactor)
+            if manifest and _is_resumable(manifest, head)
+            else None
+        )
+    except (SinkError, ReportError) as error:
+        logs.warn(f"an unfinished run could not be read back from its store, {_AFRESH}", run=head.id, reason=str(error))
+    return None
+
+
+async def _look(worker: SinkWorker, id: str, redactor: Redactor) -> _Found | None:
+    stored, reason = StoredRun(worker.sink, id, redactor), "timeout"
+    try:
+        with anyio.move_on_after(_ANSWER_SECONDS):
+            return _Found(manifest, stored) if (manifest := await stored.manifest()) else None
+        worker.stalled = True
+    except (SinkError, ReportError) as error:
+        if isinstance(error, SinkError) and error.kind == "permission":  # Many roles may only write.
+            return None
+        reason = str(error)
+    logs.warn("a store could not be asked for a run to resume", sink=worker.name, run=id, reason=reason)
+    return None
+
+
+def _recency(found: _Found) -> tuple[int, bool, float]:
+    opened, closed = open_interval(found.manifest)
+    return opened, found.manifest.status == "completed", closed
+
+
+def _is_resumable(manifest: RunManifest, head: RunHead) -> bool:
+    return manifest.status != "completed" and (manifest.suite, manifest.target) == (head.suite, head.target)
+
+
+async def _once_abandoned(stored: StoredRun) -> RunManifest | None:
+    """The manifest, after watching for signs of life, unless the last is older than any clock's error."""
+
+    async def signs() -> Sequence[StoredObject]:
+        return [each for each in await stored.listing() if not keys.is_joiners(each.key)]
+
+    first = await signs()
+    quiet_for = time.time() - max((each.modified.timestamp() for each in first), default=0)
+    with anyio.move_on_after(0 if quiet_for > LEASE_SECONDS + stamps.MAX_SECONDS_AHEAD else LEASE_SECONDS) as watching:
+        while await signs() == first:
+            await anyio.sleep(LEASE_SECONDS / 20)
+    if not watching.cancelled_caught:
+        await anyio.sleep(LEASE_SECONDS / 10)  # It may be the last batch of an owner that is ending.
+    manifest = await stored.manifest()
+    if manifest and manifest.status == "running" and not watching.cancelled_caught:
+        raise RunInUseError("a process on another machine has a run with this id open; to add to it, use `join`")
+    return manifest
+
+
+async def _collect(
+    stored: StoredRun, manifest: RunManifest, head: RunHead, redactor: Redactor
+) -> BatchCollector | None:
+    def add(key: str, batch: runs.Batch) -> None:
+        if belonging(manifest, [BatchSpan.of(key, batch.header)]):
+            collector.add(key, batch)
+
+    def as_resumed() -> None:
+        if collector.key_fingerprints - {own := redactor.scrubber.fingerprint}:
+            raise ReportError(f"its ids were masked under another key; give every attempt the same {KEY_VARIABLE}")
+        began, closed = open_interval(manifest)
+        known = collector.journal.state
+        state = RunState(
+            head=replace(head, started_at=times.parse(manifest.started_at, "started_at")[0]),
+            is_owner=True,
+            stamp=0,
+            evaluators=known.evaluators if known else {},
+            masked_with=own if collector.key_fingerprints else "",
+            batched=collector.journal.last_id,  # The sinks have had these.
+            began=began,
+            closed=0 if manifest.status == "running" else int(min(closed, 2**63)),
+        )
+        collector.journal.save(state)
+
+    if not (names := [each.key for each in await stored.listing() if keys.is_batch(each.key)]):
+        return None
+    collector = await stored.thread.run(BatchCollector, head.id)
+    try:
+        await stored.each_batch([key for key in names if not keys.is_joiners(key)], add)
+        await stored.thread.run(as_resumed)
+    except BaseException:
+        collector.close()
+        raise
+    return collector

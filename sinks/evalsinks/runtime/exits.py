@@ -1,0 +1,106 @@
+"""Finishing what is under way however the process ends: by returning, by `os._exit`, or by SIGTERM."""
+
+import _thread
+import atexit
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Literal, NoReturn, Protocol
+from weakref import WeakKeyDictionary
+
+from evalsinks.runtime.forks import in_forked_child
+from evalsinks.runtime.green import is_green
+
+Ending = Literal["normal", "abrupt", "interrupted", "terminated"]
+"""`abrupt` is `os._exit(0)`. `interrupted` is Ctrl-C, or `os._exit` with a failure."""
+
+_TERMINATION_SECONDS = 5.0
+
+
+class Finisher(Protocol):
+    def _finish_for_exit(self, ending: Ending) -> None:
+        """It may block. For `terminated` it takes no lock, since the thread that the signal stopped may hold any."""
+
+
+_finishers: WeakKeyDictionary[Finisher, bool] = WeakKeyDictionary()
+_real_exit: Callable[[int], NoReturn] | None = None
+_has_ended = is_terminating = False
+
+
+def finish_at_exit(finisher: Finisher, *, needs_main_thread: bool = False) -> None:
+    """The last to register finishes first. One that `needs_main_thread` runs on that thread's event loop."""
+    global _real_exit
+    _finishers.pop(finisher, None)
+    _finishers[finisher] = needs_main_thread
+    if _real_exit is None:  # RQ's and multiprocessing's children leave by this, which has no hook of its own.
+        _real_exit, os._exit = os._exit, _finish_and_exit
+    with suppress(ValueError):  # Only the main thread may.
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, _on_sigterm)
+
+
+def forget(finisher: Finisher) -> None:
+    _finishers.pop(finisher, None)
+    with suppress(ValueError):  # A handler in Python has to wait for the interpreter, so it stays only while needed.
+        if not _finishers and signal.getsignal(signal.SIGTERM) is _on_sigterm:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _finish_all(ending: Ending) -> None:
+    for reference in reversed(_finishers.keyrefs()):
+        with suppress(Exception):  # Whatever is durable is left for the next router.
+            if finisher := reference():
+                finisher._finish_for_exit(ending)
+
+
+@atexit.register
+def _at_exit() -> None:
+    if is_terminating:
+        time.sleep(_TERMINATION_SECONDS + 1)  # The signal is about to end the process.
+    _finish_all("interrupted" if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) else "normal")
+
+
+def _finish_and_exit(status: int) -> NoReturn:
+    global _has_ended  # noqa: PLW0603
+    assert _real_exit
+    try:
+        if not _has_ended:
+            _has_ended = True
+            _finish_all("interrupted" if status else "abrupt")
+    finally:
+        _real_exit(status)
+
+
+def _on_sigterm(number: int, frame: object) -> None:
+    """As the default would, this lets no more of the program run, unless the router's own loop is on this thread."""
+    global is_terminating  # noqa: PLW0603
+    is_terminating = True
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # So a second one ends it at once.
+    finished = threading.Event()
+
+    def finish() -> None:
+        _finish_all("terminated")
+        finished.set()
+
+    def die() -> None:
+        finished.wait(_TERMINATION_SECONDS)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.1)
+        (_real_exit or os._exit)(128 + signal.SIGTERM)  # As process 1 of a container, it ignores the signal.
+
+    _thread.start_new_thread(finish, ())
+    _thread.start_new_thread(die, ()) if is_green() or any(_finishers.values()) else die()
+
+
+@in_forked_child
+def _forget_parents() -> None:
+    global _has_ended, is_terminating  # noqa: PLW0603
+    _finishers.clear()
+    _has_ended = is_terminating = False
+    with suppress(ValueError):
+        if signal.getsignal(signal.SIGTERM) is _on_sigterm:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,0 +1,13 @@
+"""What the workers in these tests run. The router is made when this is imported, for the sinks in EVALSINKS_TO."""
+
+from evalsinks import BlockingRouter
+from evalsinks.testing import example_report
+
+router = BlockingRouter()
+
+
+def job(number, *, waits=False):
+    delivery = router.write_report(example_report(f"job-{number}", samples=1))
+    router.emit({"event": "worked", "n": number})
+    if waits:
+        delivery.wait()

@@ -1,0 +1,105 @@
+"""Children that are forked or spawned for their jobs deliver everything, once, without being asked."""
+
+import shutil
+import sys
+import time
+
+import pytest
+
+from evalsinks import BlockingRouter
+from evalsinks.testing import MemorySink
+from tests.faults.children import script
+from tests.support.servers import HOST, ServerProcess, free_port, is_listening
+
+
+@pytest.fixture
+def redis_port(tmp_path):
+    if not shutil.which("redis-server"):
+        pytest.skip("needs redis-server on PATH")
+    port = free_port()
+    server = ServerProcess(["redis-server", "--bind", HOST, "--port", port, "--save", "", "--dir", tmp_path])
+    server.wait_until(lambda: is_listening(port))
+    yield port
+    server.stop()
+
+
+@pytest.mark.parametrize("is_preloaded", [False, True])
+def test_rq_jobs(redis_port, all_arrived_once, is_preloaded, tmp_path):
+    program = tmp_path / "worker.py"
+    program.write_text(f"""
+import redis, rq
+{"import tests.workers.jobs" if is_preloaded else ""}
+queue = rq.Queue(connection=redis.Redis("{HOST}", {redis_port}))
+for number in range(4):
+    queue.enqueue("tests.workers.jobs.job", number, waits=number % 2)
+rq.Worker([queue]).work(burst=True, logging_level="WARNING")
+assert queue.finished_job_registry.count == 4
+""")
+    worker = ServerProcess([sys.executable, "-c", program.read_text()])
+    try:
+        assert (worker.process.wait(150), "evalsinks:" in worker.output) == (0, False), worker.output
+    finally:
+        worker.stop()
+    all_arrived_once(4)
+
+
+POOLS = {
+    "executor": "with ProcessPoolExecutor(2, context) as pool: list(pool.map(job, range(20)))",
+    "pool, which ends its workers by SIGTERM": "with context.Pool(2) as pool: pool.map(job, range(20))",
+}
+
+
+@pytest.mark.parametrize("pool", POOLS)
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_pools(all_arrived_once, method, pool):
+    ended = script(f"""
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+        from tests.workers.jobs import job
+        context = multiprocessing.get_context("{method}")
+        {POOLS[pool]}
+    """)
+    assert ended.returncode == 0, ended.stderr
+    all_arrived_once(20)
+
+
+@pytest.mark.parametrize("is_started", [False, True])
+def test_the_parent_delivers_what_killed_children_leave(all_arrived_once, is_started):
+    ended = script(f"""
+        import asyncio, signal
+        from tests.workers.jobs import job, router
+        {"router.__enter__()" if is_started else ""}
+        for number in range(3):
+            if not os.fork():
+                for sink in router.sinks:
+                    sink.write = lambda payload: asyncio.Event().wait()
+                job(number)
+                router.flush()
+                os.kill(os.getpid(), signal.SIGKILL)
+            os.wait()
+    """)
+    assert (ended.returncode, ended.stderr) == (0, "")
+    all_arrived_once(3)
+
+
+def test_a_job_does_not_wait_for_a_sink_that_is_down_and_is_told_where_its_backlog_is(tmp_path, monkeypatch):
+    monkeypatch.setenv("EVALSINKS_STATE_DIR", str(tmp_path))
+    began = time.monotonic()
+    ended = script("""
+        from tests.support.sinks import down
+        BlockingRouter([down()], drain_timeout=100).write_report(example_report())
+        os._exit(0)
+    """)
+    assert (
+        time.monotonic() - began < 90,
+        f"folder: {tmp_path}" in ended.stderr,
+        "lost if it goes" in ended.stderr,
+    ) == (True,) * 3
+    with BlockingRouter([sink := MemorySink("scripted")]):
+        pass
+    assert list(sink.objects) == ["example.json"]
+
+
+def test_os_exit_keeps_its_status(tmp_path):
+    ended = script("BlockingRouter(sys.argv[1]).write_report(example_report()); os._exit(7)", tmp_path)
+    assert (ended.returncode, (tmp_path / "example.json").exists()) == (7, True)
