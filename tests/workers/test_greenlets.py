@@ -10,9 +10,9 @@ import pytest
 from evalsinks import load_result_blocking
 from tests.faults.children import ROOT
 
-PATCHES = {
+PATCHES = {  # eventlet prints a traceback of its own as it patches, whatever the program.
     "gevent": "from gevent import monkey; monkey.patch_all()",
-    "eventlet": "import eventlet; eventlet.monkey_patch()",
+    "eventlet": "import contextlib, eventlet\nwith contextlib.redirect_stderr(None): eventlet.monkey_patch()",
 }
 
 

@@ -15,18 +15,14 @@ from evalsinks.delivery import maintenance, nodes
 from evalsinks.delivery.events.flusher import SpoolFlusher
 from evalsinks.delivery.events.stream import EventStream
 from evalsinks.delivery.groups import GroupIndex
-from evalsinks.delivery.guard import GuardedSink, guard
+from evalsinks.delivery.guard import guard
 from evalsinks.delivery.outbox.outbox import Outbox
-from evalsinks.delivery.outbox.segment import Segment
 from evalsinks.delivery.outcomes import Delivery
-from evalsinks.delivery.retry import Attempt
 from evalsinks.delivery.runs.manager import RunManager
+from evalsinks.delivery.runs.merging import Merges
 from evalsinks.delivery.runs.publisher import RunPublisher
-from evalsinks.delivery.runs.shared import StoredRun
 from evalsinks.delivery.settings import DeliverySettings
-from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.report import keys
 from evalsinks.report.runs import RunStatus
 from evalsinks.runtime import exits
 from evalsinks.runtime.executor import DaemonExecutor
@@ -64,7 +60,7 @@ class Pipeline:
         self.tasks, self.started = Supervisor(self._group), anyio.Event()
         self._journal_threads = DaemonExecutor(8)
         sinks = {recipient: guard(recipient, settings, redactor, groups.node) for recipient in groups.recipients}
-        self.outbox = Outbox(groups, sinks, settings, self._merge)
+        self.outbox = Outbox(groups, sinks, settings, Merges(redactor, self._journal_threads).carry_out)
         self.runs = RunManager(self.outbox, redactor, self.tasks, self._journal_threads, durable_only=durable_only)
         self.spools = SpoolFlusher(events, self.outbox, durable_only=durable_only)
         self._dashboards = make_dashboard and DashboardQueue(make_dashboard, redactor, self.outbox, self.tasks)
@@ -93,17 +89,12 @@ class Pipeline:
             self.outbox, self._redactor, self._journal_threads, delivery, durable_only=self._durable_only
         )
 
-    async def _merge(self, store: GuardedSink, task: Payload, segment: Segment, delivery: Delivery | None) -> Attempt:
-        delivery = delivery or self.outbox.new_delivery()
-        publisher = RunPublisher(self.outbox, self._redactor, self._journal_threads, delivery, group=segment.group)
-        return await StoredRun(store, keys.run_id(task.key), self._redactor).merge(publisher, task.body.decode())
-
     async def _run(self) -> None:
         try:
             async with self._group:
                 for worker in self.outbox.workers:
                     self.tasks.start_soon(worker.run, self.tasks)
-                upkeep, flushing = self.tasks.submit(self._keep_up), self.tasks.submit(self.spools.run)
+                upkeep, flushing = self.tasks.submit(self._maintain), self.tasks.submit(self.spools.run)
                 self.tasks.start_soon(self.runs.send_heartbeats)
                 if self.outbox.groups.node != self._state_dir:
                     self.tasks.start_soon(self._show_life)
@@ -123,7 +114,7 @@ class Pipeline:
         finally:
             await self._release()
 
-    async def _keep_up(self) -> None:
+    async def _maintain(self) -> None:
         """Finish what other processes left, at the start and from time to time, and give space back."""
         for tidies in itertools.count():
             is_last = not self.is_open
@@ -140,7 +131,11 @@ class Pipeline:
             self.runs.has_scanned.set()
             if is_last:
                 return
-            await self._changed.until(lambda: not self.is_open, _TIDY_SECONDS)
+            due = anyio.current_time() + _TIDY_SECONDS
+            while self.outbox.orphans.has_more_to_send and self.is_open and anyio.current_time() < due:
+                await anyio.sleep(_TIDY_SECONDS / 50)
+                await self.outbox.orphans.rotate()
+            await self._changed.until(lambda: not self.is_open, due - anyio.current_time())
 
     async def _show_life(self) -> None:
         while True:

@@ -103,8 +103,12 @@ class GuardedSink:
             return None
         opened: asyncio.Future[SinkError | None] = asyncio.get_running_loop().create_future()
         host = detach(self._hold_open(self.sink, opened, closing := anyio.Event()))
-        if (error := await self._within(self._settings.attempt_timeout, opened, host)) is None:
-            self._is_open, self._host, self._closing = True, host, closing
+        try:
+            if (error := await self._within(self._settings.attempt_timeout, opened, host)) is None:
+                self._is_open, self._host, self._closing = True, host, closing
+        finally:
+            if self._host is not host:  # If it opens after all, it closes at once.
+                closing.set()
         return error
 
     async def _hold_open(
@@ -116,7 +120,7 @@ class GuardedSink:
             return None
         opened.set_result(None)
         await _contained(closing.wait)
-        self._is_open = False
+        self._is_open &= self._closing is not closing
         return await _contained(lambda: sink.__aexit__(None, None, None))
 
     async def close(self, seconds: float = math.inf) -> None:

@@ -17,8 +17,8 @@ from evalsinks.redaction.events.sealing import seal_object
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.stamps import next_stamp
 from evalsinks.runtime import exits, logs
+from evalsinks.runtime.executor import DaemonExecutor
 from evalsinks.runtime.tasks import Notifier, report_fault
-from evalsinks.runtime.threads import Threads
 
 SCAN_SECONDS = 5.0
 _MEMORY_SECONDS = 1.0
@@ -30,7 +30,7 @@ class SpoolFlusher:
     def __init__(self, stream: EventStream, outbox: Outbox, *, durable_only: bool) -> None:
         self._stream, self._writer, self._outbox = stream, stream.writer, outbox
         self._durable_only = durable_only
-        self._thread = Threads()
+        self._thread = DaemonExecutor(1)  # Its calls stay in order, even after one has been abandoned.
         self._loop, self._changed = asyncio.get_running_loop(), Notifier()
         self._is_ready = self._is_closing = False
         self._memory_turn, self._spools_turn = anyio.Lock(), anyio.Lock()
@@ -55,22 +55,23 @@ class SpoolFlusher:
             await self._thread.run(self._writer.prepare, self._outbox.groups.home)
         while not self._is_closing:
             self._is_ready = False
-            await self._send(young_too=False)
+            await self._send(even_if_not_due=False)
             await self._changed.until(lambda: self._is_ready or self._is_closing, SCAN_SECONDS)
             if self._writer.in_memory:
                 await self._changed.until(lambda: self._is_closing, _MEMORY_SECONDS)
         await asyncio.wrap_future(self._stream.close())
-        await self._send(young_too=not self._stream.is_relayed)
+        await self._send(even_if_not_due=not self._stream.is_relayed)
 
     async def close(self) -> None:
         """After its task, which may have been cut short. What is in spools is left for the next router."""
         closing = self._stream.close() if not self._stream.is_closed else self._stream.flush()
-        await self._thread.run(self._release, remove=False)
+        releasing = asyncio.shield(self._thread.run(self._release, remove=False))
         exits.forget(self._stream)
+        await releasing
         await asyncio.wrap_future(closing)
 
     async def send_from_memory(self) -> None:
-        """Give the events that are not durable their chance."""
+        """Submit the events that no spool could take, and wait a little for them."""
         async with self._memory_turn:
             while self._writer.in_memory:
                 delivery = self._outbox.new_delivery("events")
@@ -96,17 +97,17 @@ class SpoolFlusher:
 
     async def send_everything(self) -> None:
         await asyncio.wrap_future(self._stream.cut())
-        await self._send(young_too=True)
+        await self._send(even_if_not_due=True)
 
-    async def _send(self, *, young_too: bool) -> None:
+    async def _send(self, *, even_if_not_due: bool) -> None:
         try:
             await self.send_from_memory()
             async with self._spools_turn:
-                await self._send_spools(young_too=young_too)
+                await self._send_spools(even_if_not_due=even_if_not_due)
         except Exception as error:
             report_fault("handing events to the outbox failed, and will be tried again", error)
 
-    async def _send_spools(self, *, young_too: bool) -> None:
+    async def _send_spools(self, *, even_if_not_due: bool) -> None:
         groups = self._outbox.groups
         found = await self._thread.run(lambda: {path: group for group in groups.shared() for path in group.spools()})
         self._kept = {path: self._kept[path] for path in found if path in self._kept}
@@ -114,7 +115,7 @@ class SpoolFlusher:
         for path, group in found.items():
             try:
                 if is_spool(path) and path not in self._unreadable:
-                    await self._send_spool(group, path, young_too=young_too)
+                    await self._send_spool(group, path, even_if_not_due=even_if_not_due)
             except OutboxFullError:
                 is_refused = True
                 break
@@ -125,10 +126,10 @@ class SpoolFlusher:
         is_refused |= bool(self._kept) and not self._outbox.is_durable
         self._writer.refusal = OSError(errno.EFBIG, "the outbox takes no more") if is_refused else None
 
-    async def _send_spool(self, group: SinkGroup, path: Path, *, young_too: bool) -> None:
+    async def _send_spool(self, group: SinkGroup, path: Path, *, even_if_not_due: bool) -> None:
         if path in self._kept and not self._kept[path].receipt.ok:
             return
-        if (spool := await self._thread.run(self._claim_if_due, path, young_too or path in self._kept)) is None:
+        if (spool := await self._thread.run(self._claim_if_due, path, even_if_not_due or path in self._kept)) is None:
             return
         is_safe = self._kept.pop(path, None) is not None
         try:
@@ -141,12 +142,12 @@ class SpoolFlusher:
                     self._kept[path] = delivery
             is_safe = path not in self._kept
         finally:
-            await self._thread.run(self._release, remove=is_safe)
+            await asyncio.shield(self._thread.run(self._release, remove=is_safe))
 
-    def _claim_if_due(self, path: Path, young_too: bool) -> Spool | None:
+    def _claim_if_due(self, path: Path, even_if_not_due: bool) -> Spool | None:
         with self._writer.looking:
             self._claimed = Spool.claim(path, create=False)
-            if self._claimed and self._claimed.seconds_left and not young_too:
+            if self._claimed and self._claimed.seconds_left and not even_if_not_due:
                 self._release(remove=False)
         return self._claimed
 

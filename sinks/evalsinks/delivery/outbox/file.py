@@ -15,7 +15,8 @@ from evalsinks.delivery.outcomes import Outcome
 from evalsinks.delivery.storage.connections import Schema, is_damage
 from evalsinks.delivery.storage.database import Database
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
-from evalsinks.redaction.payload import Payload, _mint
+from evalsinks.redaction import stamps
+from evalsinks.redaction.payload import Payload, _mint, restamped
 
 VERSION = 2  # Its tables are those of version 1, whose readers would take a merge task for a payload.
 _IDS = "(SELECT value FROM json_each(?))"
@@ -138,6 +139,25 @@ class SegmentFile:
                 return None
             raise
         return payload if _checksum(payload) == checksum else None
+
+    def mend_stamps(self, last_used: int = 0) -> None:
+        """Replace those that a wrong clock gave, which would be refused or outrank newer ones. Their order is kept.
+
+        The new ones are from just before `last_used` if that can be believed, or else before the clock was seen right.
+        """
+        latest = last_used // stamps.STEP * stamps.STEP if stamps.is_plausible(last_used) else stamps.trusted_since()
+        wrong = [
+            id
+            for id, stamp in self.database.query("SELECT id, stamp + 0 FROM payloads")
+            if not stamps.is_plausible(stamp or 0)
+        ]
+        if wrong and stamps.is_plausible(latest):
+            with self.database.transaction():
+                for id in wrong:
+                    if payload := self.load(id):
+                        stamp = latest - (self.last_id - id) * stamps.STEP + payload.stamp % stamps.STEP
+                        sql = "UPDATE payloads SET stamp = ?, checksum = ? WHERE id = ?"
+                        self.database.query(sql, stamp, _checksum(restamped(payload, stamp)), id)
 
     def record(self, outcomes: Mapping[tuple[int, int], Outcome | None]) -> None:
         """Note the latest outcome of each (payload, sink). None means that the sink is done with it.

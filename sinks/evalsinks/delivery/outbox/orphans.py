@@ -46,8 +46,8 @@ class OrphanRecovery:
         self._unheld: dict[Path, _Unheld] = {}
         self._warned: set[Path] = set()
         self._thread = DaemonExecutor(1)  # Not that of commits, since checking a large file takes long.
-        self._unregistered: set[SegmentFile] = set()
-        self._turn = anyio.Lock()
+        self._being_claimed: set[SegmentFile] = set()
+        self._lock = anyio.Lock()
 
     def workers_of(self, group: SinkGroup) -> Iterator[tuple[int, SinkWorker]]:
         recipients = enumerate(self._groups.recipients_in(group))
@@ -82,11 +82,15 @@ class OrphanRecovery:
 
     async def scan(self, own: Collection[Path | None]) -> None:
         """Look through the state folder, and take up what can be sent."""
-        async with self._turn:
-            self._unheld, self._other_bytes = await self._thread.run(self._look, {*own, *self.held}, self._unheld)
-            await self._take_up(to_probe=True)
+        async with self._lock:
+            self._unheld, self._other_bytes = await self._thread.run(
+                self._find_segments, {*own, *self.held}, self._unheld
+            )
+            await self._take_up(even_if_behind=True)
 
-    def _look(self, skipped: Collection[Path | None], known: Mapping[Path, _Unheld]) -> tuple[dict[Path, _Unheld], int]:
+    def _find_segments(
+        self, skipped: Collection[Path | None], known: Mapping[Path, _Unheld]
+    ) -> tuple[dict[Path, _Unheld], int]:
         found, others = {}, 0
         for group in self._groups.shared():
             for path in group.segments():
@@ -102,17 +106,28 @@ class OrphanRecovery:
         return found, others
 
     async def rotate(self, *, is_closing: bool = False) -> None:
-        """Let go of the segments that are finished or in the way, and take up any that did not fit before."""
-        async with self._turn:
-            is_crowded = any(map(self._can_progress, self._unheld.values()))
+        """Let go of the segments that are finished or only wait for a sink, and take up any that did not fit before."""
+        async with self._lock:
+            needs_room = self.has_more_to_send
             for path, segment in reversed(list(self.held.items())):  # A slow sink keeps the oldest.
                 waiting = self._waiting_for(segment.group, segment.stats)
-                is_in_the_way = is_crowded and len(self.held) > _MAX_HELD // 2 and all(w.is_behind for w in waiting)
+                gives_way = needs_room and self._count_held() > _MAX_HELD // 2 and all(w.is_behind for w in waiting)
                 is_shared = not is_closing and sum(bool(stats.pending) for stats in segment.stats) > len(waiting)
-                is_idle = not waiting or (is_shared and all(w.is_down and not w.in_flight for w in waiting))
-                if (is_idle or is_in_the_way) and segment is not self._writing:
+                is_idle = not waiting or (is_shared and all(w.is_down for w in waiting))
+                is_in_use = segment is self._writing or any(w.is_sending(segment) for w in waiting)
+                if (is_idle or gives_way) and not is_in_use:
                     await self._release(path)
-            await self._take_up(to_probe=is_closing)
+            await self._take_up(even_if_behind=is_closing)
+
+    @property
+    def has_more_to_send(self) -> bool:
+        """Whether a segment that is not held has something for a sink that is keeping up."""
+        return any(map(self._can_progress, self._unheld.values()))
+
+    def _count_held(self) -> int:
+        """Not those that a slow sink is in the middle of, which must neither be let go nor keep others out."""
+        behind = [worker for worker in self._workers.values() if worker.is_behind]
+        return sum(not any(worker.is_sending(segment) for worker in behind) for segment in self.held.values())
 
     def _waiting_for(self, group: SinkGroup, stats: Sequence[QueueStats]) -> list[SinkWorker]:
         return [worker for position, worker in self.workers_of(group) if stats[position].pending]
@@ -120,32 +135,33 @@ class OrphanRecovery:
     def _can_progress(self, found: _Unheld) -> bool:
         return found.stats is None or not all(w.is_behind for w in self._waiting_for(found.group, found.stats))
 
-    def _is_needed_to_probe(self, found: _Unheld) -> bool:
-        waiting = self._waiting_for(found.group, found.stats) if found.stats else ()
-        return not all(worker.has_pending for worker in waiting)
-
-    async def _take_up(self, *, to_probe: bool) -> None:
-        for path, found in list(self._unheld.items()):
-            if len(self.held) < _MAX_HELD and (
-                self._can_progress(found) or (to_probe and self._is_needed_to_probe(found))
-            ):
-                claimed = await self._thread.run(self._claim, path, len(found.group.addresses))
+    async def _take_up(self, *, even_if_behind: bool) -> None:
+        """A sink that counts as down may be failing on one payload alone, so from time to time it is given others."""
+        room = _MAX_HELD - self._count_held()
+        for path, found in sorted(self._unheld.items(), key=lambda item: not self._can_progress(item[1])):
+            if room <= 0:
+                break
+            if self._can_progress(found) or (even_if_behind and self._waiting_for(found.group, found.stats or ())):
+                claimed = await self._thread.run(self._claim, path, found)
                 del self._unheld[path]
                 if claimed:
-                    self._unregistered.remove(claimed[0])
-                    segment = self.held[path] = Segment(found.group, *claimed, self._thread, found.modified)
+                    self._being_claimed.remove(claimed[0])
+                    segment = self.held[path] = Segment(found.group, *claimed, self._thread)
                     for position, worker in self.workers_of(segment.group):
                         worker.follow(segment, position)
                     if not self._waiting_for(segment.group, segment.stats):
                         await self._release(path)
+                    room -= path in self.held
         self._unheld_bytes = sum(self._owed(found.group, found.stats) for found in self._unheld.values() if found.stats)
 
-    def _claim(self, path: Path, sinks: int) -> tuple[SegmentFile, list[QueueStats]] | None:
+    def _claim(self, path: Path, found: _Unheld) -> tuple[SegmentFile, list[QueueStats]] | None:
         file = None
         try:
-            if file := SegmentFile.claim(path, sinks, create=False):
+            if file := SegmentFile.claim(path, len(found.group.addresses), create=False):
+                with suppress(*STORAGE_ERRORS):  # At once, so that all that this process accepts is stamped higher.
+                    file.mend_stamps(found.modified)
                 stats = file.stats()
-                self._unregistered.add(file)  # In case the task that asked has been cancelled.
+                self._being_claimed.add(file)  # In case the task that asked has been cancelled.
                 return file, stats
         except STORAGE_ERRORS as error:
             if file:
@@ -179,7 +195,7 @@ class OrphanRecovery:
                             count += sum(revived for _, revived in file.revive(chosen(group)))
             return count
 
-        async with self._turn:
+        async with self._lock:
             total = await self._thread.run(revive_unheld)
             self._unheld = {path: found._replace(modified=0) for path, found in self._unheld.items()}
             for segment in [*own, *self.held.values()]:
@@ -189,9 +205,9 @@ class OrphanRecovery:
                     total += count
         return total
 
-    def close_unregistered(self) -> None:
+    def close_being_claimed(self) -> None:
         def close() -> None:
-            for file in self._unregistered:
+            for file in self._being_claimed:
                 file.close()
 
         self._thread.submit(close)

@@ -6,7 +6,7 @@ import math
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -22,8 +22,9 @@ from evalsinks.delivery.outbox.orphans import OrphanRecovery
 from evalsinks.delivery.outbox.receipts import RecordId
 from evalsinks.delivery.outbox.segment import Segment
 from evalsinks.delivery.outbox.stats import QueueStats, as_stats
-from evalsinks.delivery.outbox.worker import Merge, SinkWorker
+from evalsinks.delivery.outbox.worker import SinkWorker
 from evalsinks.delivery.outcomes import Delivery, Failure, Outcome, SinkStats, Waiters
+from evalsinks.delivery.retry import Attempt
 from evalsinks.delivery.settings import DeliverySettings
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS, OutboxFullError, why_not_durable
 from evalsinks.redaction.payload import Payload
@@ -54,11 +55,18 @@ class Outbox:
     """It writes to a segment of its own on disk, and to one in memory when that fails. Both are made when needed."""
 
     def __init__(
-        self, groups: GroupIndex, sinks: Mapping[Recipient, GuardedSink], settings: DeliverySettings, merge: Merge
+        self,
+        groups: GroupIndex,
+        sinks: Mapping[Recipient, GuardedSink],
+        settings: DeliverySettings,
+        merge: Callable[["Outbox", GuardedSink, Payload, Segment, Delivery | None], Awaitable[Attempt | None]],
     ) -> None:
         self.groups, self.settings = groups, settings
         self.progress = Notifier()
-        workers = {key: SinkWorker(sink, settings.concurrency, self.progress, merge) for key, sink in sinks.items()}
+        workers = {
+            key: SinkWorker(sink, settings.concurrency, self.progress, partial(merge, self))
+            for key, sink in sinks.items()
+        }
         self.workers = list(workers.values())
         self.orphans = OrphanRecovery(groups, workers)
         self.is_durable = True
@@ -104,7 +112,7 @@ class Outbox:
         )
 
     async def wait_once(self, delivery: Delivery) -> None:
-        """Give what is not durable its chance, without waiting again for a sink that is known to be down."""
+        """Wait up to `memory_wait` for a delivery that is not durable, except at sinks that are known to be down."""
 
         def awaited() -> list[SinkWorker]:
             pending = {name for name, outcome in delivery.receipt.outcomes.items() if outcome.state == "pending"}
@@ -143,9 +151,9 @@ class Outbox:
             self.is_durable = True
             return results
         in_memory = []
-        if willing := [submission for submission in submissions if not submission.durable_only]:
+        if may_use_memory := [submission for submission in submissions if not submission.durable_only]:
             self._memory = self._memory or await self._new_segment(group, durable=False)
-            in_memory = await self._store(self._memory, willing)
+            in_memory = await self._store(self._memory, may_use_memory)
         return [OutboxFullError() if each.durable_only else in_memory.pop(0) for each in submissions]
 
     async def _new_segment(self, group: SinkGroup, *, durable: bool) -> Segment:
@@ -171,10 +179,10 @@ class Outbox:
             needs = [record.row for record in after if record.segment == segment.file.name]
             for index, payload in enumerate(payloads):
                 # A sink that this router lacks is owed everything, since only its own router knows what it takes.
-                takers = [
+                positions = [
                     at for at in range(len(segment.stats)) if at not in workers or payload.kind in workers[at].kinds
                 ]
-                entries.append(NewRecord(payload, takers, () if index else needs, needs_previous=index > 0))
+                entries.append(NewRecord(payload, positions, () if index else needs, needs_previous=index > 0))
                 deliveries.append(delivery)
             ends.append(len(entries) - 1)
         records = await segment.append(entries)
@@ -212,9 +220,9 @@ class Outbox:
             self.on_accepted(entry.payload)
 
     def _own(self) -> list[Segment]:
-        return [*filter(None, [self._disk]), *self._fleeting()]
+        return [*filter(None, [self._disk]), *self._volatile()]
 
-    def _fleeting(self) -> list[Segment]:
+    def _volatile(self) -> list[Segment]:
         """Those that will not outlive this process."""
         return [*filter(None, [self._memory]), *self._deleted]
 
@@ -247,6 +255,11 @@ class Outbox:
                     return True
         return False
 
+    async def may_have_batches(self, worker: SinkWorker, folder: str, asking: Segment) -> bool:
+        """Also in segments that are not held, unless the one that is `asking` could be keeping them out."""
+        unheld = self.orphans.unheld_stats(worker) if asking in self._own() else ()
+        return any(stats.pending for stats in unheld) or await self.has_pending(worker, folder, "samples")
+
     def stats(self) -> dict[str, SinkStats]:
         return {worker.name: self._stats_of(worker) for worker in self.workers}
 
@@ -262,7 +275,7 @@ class Outbox:
         )
 
     def holds_any_in_memory(self) -> bool:
-        return bool(self._counts(self._fleeting(), lambda stats: stats.pending + stats.dead))
+        return bool(self._counts(self._volatile(), lambda stats: stats.pending + stats.dead))
 
     async def send_now(self, seconds: float) -> None:
         """End every backoff, and wait until each sink has had nothing pending. The outcomes are then on disk."""
@@ -290,10 +303,10 @@ class Outbox:
             worker.begin_shutdown(max(patience / 5, 0.05))
         while True:
             await self.orphans.rotate(is_closing=True)
-            fleeting = self._counts(self._fleeting(), lambda stats: stats.pending)
+            volatile = self._counts(self._volatile(), lambda stats: stats.pending)
             busy = [worker for worker in self.workers if worker.has_pending]
             left = max(began, *(worker.progressed_at for worker in self.workers)) + patience - time.monotonic()
-            if left <= 0 or all(is_hurried() and w.is_down and w.name not in fleeting for w in busy):
+            if left <= 0 or all(is_hurried() and w.is_down and w.name not in volatile for w in busy):
                 return
             await self.progress.wait(min(left, _ROTATE_SECONDS))
 
@@ -306,21 +319,21 @@ class Outbox:
         finally:
             self._commits.cancel()
             closing = [segment.close() for segment in [*self._own(), *self.orphans.held.values()]]
-            self.orphans.close_unregistered()
+            self.orphans.close_being_claimed()
             self._say_what_is_left()
         seconds = max(0.0, deadline - anyio.current_time())
         await gather([*closing, *(worker.sink.close(seconds) for worker in self.workers)])
 
     def _say_what_is_left(self) -> None:
-        fleeting = self._fleeting()
+        volatile = self._volatile()
         pending = Counter({name: stats.pending for name, stats in self.stats().items()})
-        if kept := pending - self._counts(fleeting, lambda stats: stats.pending):
+        if kept := pending - self._counts(volatile, lambda stats: stats.pending):
             where = "they are kept only in the folder named here, and are lost if it goes, as a container's disk does"
             how = "the next router with that folder and the sink sends them, as does `evalsinks outbox drain`"
             mend = "if a sink is the wrong one, add `--sink OLD --to NEW`"
             message = f"payloads are still pending; {where}; {how}; {mend}"
             logs.warn(message, folder=self.groups.shown_folder, pending=dict(sorted(kept.items())))
-        if lost := self._counts(fleeting, lambda stats: stats.pending + stats.dead):
+        if lost := self._counts(volatile, lambda stats: stats.pending + stats.dead):
             logs.warn("payloads were neither durable nor delivered; send the originals again", undelivered=dict(lost))
 
     def _counts(self, segments: Iterable[Segment], count: Callable[[QueueStats], int]) -> Counter[str]:

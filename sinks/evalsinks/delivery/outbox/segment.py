@@ -9,8 +9,6 @@ from evalsinks.delivery.groups import SinkGroup
 from evalsinks.delivery.outbox.file import NewRecord, OutboxRecord, SegmentFile
 from evalsinks.delivery.outbox.stats import QueueStats
 from evalsinks.delivery.outcomes import Delivery, Outcome
-from evalsinks.redaction import stamps
-from evalsinks.redaction.payload import Payload, restamped
 from evalsinks.runtime.executor import DaemonExecutor
 
 P = ParamSpec("P")
@@ -20,24 +18,21 @@ _RECORD_DELAY = 0.05
 
 
 class Segment:
-    """An open file, with a queue for each sink of its group. `last_used` is when an earlier process last wrote to it.
+    """An open file, with a queue for each sink of its group.
 
     Outcomes are written a little later, in groups. Losing them to a crash only repeats a harmless write.
     """
 
-    def __init__(
-        self, group: SinkGroup, file: SegmentFile, stats: list[QueueStats], thread: DaemonExecutor, last_used: int = 0
-    ) -> None:
+    def __init__(self, group: SinkGroup, file: SegmentFile, stats: list[QueueStats], thread: DaemonExecutor) -> None:
         self.group, self.file, self.stats = group, file, stats
         self.last_id = file.last_id
         """The last id that the workers have been told of."""
         self.watchers: WeakValueDictionary[int, Delivery] = WeakValueDictionary()
         self.has_free_space = self.is_closed = False
-        self._thread, self._last_used = thread, last_used
+        self._thread = thread
         self._told_dead: set[tuple[int, int]] = set()  # A receipt stays final, even if its dead letter is retried.
         self._outcomes: dict[tuple[int, int], Outcome | None] = {}
         self._timer: asyncio.TimerHandle | None = None
-        self._restamping = (0, 0)
 
     @property
     def size(self) -> int:
@@ -75,16 +70,6 @@ class Segment:
             return records
 
         return self._thread.run(append)
-
-    def with_plausible_stamp(self, payload: Payload, id: int) -> Payload:
-        """One that a wrong clock gave would be refused, or outrank newer ones. The new stamps keep the file's order."""
-        if stamps.is_plausible(payload.stamp):
-            return payload
-        if id > self._restamping[1]:
-            last_used = self._last_used if stamps.is_plausible(self._last_used) else 0
-            self._restamping = max(stamps.trusted_since(), last_used // stamps.STEP * stamps.STEP), self.last_id
-        latest, last_id = self._restamping
-        return restamped(payload, latest - (last_id - id) * stamps.STEP + payload.stamp % stamps.STEP)
 
     def close(self) -> asyncio.Future[None]:
         """The file is let go whether or not the future is awaited."""

@@ -17,6 +17,7 @@ from evalsinks.delivery.outcomes import Delivery, Failure, Outcome
 from evalsinks.delivery.retry import Attempt, RetryPolicy
 from evalsinks.delivery.sink import Store, on_progress
 from evalsinks.delivery.storage.disk import STORAGE_ERRORS
+from evalsinks.redaction import stamps
 from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.runs import MERGE
 from evalsinks.runtime import logs
@@ -37,8 +38,8 @@ _DAMAGED = Failure("damaged", "The stored copy is damaged, so it was not sent. S
 _UNREADABLE = Failure("unavailable", "The outbox could not be used. Check the state folder's disk.")
 _FAULT = Failure("internal", "evalsinks met a fault of its own. Its log says where.")
 
-Merge = Callable[[GuardedSink, Payload, Segment, Delivery | None], Awaitable[Attempt]]
-"""Carries out a merge task of this segment at this store."""
+Merge = Callable[[GuardedSink, Payload, Segment, Delivery | None], Awaitable[Attempt | None]]
+"""Carries out a merge task of this segment at this store. None means that it is too early."""
 
 
 @dataclass(slots=True, eq=False)
@@ -180,7 +181,7 @@ class SinkWorker:
         try:
             if not await self._must_wait(job):
                 attempt = await self._write(job)
-                if attempt.failure and not logs.is_loaded():  # Or the first warning would stall the caller's loop.
+                if attempt and attempt.failure and not logs.is_loaded():  # Or warning would stall the caller's loop.
                     await Threads().run(logs.logger)
         except STORAGE_ERRORS:
             attempt = Attempt(_UNREADABLE)
@@ -205,16 +206,19 @@ class SinkWorker:
         pending = await queue.segment.run(queue.segment.file.pending, queue.position, min(needs) - 1, max(needs))
         return not {record.id for record in pending}.isdisjoint(needs)
 
-    async def _write(self, job: _Job) -> Attempt:
+    async def _write(self, job: _Job) -> Attempt | None:
         segment, id = job.queue.segment, job.record.id
         job.payload = payload = job.payload or await segment.run(segment.file.load, id)
+        if payload and not stamps.is_plausible(payload.stamp):
+            await segment.run(segment.file.mend_stamps)
+            payload = await segment.run(segment.file.load, id)
         if payload is None:
             return Attempt(_DAMAGED)
         if payload.kind not in self.kinds:  # Whoever stored it did not have this sink to ask.
             return Attempt()
         if payload.kind == MERGE:
             return await self._merge(self.sink, payload, segment, segment.watchers.get(id))
-        return await self.sink.write(segment.with_plausible_stamp(payload, id))
+        return await self.sink.write(payload)
 
     def _record(self, job: _Job, attempt: Attempt | None, started: float) -> None:
         queue, record, now = job.queue, job.record, time.monotonic()
@@ -301,6 +305,9 @@ class SinkWorker:
     @property
     def in_flight(self) -> int:
         return len(self._in_flight)
+
+    def is_sending(self, segment: Segment) -> bool:
+        return any(queue.segment is segment for queue, _ in self._in_flight)
 
     @property
     def has_pending(self) -> bool:

@@ -62,8 +62,8 @@ class RunState(msgspec.Struct, frozen=True, kw_only=True):
         """As yet without samples or a report."""
         fields: dict[str, Any] = {**asdict(self.head), "status": self.status, "ended_at": self.ended_at}
         fields["summary"] = Summary(samples=0, target_errors=0, assessments=())
-        recorded = zip((self.began, self.closed), (self.head.started_at, self.ended_at), strict=True)
-        if all(not real or abs(real - (times.to_nanos(given) or 0)) < _NEAR_ENOUGH for real, given in recorded):
+        has_real_start = not self.began or abs(self.began - (times.to_nanos(self.head.started_at) or 0)) < _NEAR_ENOUGH
+        if has_real_start and self.closed in (0, times.to_nanos(self.ended_at)):
             return RunManifest(version="run/v1", **fields)
         closed_at = times.from_nanos(self.closed) if self.closed else times.UNSET
         return DatedRunManifest(version="run/v2", opened_at=times.from_nanos(self.began), closed_at=closed_at, **fields)

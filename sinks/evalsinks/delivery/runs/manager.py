@@ -133,7 +133,7 @@ class RunManager:
             del self._open[path]
             handle.is_over = True
             self._changed.notify()
-        for name in handle.delivery.sinks if handle.is_unwatched else ():
+        for name in handle.delivery.sinks if handle.is_unwatched and not handle.error else ():
             handle.delivery._record(name, Outcome("delivered"))
 
     async def _ask_stores(self, path: Path, head: RunHead) -> BatchCollector | None:

@@ -1,6 +1,6 @@
 """Which of the batches under an id belong to a run: the one rule, for those who write reports and those who read.
 
-An id can be used again, and each go at it leaves its batches in the same folder. No I/O.
+An id can be used again, and each run with it leaves its batches in the same folder. No I/O.
 """
 
 import math
@@ -27,10 +27,11 @@ class BatchSpan(NamedTuple):
         return cls(key, header.run, min(added), max(added))
 
 
-def belonging(manifest: RunManifest, batches: Collection[BatchSpan]) -> set[str]:
+def belonging(manifest: RunManifest, batches: Collection[BatchSpan], others: Iterable[RunManifest] = ()) -> set[str]:
     """The keys of the batches whose writers had the run's suite and target, and were at work while it was open.
 
     A worker is at work from when it joins to its last sample, so give all of a worker's batches together.
+    One of the `others` that began and completed meanwhile, as before this one was resumed, keeps its own batches.
     """
     opened, closed = open_interval(manifest)
     last_added = {batch.head: batch.last for batch in sorted(batches, key=lambda batch: batch.last)}
@@ -46,7 +47,27 @@ def belonging(manifest: RunManifest, batches: Collection[BatchSpan]) -> set[str]
         is_owners = head.started_at == manifest.started_at  # Whatever its clock has done since.
         return is_owners or (min(start_of(head), batch.first) <= closed and batch.last >= opened)
 
-    return {batch.key for batch in batches if belongs(batch)}
+    inside = [other for other in overlapping(manifest, others) if open_interval(other)[0] > opened]
+    taken = {key for other in inside for key in belonging(other, batches)}
+    return {
+        batch.key for batch in batches if belongs(batch) and not (batch.key in taken and _is_anothers(batch, manifest))
+    }
+
+
+def _is_anothers(batch: BatchSpan, manifest: RunManifest) -> bool:
+    return keys.is_joiners(batch.key) or batch.head.started_at != manifest.started_at
+
+
+def overlapping(manifest: RunManifest, others: Iterable[RunManifest]) -> list[RunManifest]:
+    """The other runs that completed between this one's first opening and its end."""
+    opened, closed = open_interval(manifest)
+    completed = (other for other in others if other.status == "completed" and other.started_at != manifest.started_at)
+    return [other for other in completed if opened < open_interval(other)[1] <= closed]
+
+
+def unclaimed(batches: Collection[BatchSpan], manifests: Iterable[RunManifest]) -> list[BatchSpan]:
+    claimed = {key for manifest in manifests for key in belonging(manifest, batches)}
+    return [batch for batch in batches if batch.key not in claimed]
 
 
 def open_interval(manifest: RunManifest) -> tuple[int, float]:

@@ -117,8 +117,8 @@ def _resumed(journal: Journal, old: RunState, new: RunState, redactor: Redactor)
         raise ReportError(f"{rule} with `evalsinks outbox drop --run ID`", "id")
     journal.discard_damaged()
     stamps.observe(max(journal.last_activity(), old.closed) + stamps.STEP)
-    kept = ("head", "evaluators", "masked_with", "batched", "began")
-    return replace(new, **{name: getattr(old, name) for name in kept})
+    kept = ("head", "evaluators", "masked_with", "began")
+    return replace(new, batched=min(old.batched, journal.last_id), **{name: getattr(old, name) for name in kept})
 
 
 def _opened_now(state: RunState) -> RunState:

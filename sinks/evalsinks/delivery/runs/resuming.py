@@ -43,7 +43,7 @@ async def unfinished_in_store(outbox: Outbox, head: RunHead, redactor: Redactor)
     """
     stores = [worker for worker in outbox.workers if MERGE in worker.kinds]
     if any([await outbox.has_pending(worker, keys.run_folder(head.id), "run") for worker in stores]):
-        return None  # An earlier go has completed on this disk, and the stores have yet to hear of it.
+        return None  # An earlier run has completed on this disk, and the stores have yet to hear of it.
     found = filter(None, await gather(_look(worker, head.id, redactor) for worker in stores if not worker.is_behind))
     if (latest := max(found, key=_recency, default=None)) is None:
         return None
@@ -90,7 +90,7 @@ async def _once_abandoned(stored: StoredRun) -> RunManifest | None:
     async def signs() -> Sequence[StoredObject]:
         return [each for each in await stored.listing() if not keys.is_joiners(each.key)]
 
-    first = await signs()
+    asked, first = time.time_ns(), await signs()
     quiet_for = time.time() - max((each.modified.timestamp() for each in first), default=0)
     with anyio.move_on_after(0 if quiet_for > LEASE_SECONDS + stamps.MAX_SECONDS_AHEAD else LEASE_SECONDS) as watching:
         while await signs() == first:
@@ -98,7 +98,8 @@ async def _once_abandoned(stored: StoredRun) -> RunManifest | None:
     if not watching.cancelled_caught:
         await anyio.sleep(LEASE_SECONDS / 10)  # It may be the last batch of an owner that is ending.
     manifest = await stored.manifest()
-    if manifest and manifest.status == "running" and not watching.cancelled_caught:
+    is_alive = manifest and manifest.status == "running" and not watching.cancelled_caught
+    if is_alive or (manifest and manifest.status == "completed" and open_interval(manifest)[1] > asked):
         raise RunInUseError("a process on another machine has a run with this id open; to add to it, use `join`")
     return manifest
 

@@ -1,35 +1,27 @@
-"""Making one report of the batches that several workers have left in a store."""
+"""Reading a run back from a store, and making one report of the batches that its workers have left there."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import closing
-from typing import NamedTuple, TypeVar, cast
+from contextlib import closing, suppress
+from typing import NamedTuple, cast
 
 import anyio
-from msgspec.structs import replace
 
-from evalsinks.delivery.guard import GuardedSink, failed_attempt
+from evalsinks.delivery.guard import GuardedSink
 from evalsinks.delivery.outbox.outbox import Outbox
 from evalsinks.delivery.outcomes import Delivery
-from evalsinks.delivery.retry import Attempt
 from evalsinks.delivery.runs.collector import BatchCollector, IncompleteRunError, decode_batch
 from evalsinks.delivery.runs.journal import RunState
-from evalsinks.delivery.runs.membership import BatchSpan, belonging, open_interval
 from evalsinks.delivery.runs.publisher import RunPublisher
-from evalsinks.delivery.sink import SinkError, Store, StoredObject, made_progress
+from evalsinks.delivery.sink import Store, StoredObject, made_progress
 from evalsinks.redaction import stamps
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.redaction.scrubbing import RedactionError
-from evalsinks.report import codec, keys, runs, times
+from evalsinks.report import codec, keys, runs
 from evalsinks.report.errors import ReportError
 from evalsinks.report.runs import RunManifest
-from evalsinks.runtime import logs
 from evalsinks.runtime.tasks import gather
 from evalsinks.runtime.threads import Threads
 
-T = TypeVar("T")
-
 _READS_AT_ONCE = 16
-_REMEDY = "use `evalsinks runs finish`"
 
 
 class Finished(NamedTuple):
@@ -52,9 +44,6 @@ class StoredRun:
             return [stored async for stored in self._store.list(keys.run_folder(self._id))]
 
         return await self._guard.call(listed, codec.MAX_BYTES)
-
-    async def _keys(self) -> list[str]:
-        return [stored.key for stored in await self.listing()]
 
     async def manifest(self) -> RunManifest | None:
         body = await self._read(keys.manifest(self._id))
@@ -79,90 +68,26 @@ class StoredRun:
         """Every batch under the id, for `publish`."""
         collector = await self.thread.run(BatchCollector, self._id)
         try:
-            now, names = stamps.next_stamp(), await self._keys()
+            now, names = stamps.next_stamp(), [stored.key for stored in await self.listing()]
             await self.each_batch([key for key in names if keys.is_batch(key)], collector.add)
             return collector, await self.thread.run(collector.final_state, self._redactor, now, expected)
         except BaseException:
             collector.close()
             raise
 
-    async def merge(self, publisher: RunPublisher, owners_end: str) -> Attempt:
-        """If the run has completed and its report lacks batches that belong in it, send the report again with them.
-
-        `owners_end` is the `ended_at` that the caller gave the run, and is empty for a worker.
-        """
-        names: list[str] = []
-        try:
-            # For most owners one listing shows that no worker has joined, and that no other result has been sent.
-            names = await self._keys() if owners_end else []
-            if not owners_end or any(keys.is_joiners(key) or "/superseded/" in key for key in names):
-                await self._merge(publisher, owners_end)
-        except SinkError as error:
-            if error.kind not in ("permission", "rejected"):
-                return failed_attempt(error)
-            if any(map(keys.is_joiners, names)):  # Many roles may only write, and then cannot tell. Readers can.
-                self._warn_of_workers(error.kind)
-        except (ReportError, RedactionError) as error:
-            self._warn_of_workers(str(error))
-        return Attempt()
-
-    def _warn_of_workers(self, reason: str) -> None:
-        logs.warn(f"a run's report lacks the workers that joined it; {_REMEDY}", run=self._id, reason=reason)
-
-    async def _merge(self, publisher: RunPublisher, owners_end: str) -> None:
-        now, manifest = stamps.next_stamp(), await self.manifest()
-        if manifest is None or manifest.status != "completed":
-            return  # Its owner, or whoever finishes it, will find these batches.
-        is_own = manifest.ended_at == owners_end
-        names, spans = [key for key in await self._keys() if keys.is_batch(key)], list[BatchSpan]()
-        await self.each_batch(
-            list(filter(keys.is_joiners, names)), lambda k, b: spans.append(BatchSpan.of(k, b.header))
-        )
-        joined = belonging(manifest, spans)
-        if is_own and (others := {span.head for span in spans if span.key not in joined}):
-            message = f"workers that did not overlap a run are not in its report; if they are its own, {_REMEDY}"
-            logs.warn(message, run=self._id, workers=len(others))
-        if not joined and (is_own or not owners_end):
-            return
-
-        def add(key: str, batch: runs.Batch) -> None:
-            if key in joined or belonging(manifest, [BatchSpan.of(key, batch.header)]):
-                collector.add(key, batch)
-
-        with closing(await self.thread.run(BatchCollector, self._id)) as collector:
-            await self.each_batch([key for key in names if key in joined or not keys.is_joiners(key)], add)
-            if not collector.spans:
-                return
-            async for part in self._reports(manifest):
-                report = await self.thread.run(codec.decode, part)
-                if report.started_at != manifest.started_at:
-                    return  # Another report has replaced the run's.
-                await self.thread.run(collector.add_missing, report.samples)
-            samples, conflicts = await self.thread.run(collector.journal.count)
-            if samples > manifest.summary.samples or conflicts > manifest.conflicts:
-                state = await self.thread.run(self._state_like, manifest, collector, now)
-                await publisher.send_result(state, collector.journal.rows_in_order())
-
-    async def _reports(self, manifest: RunManifest) -> AsyncIterator[bytes]:
+    async def reports(self, manifest: RunManifest) -> AsyncIterator[bytes]:
         for key in [keys.part(self._id, part.digest) for part in manifest.parts] or [keys.report(self._id)]:
             if (body := await self._read(key)) is None:
                 raise IncompleteRunError("the store lacks the run's report")
             yield body
 
-    def _state_like(self, manifest: RunManifest, collector: BatchCollector, now: int) -> RunState:
-        """Stamped just after the run's end, so that a later go outranks it, and higher for each batch more."""
-        opened, closed = open_interval(manifest)
-        was_finished = any(span.last == closed for span in collector.spans)  # Then its stamp is later than its end.
-        ended = now if was_finished or not stamps.is_plausible(int(min(closed, 2**63))) else int(closed)
-        state = collector.final_state(self._redactor, now)
-        return replace(
-            state,
-            head=replace(state.head, started_at=times.parse(manifest.started_at, "started_at")[0]),
-            ended_at=times.parse(manifest.ended_at, "ended_at")[0],
-            began=opened,
-            closed=int(min(closed, 2**63)),
-            stamp=(ended // stamps.STEP + 1 + len(collector.spans)) * stamps.STEP,
-        )
+    async def earlier_manifests(self, names: Sequence[str]) -> list[RunManifest]:
+        manifests = []
+        for start in range(0, len(names), _READS_AT_ONCE):
+            for body in filter(None, await gather(map(self._read, names[start : start + _READS_AT_ONCE]))):
+                with suppress(ReportError):
+                    manifests.append(runs.decode_manifest(body))
+        return manifests
 
 
 async def publish(collector: BatchCollector, state: RunState, publisher: RunPublisher) -> Finished:

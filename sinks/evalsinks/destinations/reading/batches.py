@@ -3,7 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from evalsinks.delivery.runs.membership import BatchSpan, belonging, open_interval, require_agreement, start_of
+from evalsinks.delivery.runs.membership import (
+    BatchSpan,
+    belonging,
+    open_interval,
+    require_agreement,
+    start_of,
+    unclaimed,
+)
 from evalsinks.redaction.scrubbing import fingerprints
 from evalsinks.report import keys, model, rules
 from evalsinks.report.errors import ReportError
@@ -16,10 +23,12 @@ Case = tuple[str, int]
 class RunBatches:
     """The batches under an id, by key, as the run with this manifest sees them. With no manifest, all are the run's."""
 
-    def __init__(self, id: str, manifest: RunManifest | None, batches: Mapping[str, Batch]) -> None:
-        self._id, self._manifest, self._batches = id, manifest, batches
+    def __init__(
+        self, id: str, manifest: RunManifest | None, batches: Mapping[str, Batch], others: Sequence[RunManifest] = ()
+    ) -> None:
+        self._id, self._manifest, self._batches, self._others = id, manifest, batches, others
         self._spans = [BatchSpan.of(key, batch.header) for key, batch in batches.items()]
-        self._own = belonging(manifest, self._spans) if manifest else batches.keys()
+        self._own = belonging(manifest, self._spans, others) if manifest else batches.keys()
         self._results: defaultdict[Case, list[Sample]] = defaultdict(list)
         """The one that counts is first, as it will be in the run's report."""
         entries = (entry for key, batch in batches.items() if key in self._own for entry in batch.entries())
@@ -47,9 +56,9 @@ class RunBatches:
     def own_cases(self) -> set[Case]:
         return set(self._results)
 
-    def stray_cases(self, other_goes: Iterable[RunManifest]) -> set[Case]:
-        """Those that workers added under the id, but to no go at it that the store knows of."""
-        claimed = set(self._own).union(*(belonging(manifest, self._spans) for manifest in other_goes))
+    def stray_cases(self) -> set[Case]:
+        """Those that workers added under the id, but to no run with it that the store knows of."""
         _, closed = open_interval(self._manifest) if self._manifest else (0, 0)
-        strays = [s.key for s in self._spans if s.key not in claimed and (keys.is_joiners(s.key) or s.first > closed)]
+        spans = [span for span in unclaimed(self._spans, self._others) if span.key not in self._own]
+        strays = [span.key for span in spans if keys.is_joiners(span.key) or span.first > closed]
         return {rules.sample_key(sample) for key in strays for sample in self._batches[key].samples}

@@ -31,9 +31,11 @@ class Entry(NamedTuple):
     updated: datetime
     source: Source
     later_status: RunStatus | None = None
-    """How a later go at this id ended, if it did not complete and so left this result in place."""
+    """How a later run with this id ended, if it did not complete and so left this result in place."""
     left_out: int = 0
     """Samples that workers added under this id, which the result lacks. `finish_run` takes them in."""
+    has_damaged_batches: bool = False
+    """If so, the stored report is given as it is, though it may lack workers' samples."""
 
     @property
     def remarks(self) -> list[str]:
@@ -43,7 +45,9 @@ class Entry(NamedTuple):
             f"{self.left_out:,} of the samples that workers added under this id are not in it; "
             "if they are this run's, use `evalsinks runs finish`"
         )
-        return [text for text, applies in [(later, self.later_status), (left_out, self.left_out)] if applies]
+        damaged = "one of the run's batches is damaged, so its report could not be checked for workers that it lacks"
+        remarks = [(later, self.later_status), (left_out, self.left_out), (damaged, self.has_damaged_batches)]
+        return [text for text, applies in remarks if applies]
 
 
 class Skipped(NamedTuple):

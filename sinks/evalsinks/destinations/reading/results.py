@@ -161,7 +161,7 @@ class Results:
             return _Found(_entry(own, manifest.status, report, "batches")._replace(target=manifest.target), report)
         if manifest.report and (stored is None or stored.digest != manifest.report):  # It did not get the key.
             stored = await self._read(StoredObject(keys.superseded(own.id, manifest.report), 0, own.updated), _stored)
-        return _of_manifest(own, manifest, stored)
+        return await self._with_batches(own, manifest, _of_manifest(own, manifest, stored), ())
 
     async def _find_completed(
         self, own: Objects, manifest: RunManifest, stored: _Stored | None, *later: RunManifest
@@ -170,17 +170,20 @@ class Results:
             is_remade = stored.head.started_at == manifest.started_at and _size(stored.head) > _size(manifest)
             if not is_remade and (manifest.report or _end(stored.head) > _end(manifest) or own.report_is_newest):
                 return _plain(own, stored)
-        found = _of_manifest(own, manifest, stored)
-        return await self._with_batches(own, manifest, found, later) if own.may_lack_batches else found
+        return await self._with_batches(own, manifest, _of_manifest(own, manifest, stored), later)
 
     async def _with_batches(
         self, own: Objects, manifest: RunManifest, found: _Found, later: Sequence[RunManifest]
     ) -> _Found:
         """A report is only a view of the run's samples, so those that it lacks are added, or else counted."""
-        batches = await self._thread.run(RunBatches, own.id, manifest, await self._read_batches(own))
-        is_whole, strays = await self._thread.run(lambda: (batches.are_all_in(manifest), batches.stray_cases(later)))
-        if strays:
-            strays = batches.stray_cases([*later, *await self._earlier_manifests(own)])
+        if not own.may_lack_batches:
+            return found
+        others = [*later, *await self._earlier_manifests(own)]
+        try:
+            batches = await self._thread.run(RunBatches, own.id, manifest, await self._read_batches(own), others)
+        except ReportError:
+            return found._replace(entry=found.entry._replace(has_damaged_batches=True))
+        is_whole, strays = await self._thread.run(lambda: (batches.are_all_in(manifest), batches.stray_cases()))
         if is_whole and not strays:
             return found
         samples = [sample async for part in self._parts(own.id, found.samples) for sample in part.samples]
@@ -198,8 +201,8 @@ class Results:
         return [*(await self._read_all(own.earlier_manifests, runs.decode_manifest)).values()]
 
     async def _so_far(self, own: Objects, manifest: RunManifest | None) -> Report:
-        batches = await self._read_batches(own)
-        return await self._thread.run(lambda: RunBatches(own.id, manifest, batches).report())
+        batches, others = await self._read_batches(own), await self._earlier_manifests(own)
+        return await self._thread.run(lambda: RunBatches(own.id, manifest, batches, others).report())
 
     async def _read_batches(self, own: Objects) -> dict[str, Batch]:
         known = self._batches.get(own.id, {})
