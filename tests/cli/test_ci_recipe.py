@@ -11,14 +11,14 @@ from evalsinks import load_result_blocking
 SCRIPT = Path(__file__).parents[2] / "examples/ci.sh"
 ADDRESS = "ann@corp-mail.com"
 EVALS = f"""
-import os, shutil, sys
+import os, posix, shutil, sys
 from evalsinks import BlockingRouter, Report, Sample
 samples = [Sample(scenario_id="{ADDRESS}"), Sample(scenario_id="b")]
 with BlockingRouter(drain_timeout=0) as router, router.run(id="live", suite="s", target="t") as run:
     router.write_report(Report.build(id="whole", suite="s", target="t", samples=samples))
     run.add(samples[0])
     shutil.copy(os.environ["EVALSINKS_STATE_DIR"] + "/redaction.key", "key")
-    os._exit(int(sys.argv[1]))
+    posix._exit(int(sys.argv[1]))
 """
 
 

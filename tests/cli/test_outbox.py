@@ -1,6 +1,7 @@
 import os
 import re
 import secrets
+import signal
 import socket
 import time
 from pathlib import Path
@@ -100,7 +101,7 @@ def test_a_file_in_use_is_read_but_not_changed_and_its_owner_is_named(cli):
 
 
 def test_drain_recovers_a_run_for_the_sinks_that_it_can_make_and_keeps_the_rest(cli, tmp_path):
-    with child(add_and_die, tmp_path / "out", None) as (process, _):
+    with child(add_and_die, tmp_path / "out", signal.SIGKILL) as (process, _):
         process.join()
     [run] = cli("outbox", "ls", "--json").json["runs"]
     assert (run["id"], run["status"], run["samples"], run["published"]) == ("r", "interrupted", 2, False)
@@ -169,7 +170,7 @@ def test_drain_under_a_new_key_says_how_to_take_the_backlog(cli, receiver, monke
 
 def test_what_was_sent_to_a_mistyped_sink_can_go_to_the_right_one(cli, tmp_path):
     Path("blocked").touch()
-    with child(add_and_die, tmp_path / "blocked/out", None) as (process, _):
+    with child(add_and_die, tmp_path / "blocked/out", signal.SIGKILL) as (process, _):
         process.join()
     leave(["blocked/other"], "pending")
     old, other = (tmp_path / "blocked/out").as_uri(), (tmp_path / "blocked/other").as_uri()

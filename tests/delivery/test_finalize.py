@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from evalsinks import Redactor, Report, decode, encode
 from evalsinks.delivery.runs.finalize import finalize
 from evalsinks.delivery.runs.journal import JournalRow, RunState
+from evalsinks.delivery.runs.membership import open_interval
 from evalsinks.redaction import stamps
 from evalsinks.report import codec, rules
 from evalsinks.report.runs import RunHead, decode_manifest
@@ -82,9 +83,13 @@ async def test_parts_hold_every_sample_once_in_order_and_run_json_comes_after_al
     assert (len(parts) > 2, result.manifest.summary.samples, result.manifest.report) == (True, 120, "")
 
 
-@pytest.mark.parametrize(("seconds_later", "version"), [(0, "run/v1"), (4, "run/v1"), (60, "run/v2")])
-async def test_run_json_says_when_it_was_open_only_if_it_was_given_other_times(seconds_later, version):
-    began = (1_767_225_600 + seconds_later) * 10**9
-    result, _ = await finalized([sample()], began=began, closed=began + 3600 * 10**9)
+@pytest.mark.parametrize(
+    ("opened_later", "closed_later", "version"),
+    [(0, 0, "run/v1"), (4, 0, "run/v1"), (60, 0, "run/v2"), (0, 1, "run/v2")],
+)
+async def test_run_json_says_when_it_was_open_only_if_it_was_given_other_times(opened_later, closed_later, version):
+    began, closed = (1_767_225_600 + opened_later) * 10**9, (1_767_229_200 + closed_later) * 10**9
+    result, _ = await finalized([sample()], began=began, closed=closed)
     assert result.manifest.version == version
-    assert getattr(result.manifest, "opened_at", None) == ("2026-01-01T00:01:00Z" if version == "run/v2" else None)
+    if version == "run/v2":
+        assert open_interval(result.manifest) == (began, closed)

@@ -1,12 +1,13 @@
 """A backlog belongs to its sink, whichever other sinks a router has, and whatever the clock once said."""
 
+import asyncio
 import re
 import shutil
 import time
 
 import pytest
 
-from evalsinks import BlockingRouter, OTelSink, decode, load_result_blocking
+from evalsinks import BlockingRouter, OTelSink, SinkError, decode, load_result_blocking
 from evalsinks.delivery.maintenance import survey
 from evalsinks.testing import MemorySink, example_report
 from tests.api.test_events import wait_until
@@ -15,7 +16,7 @@ from tests.faults.children import child, crash, script
 from tests.support.events import events_at, numbers
 from tests.support.otlp import Answer
 from tests.support.reports import sample
-from tests.support.sinks import down
+from tests.support.sinks import ScriptedSink, down
 
 YEAR = 365 * 86400
 
@@ -144,3 +145,40 @@ def test_flushed_events_survive_the_state_folder_being_deleted(tmp_path, emits_m
         if emits_more:
             router.emit({"event": "e", "n": 1})
     assert numbers(events_at(sink)) == [0, 1][: 1 + emits_more]
+
+
+def test_a_wrong_clocks_report_does_not_beat_a_newer_one_that_waited_with_it(tmp_path):
+    (folder := tmp_path / "out").touch()
+    assert script(WRITE, folder, YEAR, 0.1, 0).returncode == script(WRITE, folder, 0, 0.9, 0.5).returncode == 0
+    folder.unlink()
+    with BlockingRouter(folder):
+        pass
+    assert decode((folder / "example.json").read_bytes()) == example_report(score=0.9)
+
+
+def leave_files(state_dir, names, count):
+    """One for each of so many dead processes, each with a report of its own."""
+    for number in range(count):
+        with BlockingRouter([*map(down, names)], state_dir=(own := state_dir / str(number)), drain_timeout=0) as router:
+            router.write_report(example_report(f"r{number}"))
+        shutil.copytree(own / "outbox", state_dir / "outbox", dirs_exist_ok=True)
+
+
+def test_a_payload_that_always_fails_keeps_no_dead_processs_file_waiting(tmp_path):
+    leave_files(tmp_path, ["store"], 40)
+    sink = ScriptedSink("store", lambda payload: SinkError("permission") if payload.key == "bad.json" else None)
+    with BlockingRouter([sink], state_dir=tmp_path, drain_timeout=0) as router:
+        router.write_report(example_report("bad"))
+        wait_until(lambda: len(sink.payloads) == 40)
+
+
+def test_a_slow_sink_gets_each_payload_of_dead_processes_once(tmp_path):
+    class Slow(MemorySink):
+        async def write(self, payload):
+            await asyncio.sleep(1.5)
+            return await super().write(payload)
+
+    leave_files(tmp_path, ["fast", "slow"], 40)
+    with BlockingRouter([fast := MemorySink("fast"), slow := Slow("slow")], state_dir=tmp_path):
+        pass
+    assert (len(fast.payloads), len(slow.payloads), len(slow.objects)) == (40, 40, 40)

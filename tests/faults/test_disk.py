@@ -126,7 +126,7 @@ async def test_durable_only_refuses_instead():
 async def test_a_removed_state_folder_is_noticed_and_made_again(tmp_path):
     async with Router([down()], state_dir=tmp_path / "state", drain_timeout=0) as router:
         await router.write_report(example_report("before"))
-        async with router._pipeline.outbox.orphans._turn:  # A scan makes lock files, which would race with this.
+        async with router._pipeline.outbox.orphans._lock:  # A scan makes lock files, which would race with this.
             shutil.rmtree(tmp_path / "state")
         later = [await router.write_report(example_report(id)) for id in ("next", "after")]
         assert ([each.receipt.durable for each in later], router.stats()["scripted"].pending) == ([False, True], 3)

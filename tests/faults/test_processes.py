@@ -1,6 +1,7 @@
 import asyncio
 import os
 import signal
+import time
 
 import pytest
 
@@ -25,7 +26,8 @@ def add_and_die(tell, folder, how, join=False):
     router.write_report(example_report())
     with (router.join if join else router.run)("r", **NAMES) as run:
         run.add_many([sample("a"), sample("b")])
-        os._exit(0) if how is None else os.kill(os.getpid(), how)
+        os.kill(os.getpid(), how)
+        time.sleep(60)
 
 
 def dead_worker(*arguments):
@@ -42,9 +44,7 @@ def test_kills_at_random_moments_lose_nothing(tmp_path, s3_server, bucket):
     assert run_trial(tmp_path / "reports", s3_server, kills=12).kills.total() >= 12
 
 
-@pytest.mark.parametrize(
-    ("how", "status"), [(signal.SIGKILL, "interrupted"), (signal.SIGTERM, "cancelled"), (None, "interrupted")]
-)
+@pytest.mark.parametrize(("how", "status"), [(signal.SIGKILL, "interrupted"), (signal.SIGTERM, "cancelled")])
 def test_what_was_acknowledged_survives_and_the_run_is_marked(tmp_path, how, status):
     dead_worker(tmp_path, how)
     sink = recover(tmp_path)

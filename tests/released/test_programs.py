@@ -60,11 +60,11 @@ NAMES = {
 # One process for a page's programs, since most of their time goes on importing.
 RUN_EACH = "import runpy, sys\nfor path in sys.argv[1:]: runpy.run_path(path, run_name='__main__')"
 KILLED_EVALS = """
-import os
+import posix
 from evalsinks import BlockingRouter, Sample
 with BlockingRouter() as router, router.run(id="live", suite="s", target="t") as run:
     run.add(Sample(scenario_id="a", error=TimeoutError()))
-    os._exit(0)
+    posix._exit(0)
 """
 
 

@@ -1,8 +1,12 @@
 """What the workers in these tests run. The router is made when this is imported, for the sinks in EVALSINKS_TO."""
 
 from evalsinks import BlockingRouter
+from evalsinks.api import pipeline
+from evalsinks.runtime import exits
 from evalsinks.testing import example_report
 
+# However busy the machine that runs the tests, the deadlines are not what is being tried.
+pipeline._HURRIED_SECONDS, exits._TERMINATION_SECONDS = 20, 50
 router = BlockingRouter()
 
 

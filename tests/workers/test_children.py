@@ -103,3 +103,23 @@ def test_a_job_does_not_wait_for_a_sink_that_is_down_and_is_told_where_its_backl
 def test_os_exit_keeps_its_status(tmp_path):
     ended = script("BlockingRouter(sys.argv[1]).write_report(example_report()); os._exit(7)", tmp_path)
     assert (ended.returncode, (tmp_path / "example.json").exists()) == (7, True)
+
+
+def test_deliver_sends_what_killed_children_have_just_left(tmp_path):
+    source = """
+        from tests.faults.children import crash
+        import asyncio
+        async def hang(self, payload): await asyncio.sleep(600)
+        with BlockingRouter(sys.argv[1]) as router:
+            router.deliver(60)
+            for number in range(20):
+                if not (child := os.fork()):
+                    FileSink.write = hang
+                    router.write_report(example_report(f"r{number}"))
+                    crash()
+                os.waitpid(child, 0)
+            print(router.deliver(60).ok, flush=True)
+            crash()
+    """
+    assert script(source, tmp_path).stdout == "True\n"
+    assert len(list(tmp_path.glob("*.json"))) == 20

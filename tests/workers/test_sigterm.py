@@ -21,6 +21,16 @@ BLOCKING = """
 PROGRAMS = {
     "blocking": BLOCKING + "    work()",
     "in a thread": BLOCKING + "    (thread := threading.Thread(target=work)).start(); thread.join()",
+    "made in a thread": BLOCKING.replace("router = BlockingRouter(sys.argv[1:])", "").replace(
+        "with router.run", "with BlockingRouter(sys.argv[1:]) as router, router.run"
+    )
+    + "    (thread := threading.Thread(target=work)).start(); thread.join()",
+    "in a long native call": BLOCKING.replace(
+        "os.kill(os.getpid(), signal.SIGTERM)",
+        "threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGTERM]).start(); pbkdf2_hmac('sha512', b'', b'', 2**30)",
+    )
+    + "    work()",
+    "still adding": BLOCKING.replace("time.sleep(60)", "while True: run.add(sample('case-0'))") + "    work()",
     "async": """
     async def main():
         async with Router(sys.argv[1:]) as router, router.run("r", suite="s", target="t") as run:
@@ -40,6 +50,7 @@ PROGRAMS = {
 # However busy the machine that runs the tests, the deadlines are not what is being tried.
 PRELUDE = """
     import asyncio, signal, threading, time
+    from hashlib import pbkdf2_hmac
     import evalsinks.api.pipeline, evalsinks.integrations.live, evalsinks.runtime.exits
     evalsinks.api.pipeline._HURRIED_SECONDS = evalsinks.integrations.live._HURRIED_SECONDS = 20
     evalsinks.runtime.exits._TERMINATION_SECONDS = 50
@@ -80,12 +91,39 @@ def test_an_applications_own_handler_is_left_alone(tmp_path, handler):
     assert (script(source, tmp_path).returncode, load_result_blocking(tmp_path, "r").status) == (0, "completed")
 
 
+def test_a_handler_that_is_set_later_finds_the_default_and_outlasts_the_router(tmp_path):
+    source = """
+        import signal
+        with BlockingRouter(sys.argv[1]) as router:
+            router.emit({"event": "e"})
+            assert signal.signal(signal.SIGTERM, lambda *_: print("own")) == signal.SIG_DFL
+            signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
+    """
+    ended = script(source, tmp_path)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "own\nown\n", "")
+
+
 def test_the_default_is_restored_once_the_last_router_has_closed(tmp_path):
     source = """
         import signal
         with BlockingRouter(sys.argv[1]) as router:
             router.emit({"event": "e"})
-            assert signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
-        assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+        signal.raise_signal(signal.SIGTERM)
+        print("went on", flush=True)
     """
-    assert script(source, tmp_path).stderr == ""
+    ended = script(source, tmp_path)
+    assert (ended.returncode, ended.stdout) == (-signal.SIGTERM, "")
+
+
+def test_a_childs_sigterm_is_not_taken_for_its_parents(tmp_path):
+    source = """
+        import signal, time
+        with BlockingRouter(sys.argv[1]) as router, router.run("r", suite="s", target="t") as run:
+            for _ in range(30):
+                if not (child := os.fork()):
+                    time.sleep(60)
+                os.kill(child, signal.SIGTERM)
+                assert os.waitpid(child, 0)[1] == signal.SIGTERM
+    """
+    assert (script(source, tmp_path).returncode, load_result_blocking(tmp_path, "r").status) == (0, "completed")

@@ -38,7 +38,7 @@ class BlockingRouter:
         self._closed = False
         self._events = self._router._events
         self._starter = 0  # The process that has begun to start it.
-        exits.finish_at_exit(self)
+        exits.finish_at_exit(self, has_started=False)
 
     def _start(self) -> Portal:
         """Does not wait for the router to open."""
@@ -106,6 +106,7 @@ class BlockingRouter:
                 portal.stop()
         elif not was_closed:
             self._events.close().result()
+        exits.wait_if_terminating()
         exits.forget(self._events)
         exits.forget(self)
 

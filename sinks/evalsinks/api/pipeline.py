@@ -24,7 +24,7 @@ from evalsinks.delivery.runs.publisher import RunPublisher
 from evalsinks.delivery.settings import DeliverySettings
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.report.runs import RunStatus
-from evalsinks.runtime import exits
+from evalsinks.runtime import exits, logs
 from evalsinks.runtime.executor import DaemonExecutor
 from evalsinks.runtime.tasks import Notifier, Supervisor, detach, report_fault
 from evalsinks.runtime.threads import Threads
@@ -58,7 +58,7 @@ class Pipeline:
         self._redactor, self._durable_only, self._warns_of_stranded = redactor, durable_only, warns_of_stranded
         self._group, self._releasing = anyio.create_task_group(), anyio.CancelScope()
         self.tasks, self.started = Supervisor(self._group), anyio.Event()
-        self._journal_threads = DaemonExecutor(8)
+        self._journal_threads, self._recovering = DaemonExecutor(8), anyio.Lock()
         sinks = {recipient: guard(recipient, settings, redactor, groups.node) for recipient in groups.recipients}
         self.outbox = Outbox(groups, sinks, settings, Merges(redactor, self._journal_threads).carry_out)
         self.runs = RunManager(self.outbox, redactor, self.tasks, self._journal_threads, durable_only=durable_only)
@@ -71,7 +71,7 @@ class Pipeline:
         """Whether closing got every run and event into the outbox."""
         self._opener = asyncio.current_task() if threading.current_thread() is threading.main_thread() else None
         self._host = detach(self._run())
-        exits.finish_at_exit(self, needs_main_thread=self._opener is not None)
+        exits.finish_at_exit(self)
 
     @contextmanager
     def holding_open(self) -> Iterator[Outbox]:
@@ -123,9 +123,7 @@ class Pipeline:
                     await Threads().run(maintenance.warn_of_stranded, self.outbox.groups, self._state_dir)
                 await self.outbox.tidy()
                 if tidies % _TIDIES_PER_SCAN == 0 or is_last:  # The last finds what children have just left.
-                    await self.outbox.scan()
-                    self.runs.has_scanned.set()
-                    await self.runs.recovery.run()
+                    await self._take_up_leftovers()
             except Exception as error:
                 report_fault("looking after the state folder failed, and will be tried again", error)
             self.runs.has_scanned.set()
@@ -136,6 +134,12 @@ class Pipeline:
                 await anyio.sleep(_TIDY_SECONDS / 50)
                 await self.outbox.orphans.rotate()
             await self._changed.until(lambda: not self.is_open, due - anyio.current_time())
+
+    async def _take_up_leftovers(self) -> None:
+        async with self._recovering:
+            await self.outbox.scan()
+            self.runs.has_scanned.set()
+            await self.runs.recovery.run()
 
     async def _show_life(self) -> None:
         while True:
@@ -162,6 +166,7 @@ class Pipeline:
         deadline = anyio.current_time() + (math.inf if timeout is None else timeout)
         with anyio.move_on_after(None if timeout is None else max(timeout, 1)) as storing:
             await self.runs.flush()
+            await self.tasks.submit(self._take_up_leftovers)
             await self.tasks.submit(self.spools.send_everything)
         await self.outbox.send_now(deadline - anyio.current_time())
         return not storing.cancelled_caught
@@ -179,6 +184,9 @@ class Pipeline:
             closed = threading.Event()
             asyncio.run_coroutine_threadsafe(terminate(), self.loop)
             closed.wait(_HURRIED_SECONDS + 2 * _RELEASE_SECONDS)
+        elif asyncio._get_running_loop() is self.loop:
+            message = "os._exit was called inside an open Router; what it has not sent is kept only in this folder"
+            logs.warn(message, folder=self.outbox.groups.shown_folder)
 
     async def _release(self) -> None:
         with self._releasing:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from anyio.from_thread import BlockingPortal
 
+from evalsinks.runtime import exits
 from evalsinks.runtime.forks import abandon_in_children
 from evalsinks.runtime.loops import run_loop
 
@@ -67,6 +68,7 @@ class Portal:
                     return future.result()
             finally:
                 future.cancel()  # After Ctrl-C, or a task's time limit.
+                exits.wait_if_terminating()
         if once_closed is None:
             raise RuntimeError(_CLOSED)
         return once_closed()

@@ -152,6 +152,7 @@ class Recorder:
 
     def _serve(self) -> None:
         watch, watch_at = _Watch(), 0.0
+        logs.delivering.set(True)
         with contained("results could not be sent"), self._router:
             exits.finish_at_exit(self)  # After its router, so that it finishes first.
             check_collectors(self._router)

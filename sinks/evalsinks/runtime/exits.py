@@ -1,6 +1,7 @@
 """Finishing what is under way however the process ends: by returning, by `os._exit`, or by SIGTERM."""
 
 import _thread
+import asyncio
 import atexit
 import os
 import signal
@@ -12,8 +13,8 @@ from contextlib import suppress
 from typing import Literal, NoReturn, Protocol
 from weakref import WeakKeyDictionary
 
+from evalsinks.runtime import logs, sigterm
 from evalsinks.runtime.forks import in_forked_child
-from evalsinks.runtime.green import is_green
 
 Ending = Literal["normal", "abrupt", "interrupted", "terminated"]
 """`abrupt` is `os._exit(0)`. `interrupted` is Ctrl-C, or `os._exit` with a failure."""
@@ -23,7 +24,7 @@ _TERMINATION_SECONDS = 5.0
 
 class Finisher(Protocol):
     def _finish_for_exit(self, ending: Ending) -> None:
-        """It may block. For `terminated` it takes no lock, since the thread that the signal stopped may hold any."""
+        """It may block. For `terminated` it is called on a thread of its own."""
 
 
 _finishers: WeakKeyDictionary[Finisher, bool] = WeakKeyDictionary()
@@ -31,23 +32,27 @@ _real_exit: Callable[[int], NoReturn] | None = None
 _has_ended = is_terminating = False
 
 
-def finish_at_exit(finisher: Finisher, *, needs_main_thread: bool = False) -> None:
-    """The last to register finishes first. One that `needs_main_thread` runs on that thread's event loop."""
+def finish_at_exit(finisher: Finisher, *, has_started: bool = True) -> None:
+    """The last to register finishes first. SIGTERM is caught only while one of them `has_started`."""
     global _real_exit
     _finishers.pop(finisher, None)
-    _finishers[finisher] = needs_main_thread
+    _finishers[finisher] = has_started
     if _real_exit is None:  # RQ's and multiprocessing's children leave by this, which has no hook of its own.
         _real_exit, os._exit = os._exit, _finish_and_exit
-    with suppress(ValueError):  # Only the main thread may.
-        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, _on_sigterm)
+    if has_started:
+        sigterm.catch(_terminate)
 
 
 def forget(finisher: Finisher) -> None:
     _finishers.pop(finisher, None)
-    with suppress(ValueError):  # A handler in Python has to wait for the interpreter, so it stays only while needed.
-        if not _finishers and signal.getsignal(signal.SIGTERM) is _on_sigterm:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if not any(_finishers.get(each) for reference in _finishers.keyrefs() if (each := reference())):
+        sigterm.release()
+
+
+def wait_if_terminating() -> None:
+    """For a thread of the program's, which must not go on as if its run had completed, or fail for its ending."""
+    if is_terminating and not logs.delivering.get() and asyncio._get_running_loop() is None:
+        time.sleep(_TERMINATION_SECONDS + 1)  # The signal is about to end the process.
 
 
 def _finish_all(ending: Ending) -> None:
@@ -59,9 +64,9 @@ def _finish_all(ending: Ending) -> None:
 
 @atexit.register
 def _at_exit() -> None:
-    if is_terminating:
-        time.sleep(_TERMINATION_SECONDS + 1)  # The signal is about to end the process.
+    wait_if_terminating()
     _finish_all("interrupted" if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) else "normal")
+    wait_if_terminating()
 
 
 def _finish_and_exit(status: int) -> NoReturn:
@@ -70,30 +75,29 @@ def _finish_and_exit(status: int) -> NoReturn:
     try:
         if not _has_ended:
             _has_ended = True
+            wait_if_terminating()
             _finish_all("interrupted" if status else "abrupt")
     finally:
         _real_exit(status)
 
 
-def _on_sigterm(number: int, frame: object) -> None:
-    """As the default would, this lets no more of the program run, unless the router's own loop is on this thread."""
-    global is_terminating  # noqa: PLW0603
-    is_terminating = True
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # So a second one ends it at once.
-    finished = threading.Event()
+def _terminate() -> None:
+    global is_terminating
+    is_terminating, finished = True, threading.Event()
 
     def finish() -> None:
+        logs.delivering.set(True)
         _finish_all("terminated")
         finished.set()
 
-    def die() -> None:
+    try:
+        _thread.start_new_thread(finish, ())
         finished.wait(_TERMINATION_SECONDS)
-        os.kill(os.getpid(), signal.SIGTERM)
-        time.sleep(0.1)
-        (_real_exit or os._exit)(128 + signal.SIGTERM)  # As process 1 of a container, it ignores the signal.
-
-    _thread.start_new_thread(finish, ())
-    _thread.start_new_thread(die, ()) if is_green() or any(_finishers.values()) else die()
+    except RuntimeError:  # From Python 3.12, no thread starts during exit.
+        finish()
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(0.1)
+    (_real_exit or os._exit)(128 + signal.SIGTERM)  # As process 1 of a container, it ignores the signal.
 
 
 @in_forked_child
@@ -101,6 +105,3 @@ def _forget_parents() -> None:
     global _has_ended, is_terminating  # noqa: PLW0603
     _finishers.clear()
     _has_ended = is_terminating = False
-    with suppress(ValueError):
-        if signal.getsignal(signal.SIGTERM) is _on_sigterm:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -79,6 +79,7 @@ class EventStream:
     def _refuse(self) -> None:
         with suppress(IndexError):
             self._buffer.pop()
+            exits.wait_if_terminating()
             if not self._has_warned:
                 self._has_warned = True
                 logs.warn("events were emitted after the router had closed, and are not sent")

@@ -281,16 +281,22 @@ class Outbox:
         """End every backoff, and wait until each sink has had nothing pending. The outcomes are then on disk."""
 
         def is_done() -> bool:
-            waiting.intersection_update(worker for worker in self.workers if worker.has_pending)
+            waiting.intersection_update(worker for worker in self.workers if self._is_owed(worker))
             return self._waiters.is_closed or not waiting
 
         await self._commits.idle()
         await self.orphans.rotate(is_closing=True)
-        waiting = set(self.workers)
+        waiting, deadline = set(self.workers), time.monotonic() + seconds
         for worker in self.workers:
             worker.send_now()
-        await self.progress.until(is_done, max(seconds, 0))
+        while not await self.progress.until(is_done, min(deadline - time.monotonic(), _ROTATE_SECONDS)):
+            if time.monotonic() >= deadline:
+                break
+            await self.orphans.rotate(is_closing=True)
         await gather(segment.flushed() for segment in [*self._own(), *self.orphans.held.values()])
+
+    def _is_owed(self, worker: SinkWorker) -> bool:
+        return worker.has_pending or any(stats.pending for stats in self.orphans.unheld_stats(worker))
 
     async def drain(self, is_hurried: Callable[[], bool]) -> None:
         """Go on while any sink makes progress, and give up `drain_timeout` after the last.

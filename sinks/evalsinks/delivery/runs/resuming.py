@@ -1,5 +1,6 @@
 """Resuming a run from a store, as when a job is retried on a new disk, and telling whether its owner is still alive."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -64,6 +65,8 @@ async def unfinished_in_store(outbox: Outbox, head: RunHead, redactor: Redactor)
 async def _look(worker: SinkWorker, id: str, redactor: Redactor) -> _Found | None:
     stored, reason = StoredRun(worker.sink, id, redactor), "timeout"
     try:
+        if failure := await asyncio.shield(worker.sink.open()):  # Its imports are slow on a cold, busy machine.
+            raise SinkError(failure.kind, failure.hint)
         with anyio.move_on_after(_ANSWER_SECONDS):
             return _Found(manifest, stored) if (manifest := await stored.manifest()) else None
         worker.stalled = True
