@@ -117,3 +117,13 @@ async def test_a_run_that_has_long_been_silent_is_resumed_without_watching(tmp_p
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + 1000)
     async with Router([sink]) as router, router.run("r", **NAMES) as run:
         assert run.has("a")
+
+
+async def test_a_running_run_is_not_resumed_from_a_store_that_takes_no_heartbeats(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(resuming, "LEASE_SECONDS", 0.1)
+    store = MemorySink()
+    async with Router([store], state_dir=tmp_path) as first, first.run("r", **NAMES) as run:
+        await run.add(sample("a"))
+        await first.deliver(60)
+        async with Router([store]) as second, second.run("r", **NAMES) as again:
+            assert (again.has("a"), "the run's owner may be alive" in caplog.text) == (False, True)

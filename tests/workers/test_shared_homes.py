@@ -1,5 +1,6 @@
 """A state folder on a network file system whose locks hold on one node only. Both are simulated."""
 
+import errno
 import fcntl
 import os
 import signal
@@ -87,3 +88,14 @@ def test_a_local_disk_is_one_node_whatever_the_machine_is_called(home, tmp_path,
     assert (nodes.node_folder(tmp_path), nodes.node_folder(home)) == (tmp_path, home / "nodes" / "login")
     monkeypatch.setenv("EVALSINKS_NODE", "../pod 1")
     assert nodes.node_folder(tmp_path) == tmp_path / "nodes" / "_._pod_1"
+
+
+def test_a_state_folder_without_locks_is_named_as_the_cause_and_left_clean(tmp_path, monkeypatch, caplog):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, "")
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    with BlockingRouter([tmp_path / "out"], state_dir=tmp_path / "state") as router:
+        receipt = router.write_report(example_report()).wait(60)
+    assert (receipt.ok, receipt.durable, "has no locks" in caplog.text) == (True, False, True)
+    assert [path.name for path in tmp_path.glob("state/outbox/*/*")] == ["sinks.json"]

@@ -191,7 +191,7 @@ def _print(found: maintenance.Survey, as_json: bool, extra: dict[str, int] | Non
         ]
         print_table(["Sink", "Pending", "Dead", "Bytes", "Oldest", "In use by", "Last error"], rows)
     elif found.is_clear:
-        output.say("Nothing is pending or dead.")
+        output.say(f"Nothing is pending or dead{' on this node' if found.other_nodes else ''}.")
     if found.runs:
         runs = [
             (r.id, r.status, r.samples, "yes" if r.published else "not yet", _in_use([r.owner] if r.owner else []))

@@ -1,11 +1,14 @@
 """Ownership of a file in the state folder, held as an OS lock, which ends with the process."""
 
+import errno
 import fcntl
 import os
 from contextlib import suppress
 from pathlib import Path
 
 from evalsinks.runtime.forks import fork_gate, in_forked_child
+
+NO_LOCKS = (errno.ENOSYS, errno.EOPNOTSUPP)
 
 _held: set["Lock"] = set()
 
@@ -32,8 +35,10 @@ class Lock:
                     if _is_owned(descriptor):  # Otherwise `holder` was only looking.
                         os.close(descriptor)
                         return None
-                except OSError:
+                except OSError as error:
                     os.close(descriptor)
+                    if error.errno in NO_LOCKS and not path.stat().st_size:  # It never had an owner.
+                        path.unlink()
                     raise
                 os.close(descriptor)
 

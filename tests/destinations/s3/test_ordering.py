@@ -8,6 +8,7 @@ from evalsinks import S3Sink
 from evalsinks.delivery.sink import StoreNote
 from evalsinks.destinations.s3 import S3Hint, S3Note
 from evalsinks.redaction.payload import digest_of, restamped
+from evalsinks.redaction.runs import seal_heartbeat
 from evalsinks.redaction.stamps import as_partial, next_stamp
 from tests.destinations.s3.helpers import RUN_KEY, check, failure, kept, manifest, payload, write
 from tests.destinations.s3.scripted import error
@@ -227,3 +228,14 @@ async def test_a_role_that_may_only_read_is_not_taken_for_such_a_policy(store):
     await write(store.url(), manifest("running"))
     demand(store)
     assert await failure(write(store.url(), manifest("completed"))) == ("permission", S3Hint.MAY_NOT_PUT)
+
+
+async def test_heartbeats_pass_a_policy_that_demands_a_condition(store):
+    async def policy(request):
+        is_bare = request.method == "PUT" and not {"if-match", "if-none-match"} & {*map(str.lower, request.headers)}
+        return error(403, "AccessDenied") if is_bare else None
+
+    store.always = policy
+    first, second = (seal_heartbeat("r", next_stamp()) for _ in range(2))
+    await write(store.url(), first, second)
+    assert store.objects() == {second.key: second.body}

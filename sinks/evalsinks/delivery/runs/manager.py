@@ -20,8 +20,6 @@ from evalsinks.delivery.runs.publisher import RunPublisher
 from evalsinks.delivery.runs.recovery import RunRecovery
 from evalsinks.delivery.runs.run import Run
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.redaction.runs import seal_heartbeat
-from evalsinks.redaction.stamps import next_stamp
 from evalsinks.report.runs import RunHead, RunStatus
 from evalsinks.runtime import logs
 from evalsinks.runtime.executor import DaemonExecutor
@@ -147,11 +145,9 @@ class RunManager:
         return open_log(groups, self._redactor, path, state, journal, durable_only=self._durable_only)
 
     async def send_heartbeats(self) -> None:
-        """Straight to the stores, and not through the outbox: a late one would be a lie."""
-
         async def send(worker: SinkWorker, id: str, turns: anyio.CapacityLimiter) -> None:
             async with turns:
-                await worker.sink.write(seal_heartbeat(id, next_stamp()))
+                await resuming.send_heartbeat(worker, id)
 
         async def keep_sending(worker: SinkWorker) -> None:
             turns = anyio.CapacityLimiter(self._outbox.settings.concurrency)

@@ -19,7 +19,7 @@ from evalsinks.delivery.sink import SinkError, StoredObject
 from evalsinks.redaction import stamps
 from evalsinks.redaction.key import KEY_VARIABLE
 from evalsinks.redaction.redactor import Redactor
-from evalsinks.redaction.runs import MERGE
+from evalsinks.redaction.runs import MERGE, seal_heartbeat
 from evalsinks.report import keys, runs, times
 from evalsinks.report.errors import ReportError
 from evalsinks.report.runs import RunHead, RunManifest
@@ -35,6 +35,7 @@ _AFRESH = "so this run starts afresh"
 class _Found(NamedTuple):
     manifest: RunManifest
     stored: StoredRun
+    worker: SinkWorker
 
 
 async def unfinished_in_store(outbox: Outbox, head: RunHead, redactor: Redactor) -> BatchCollector | None:
@@ -52,14 +53,23 @@ async def unfinished_in_store(outbox: Outbox, head: RunHead, redactor: Redactor)
     try:
         if latest.manifest.status == "running" and _is_resumable(latest.manifest, head):
             manifest = await _once_abandoned(latest.stored)
+            if manifest and manifest.status == "running" and not await send_heartbeat(latest.worker, head.id):
+                raise ReportError("the store takes no heartbeats, so the run's owner may be alive")
         return (
             await _collect(latest.stored, manifest, head, redactor)
             if manifest and _is_resumable(manifest, head)
             else None
         )
     except (SinkError, ReportError) as error:
-        logs.warn(f"an unfinished run could not be read back from its store, {_AFRESH}", run=head.id, reason=str(error))
+        logs.warn(f"an unfinished run could not be resumed from its store, {_AFRESH}", run=head.id, reason=str(error))
     return None
+
+
+async def send_heartbeat(worker: SinkWorker, id: str) -> bool:
+    """Straight to the store, and not through the outbox: a late one would be a lie. Returns whether it arrived."""
+    return (
+        "heartbeat" in worker.kinds and not (await worker.sink.write(seal_heartbeat(id, stamps.next_stamp()))).failure
+    )
 
 
 async def _look(worker: SinkWorker, id: str, redactor: Redactor) -> _Found | None:
@@ -68,7 +78,7 @@ async def _look(worker: SinkWorker, id: str, redactor: Redactor) -> _Found | Non
         if failure := await asyncio.shield(worker.sink.open()):  # Its imports are slow on a cold, busy machine.
             raise SinkError(failure.kind, failure.hint)
         with anyio.move_on_after(_ANSWER_SECONDS):
-            return _Found(manifest, stored) if (manifest := await stored.manifest()) else None
+            return _Found(manifest, stored, worker) if (manifest := await stored.manifest()) else None
         worker.stalled = True
     except (SinkError, ReportError) as error:
         if isinstance(error, SinkError) and error.kind == "permission":  # Many roles may only write.
@@ -78,9 +88,9 @@ async def _look(worker: SinkWorker, id: str, redactor: Redactor) -> _Found | Non
     return None
 
 
-def _recency(found: _Found) -> tuple[int, bool, float]:
+def _recency(found: _Found) -> tuple[int, bool, float, bool]:
     opened, closed = open_interval(found.manifest)
-    return opened, found.manifest.status == "completed", closed
+    return opened, found.manifest.status == "completed", closed, "heartbeat" in found.worker.kinds
 
 
 def _is_resumable(manifest: RunManifest, head: RunHead) -> bool:

@@ -5,6 +5,7 @@ import os
 import sqlite3
 from pathlib import Path
 
+from evalsinks.runtime.locks import NO_LOCKS
 from evalsinks.state import make_private_folder
 
 STORAGE_ERRORS = (OSError, sqlite3.Error)
@@ -32,6 +33,8 @@ def why_not_durable(error: BaseException) -> str:
         return "the outbox has reached its size cap"
     if code in (errno.ENOSPC, errno.EDQUOT) or getattr(error, "sqlite_errorname", "") == "SQLITE_FULL":
         return "the state folder's disk is nearly full"
+    if code in NO_LOCKS:
+        return "the state folder's file system has no locks; set EVALSINKS_STATE_DIR to a folder on a local disk"
     return "the state folder cannot be written; set EVALSINKS_STATE_DIR to one that can"
 
 

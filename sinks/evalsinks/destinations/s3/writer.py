@@ -42,7 +42,7 @@ class S3Writer:
 
     async def write(self, payload: Payload) -> Sequence[Hint]:
         if KINDS[payload.kind].is_disposable:
-            await self._put(payload, {})
+            await self._overwrite(payload)
             return ()
         async with self._locks.setdefault(payload.key, anyio.Lock(fast_acquire=True)):
             if self._conditional is not False:
@@ -53,6 +53,16 @@ class S3Writer:
             notes = await self._without_conditions(payload)
             self._conditional = False  # Only now: had that failed too, the condition was not what was refused.
             return notes
+
+    async def _overwrite(self, payload: Payload) -> None:
+        try:
+            await self._put(payload, {})
+        except SinkError as error:
+            if error.kind != "permission":
+                raise
+            theirs = await self._look(payload.key)  # A bucket's policy may demand a condition.
+            if not await self._put(payload, {"IfMatch": theirs.etag} if isinstance(theirs, S3Object) else IF_ABSENT):
+                raise
 
     async def _with_conditions(self, payload: Payload) -> Sequence[Hint]:
         # A store that ignores conditions would overwrite in silence, so an untried one is read first.
