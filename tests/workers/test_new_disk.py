@@ -7,6 +7,7 @@ import pytest
 
 from evalsinks import BlockingRouter, Redactor, Router, RunInUseError, SinkError, load_result, load_result_blocking
 from evalsinks.delivery.runs import resuming
+from evalsinks.report.kinds import KINDS
 from evalsinks.testing import MemorySink
 from tests.api.test_runs import NAMES, batched, fail_after, join_with, manifest, scenarios
 from tests.faults.children import child, crash
@@ -113,6 +114,7 @@ async def test_a_store_that_cannot_be_asked_costs_the_run_only_a_moment(monkeypa
 async def test_a_run_that_has_long_been_silent_is_resumed_without_watching(tmp_path, monkeypatch):
     sink = await failed_elsewhere(tmp_path, sample("a"))
     sink.objects["runs/r/run.json"] = sink.payloads[0]  # As it was while running.
+    sink.accepts = KINDS
     monkeypatch.setattr(resuming, "LEASE_SECONDS", 600)
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + 1000)
     async with Router([sink]) as router, router.run("r", **NAMES) as run:

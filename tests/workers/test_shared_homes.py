@@ -98,4 +98,4 @@ def test_a_state_folder_without_locks_is_named_as_the_cause_and_left_clean(tmp_p
     with BlockingRouter([tmp_path / "out"], state_dir=tmp_path / "state") as router:
         receipt = router.write_report(example_report()).wait(60)
     assert (receipt.ok, receipt.durable, "has no locks" in caplog.text) == (True, False, True)
-    assert [path.name for path in tmp_path.glob("state/outbox/*/*")] == ["sinks.json"]
+    assert [path.name for path in tmp_path.glob("state/outbox/*/**/*") if path.is_file()] == ["sinks.json"]
