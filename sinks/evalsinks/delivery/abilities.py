@@ -17,6 +17,13 @@ class HasUrl(Protocol):
 
 
 @runtime_checkable
+class WithholdsUrl(Protocol):
+    @property
+    def withheld_url(self) -> str | None:
+        """Where it writes, if it has no `url` and its name does not say. Only the digest is stored."""
+
+
+@runtime_checkable
 class HasTransportOptions(Protocol):
     @property
     def transport_options(self) -> Collection[str]:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import msgspec
 
-from evalsinks.delivery.abilities import HasAccount, HasAudience, HasTransportOptions, HasUrl
+from evalsinks.delivery.abilities import HasAccount, HasAudience, HasTransportOptions, HasUrl, WithholdsUrl
 from evalsinks.delivery.sink import Sink
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.state import SettingsError
@@ -47,8 +47,9 @@ class Recipient:
         The first call may read the redaction key's file.
         """
         scrub, url = self.redactor.scrubber.scrub_credentials, _url_of(self.sink)
-        if url and scrub(url) != url:
-            return SinkAddress(scrub(self.sink.name), None, _audience_of(self.sink), _digest(url))
+        withheld = self.sink.withheld_url if isinstance(self.sink, WithholdsUrl) else None
+        if withheld := url if url and scrub(url) != url else withheld:
+            return SinkAddress(scrub(self.sink.name), None, _audience_of(self.sink), _digest(withheld))
         return SinkAddress(scrub(self.sink.name), url, _audience_of(self.sink))
 
     def serves(self, stored: SinkAddress) -> bool:

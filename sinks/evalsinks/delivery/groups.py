@@ -71,7 +71,10 @@ class GroupIndex:
         ordered = sorted(recipients, key=lambda recipient: recipient.identity)
         identities = "\0".join(recipient.identity for recipient in ordered).encode(errors="surrogatepass")
         folder = node / "outbox" / hashlib.sha256(identities).hexdigest()[:20]
-        self.home = SinkGroup(folder, [recipient.address for recipient in ordered])
+        addresses = [recipient.address for recipient in ordered]
+        if _is_another_projects(folder, addresses):
+            folder = folder.with_name(hashlib.sha256(msgspec.json.encode([folder.name, addresses])).hexdigest()[:20])
+        self.home = SinkGroup(folder, addresses)
         self.node, self.recipients = node, recipients
         self.shown_folder = recipients[0].redactor.scrubber.scrub_credentials(str(node))
         self._known = {folder: self.home}
@@ -110,6 +113,13 @@ def all_groups(node: Path) -> Iterator[tuple[Path, SinkGroup | None]]:
     """Each group's folder, with None if its `sinks.json` cannot be read."""
     for folder in _folders(node / "outbox"):
         yield folder, _read_group(folder)
+
+
+def _is_another_projects(folder: Path, ours: Sequence[SinkAddress]) -> bool:
+    """A folder's name leaves out the URLs that sinks withhold, so sinks of one name can differ in those."""
+    group = _read_group(folder) if any(address.withheld_url for address in ours) else None
+    pairs = zip(group.addresses if group else (), ours, strict=False)
+    return any(stored.withheld_url not in ("", own.withheld_url) for stored, own in pairs)
 
 
 def _folders(outbox: Path) -> list[Path]:

@@ -29,13 +29,13 @@ def project(receiver, tmp_path, monkeypatch):
     return run
 
 
-def keys_by_run(receiver):
+def accepted_runs(receiver, describe):
     accepted = [request for request in receiver.of("traces") if request.accepted]
-    return {
-        attributes(span)["evalsinks.run.id"]: request.headers["x-api-key"]
-        for request in accepted
-        for span in request.records
-    }
+    return {attributes(span)["evalsinks.run.id"]: describe(request) for request in accepted for span in request.records}
+
+
+def keys_by_run(receiver):
+    return accepted_runs(receiver, lambda request: request.headers["x-api-key"])
 
 
 def new_key():
@@ -80,3 +80,38 @@ def test_a_malformed_list_of_replaced_keys_is_refused_unquoted(monkeypatch):
     with pytest.raises(SettingsError, match="old:new") as caught:
         Router(OTelSink("otlp+http://127.0.0.1:1"))
     assert key not in str(caught.value)
+
+
+@pytest.mark.parametrize("folders", [(["a"], ["b"]), ([], [])], ids=["other sinks", "the same names"])
+async def test_a_named_sinks_backlog_goes_only_to_the_path_that_it_was_meant_for(receiver, tmp_path, folders):
+    ours, theirs = secrets.token_hex(24), secrets.token_hex(24)
+
+    async def run(token, id, folders, *, is_up=True):
+        receiver.always(Answer(200 if is_up else 401))
+        sinks = [OTelSink(f"{receiver.url}/{token}", name="otel"), *(tmp_path / name for name in folders)]
+        async with Router(sinks, state_dir=tmp_path / "state", drain_timeout=10 if is_up else 0) as router:
+            await router.write_report(example_report(id))
+
+    await run(ours, "ours", folders[0], is_up=False)
+    await run(theirs, "theirs", folders[1])
+    assert accepted_runs(receiver, lambda request: theirs in request.path) == {"theirs": True}
+    await run(ours, "later", ["c"])
+    assert accepted_runs(receiver, lambda request: ours in request.path) == {
+        "theirs": False,
+        "ours": True,
+        "later": True,
+    }
+
+
+async def test_a_backlog_stored_under_a_name_alone_goes_only_to_the_same_set_of_sinks(receiver, tmp_path):
+    url, state = f"{receiver.url}/{secrets.token_hex(24)}", tmp_path / "state"
+    as_released = OTelSink(url, name="otel")
+    vars(as_released).pop("withheld_url", None)
+    receiver.always(Answer(401))
+    async with Router([as_released, tmp_path / "a"], state_dir=state, drain_timeout=0) as router:
+        await router.write_report(example_report("old"))
+    receiver.always(Answer())
+    for folder, expected in [("b", set()), ("a", {"old"})]:
+        async with Router([OTelSink(url, name="otel"), tmp_path / folder], state_dir=state):
+            pass
+        assert set(accepted_runs(receiver, id)) == expected

@@ -47,6 +47,7 @@ class OTelSink:
         self._config = OtlpConfig(url, signals, headers, compression, timeout, tls, resource)
         self.name = name or self._config.name
         self.url = self._config.url
+        self.withheld_url = None if self.url or self.name == self._config.name else self._config.name
         self.audience, self.account = self._config.audience, self._config.account
         self._redactor: Redactor | None = None
         self._state_dir: Path | None = None
