@@ -156,7 +156,7 @@ def _drain(setup: Setup, sinks: StoredSinks, wait: float | None, as_json: bool, 
         problem = "is out of reach of these settings; use the sender's EVALSINKS_* and OTEL_*, or rerun it"
         if command:
             problem = (
-                f"has a backlog under another key, headers or service name; if that is this project's, run `{command}`"
+                f"has a backlog under another key, headers or resource; if that is this project's, run `{command}`"
             )
         if address.name in waiting:
             output.complain(f"{address.name} {problem}")

@@ -57,7 +57,7 @@ class Recipient:
         return stored in self._inherited or self._missing_pairs(stored) == []
 
     def handover(self, stored: SinkAddress) -> str | None:
-        """The command that gives this sink a backlog which differs only in its key, headers or service name.
+        """The command that gives this sink a backlog which differs only in its key, headers or resource.
 
         Only a person knows whether those are the same project's.
         """

@@ -132,9 +132,7 @@ def warn_of_stranded(groups: GroupIndex, state_dir: Path) -> None:
     pending = Counter[str]()
     for address, stats in stranded(groups).items():
         if command := next(filter(None, (recipient.handover(address) for recipient in groups.recipients)), None):
-            problem = (
-                "a backlog waits for this sink under another key, headers or service name, so this process leaves it"
-            )
+            problem = "a backlog waits for this sink under another key, headers or resource, so this process leaves it"
             logs.warn(
                 f"{problem}; if that is this project's, run `{command}`", sink=address.name, payloads=stats.accepted
             )

@@ -115,3 +115,26 @@ async def test_a_backlog_stored_under_a_name_alone_goes_only_to_the_same_set_of_
         async with Router([OTelSink(url, name="otel"), tmp_path / folder], state_dir=state):
             pass
         assert set(accepted_runs(receiver, id)) == expected
+
+
+@pytest.mark.parametrize("name", ["openinference.project.name", "model_id", "deployment.environment.name"])
+async def test_a_backlog_goes_only_to_its_resources_project_from_any_pod(project, receiver, monkeypatch, name):
+    for id, value, is_up in [("stranded", "alpha", False), ("theirs", "beta", True), ("later", "alpha", True)]:
+        monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", f"{name}={value},k8s.pod.name={id},service.version={id}")
+        await project("", id, is_up=is_up)
+    sent = accepted_runs(receiver, lambda request: request.resource[name])
+    assert sent == {"theirs": "beta", "stranded": "alpha", "later": "alpha"}
+
+
+async def test_a_backlog_stored_without_a_project_is_handed_over(project, receiver, monkeypatch, caplog):
+    await project("", "stranded", is_up=False)
+    monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "openinference.project.name=alpha")
+    await project("", "first")
+    (pair,) = re.findall(rf"{REPLACED_VARIABLE}=(\S+)", caplog.text)
+    monkeypatch.setenv(REPLACED_VARIABLE, pair)
+    await project("", "second")
+    assert set(accepted_runs(receiver, id)) == {"first", "stranded", "second"}
+
+
+def test_other_attributes_leave_the_audience_in_its_stored_form():
+    assert OTelSink("otlp+http://127.0.0.1:1", resource={"host.name": "a"}).audience == "('evalsinks', [])"

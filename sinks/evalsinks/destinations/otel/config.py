@@ -22,6 +22,14 @@ _PREFIX = "OTEL_EXPORTER_OTLP_"
 _DEFAULT_PORTS = {"otlp+http": 4318, "otlp+https": 443, "otlp+grpc": 4317, "otlp+grpcs": 443}
 _DEFAULT_TIMEOUT = 30.0
 _SERVICE_NAME = "service.name"  # Needed before the SDK loads.
+_PROJECT_ATTRIBUTES = (  # Backends file data under these. Unlike a pod's or a version's, they outlast a restart.
+    "openinference.project.name",
+    "arize.project.name",
+    "model_id",
+    "service.namespace",
+    "deployment.environment.name",
+    "deployment.environment",
+)
 _HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
 _OWN_HEADERS = {"content-type", "content-encoding", "content-length", "transfer-encoding"}
 _CREDENTIAL_HEADER = re.compile(r"auth|key|token|secret|licen[sc]e|dsn|honeycomb-team")
@@ -111,10 +119,11 @@ class OtlpConfig:
         self.name = _format_url(base and base.masked(), masked, chosen)
         self.url = _format_url(base, own, chosen, compression) if self.name == _format_url(base, own, chosen) else None
         self.resource_layers = _resource_layers(resource)
-        service = ChainMap(*reversed(self.resource_layers))[_SERVICE_NAME]
+        merged = ChainMap(*reversed(self.resource_layers))
+        project = [(name, str(merged[name])) for name in _PROJECT_ATTRIBUTES if name in merged]
         sent = {pair for each in self.endpoints for pair in each.headers.items()}
         keys = {pair for pair in sent if _is_credential(*pair)}
-        self.audience = repr((service, sorted(sent - keys)))
+        self.audience = repr((merged[_SERVICE_NAME], sorted(sent - keys), *project))
         self.account = _fingerprint(keys, self.name)
 
 
