@@ -27,7 +27,10 @@ class WithholdsUrl(Protocol):
 class HasTransportOptions(Protocol):
     @property
     def transport_options(self) -> Collection[str]:
-        """The options of its URL that say how to write, not where. Changing one keeps the backlog."""
+        """The options of its URL that say how to write, not where. Changing one keeps the backlog.
+
+        One given as `name=value`, as in the URL, may be added but neither changed nor removed.
+        """
 
 
 @runtime_checkable

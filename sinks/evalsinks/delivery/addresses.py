@@ -76,7 +76,8 @@ class Recipient:
         if address.url is None:
             return address.name, address.withheld_url
         base, _, query = address.url.partition("?")
-        return base, [option for option in query.split("&") if option and option.partition("=")[0] not in self._ignored]
+        options = filter(None, query.split("&"))
+        return base, [option for option in options if {option, option.partition("=")[0]}.isdisjoint(self._ignored)]
 
 
 def identity_of(sink: Sink) -> str:

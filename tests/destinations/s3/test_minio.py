@@ -8,11 +8,14 @@ from datetime import UTC, datetime, timedelta
 import boto3
 import pytest
 
-from evalsinks import S3Sink
+from evalsinks import BlockingRouter, S3Sink
 from evalsinks.destinations.s3 import S3Hint, S3Note, client, http_session
-from evalsinks.testing import StoreContract
+from evalsinks.testing import StoreContract, example_report
 from tests.destinations.s3.helpers import RUN_KEY, check, failure, kept, manifest, payload, write
+from tests.faults.children import script
+from tests.faults.test_backlogs import leave_backlog
 from tests.support.s3 import KMS_KEY, Bucket
+from tests.support.sinks import down
 
 
 @pytest.fixture
@@ -160,3 +163,38 @@ async def test_a_role_that_may_not_put(bucket, assume_role):
     assume_role("s3:GetObject")
     for attempt in (check(bucket.url()), write(bucket.url(), payload(bytes(20_000_000)))):
         assert await failure(attempt) == ("permission", S3Hint.MAY_NOT_PUT)
+
+
+@pytest.mark.parametrize(
+    ("addressed", "present", "algorithm"),
+    [
+        ("", "&sse=AES256", "AES256"),
+        ("&sse=aws:kms", f"&kms_key={KMS_KEY}", "aws:kms"),
+        ("&sse=AES256", "&sse=AES256&conditional=yes", "AES256"),
+        ("&sse=AES256", "", None),
+        (f"&kms_key={KMS_KEY}", "&sse=AES256", None),
+        ("&kms_key=another", f"&kms_key={KMS_KEY}", None),
+    ],
+)
+def test_a_backlog_can_gain_encryption_but_never_loses_it(bucket, caplog, addressed, present, algorithm):
+    stalled = S3Sink.from_url(bucket.url() + addressed)
+    stalled.write = down("store").write
+    leave_backlog(stalled, count=1)
+    caplog.clear()
+    with BlockingRouter(bucket.url() + present):
+        pass
+    heads = [bucket.server.client().head_object(Bucket=bucket.name, Key=key) for key in bucket.objects()]
+    assert [head.get("ServerSideEncryption") for head in heads] == ([algorithm] if algorithm else [])
+    assert ("`evalsinks outbox drain` sends them" in caplog.text) == (not algorithm)
+
+
+def test_drain_sends_each_backlog_with_its_own_encryption(bucket):
+    for id, option in [("plain", ""), ("encrypted", f"&kms_key={KMS_KEY}")]:
+        stalled = S3Sink.from_url(bucket.url() + option)
+        stalled.write = down("store").write
+        with BlockingRouter(stalled, drain_timeout=0) as router:
+            router.write_report(example_report(id))
+    assert script("from evalsinks_service.cli import main; main()", "outbox", "drain").returncode == 0
+    heads = {key: bucket.server.client().head_object(Bucket=bucket.name, Key=key) for key in bucket.objects()}
+    algorithms = {key: head.get("ServerSideEncryption") for key, head in heads.items()}
+    assert algorithms == {"plain.json": None, "encrypted.json": "aws:kms"}

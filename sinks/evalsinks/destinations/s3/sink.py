@@ -27,7 +27,6 @@ class S3Sink:
     """
 
     accepts = frozenset(KINDS)
-    transport_options = frozenset(OPTIONS) - {"endpoint", "profile"}  # A profile can choose the tenant.
 
     def __init__(
         self,
@@ -62,6 +61,10 @@ class S3Sink:
         )
         self.name = name or self._settings.url(("endpoint",) if endpoint else ())
         self.url = self._settings.url()
+        # A profile can choose the tenant. A backlog may gain this sink's encryption, but never lose its own.
+        encryption = {"sse": sse or (kms_key and "aws:kms"), "kms_key": kms_key}
+        added = {f"{option}={value}" for option, value in encryption.items() if value}
+        self.transport_options = frozenset(OPTIONS) - {"endpoint", "profile", *encryption} | added
         self._threads = Threads(4)
         self._writers: dict[object, list[S3Writer]] = {}  # One for each `async with`, by process and event loop.
 
