@@ -1,4 +1,5 @@
 import asyncio
+import signal
 import threading
 
 import pytest
@@ -9,6 +10,7 @@ from evalsinks.api import dashboards
 from evalsinks.report import codec
 from evalsinks.testing import MemorySink
 from tests.analytics.helpers import read, run_of
+from tests.faults.children import script
 
 SAMPLES = run_of({f"case-{index}": ["pass"] for index in range(60)}).samples
 
@@ -66,3 +68,26 @@ async def test_a_hung_dashboard_is_given_up(monkeypatch, caplog):
 def test_a_wrong_name_shows_before_the_run():
     with pytest.raises(SettingsError, match="did you mean overview"):
         Router([MemorySink()], dashboard="overveiw")
+
+
+def test_ctrl_c_during_a_dashboards_query_is_an_ordinary_interrupt():
+    source = """
+        import asyncio, signal, time
+        from evalsinks.analytics.dataset import connect
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        def make(parts, redactor):
+            connection = connect()
+            os.kill(os.getpid(), signal.SIGINT)
+            while True:
+                connection.sql("SELECT sum(hash(range)) FROM range(3000000)").fetchall()
+
+        async def main():
+            async with Router([MemorySink()], dashboard=make) as router:
+                await router.write_report(example_report())
+
+        asyncio.run(main())
+    """
+    ended = script(source)
+    assert (ended.returncode, ended.stderr.splitlines()[-1]) == (-signal.SIGINT, "KeyboardInterrupt")

@@ -7,8 +7,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Literal, NoReturn, Protocol
 from weakref import WeakKeyDictionary
 
@@ -19,6 +19,7 @@ Ending = Literal["normal", "abrupt", "interrupted", "terminated"]
 """`abrupt` is `os._exit(0)`. `interrupted` is Ctrl-C, or `os._exit` with a failure."""
 
 _TERMINATION_SECONDS = 5.0
+_STOPPING_SECONDS = 3.0
 
 
 class Finisher(Protocol):
@@ -27,6 +28,7 @@ class Finisher(Protocol):
 
 
 _finishers: WeakKeyDictionary[Finisher, bool] = WeakKeyDictionary()
+_threads_to_stop: set[int] = set()
 _real_exit: Callable[[int], NoReturn] | None = None
 _has_ended = is_terminating = False
 
@@ -62,6 +64,30 @@ def _at_exit() -> None:
     if is_terminating:
         time.sleep(_TERMINATION_SECONDS + 1)  # The signal is about to end the process.
     _finish_all("interrupted" if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) else "normal")
+    _stop_threads()
+
+
+@contextmanager
+def stopped_at_exit() -> Iterator[None]:
+    """For a daemon thread's calls into C++. At exit they get `SystemExit`, and a few seconds to return.
+
+    Python ends a daemon thread that asks for the GIL during shutdown, and doing so under C++ frames aborts the process.
+    """
+    _threads_to_stop.add(thread := threading.get_ident())
+    try:
+        yield
+    finally:
+        _threads_to_stop.discard(thread)
+
+
+def _stop_threads() -> None:
+    deadline = time.monotonic() + _STOPPING_SECONDS
+    while _threads_to_stop and time.monotonic() < deadline:  # Again and again, since a report's runner catches it.
+        import ctypes
+
+        for thread in list(_threads_to_stop):
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SystemExit))
+        time.sleep(0.02)
 
 
 def _finish_and_exit(status: int) -> NoReturn:
@@ -100,6 +126,7 @@ def _on_sigterm(number: int, frame: object) -> None:
 def _forget_parents() -> None:
     global _has_ended, is_terminating  # noqa: PLW0603
     _finishers.clear()
+    _threads_to_stop.clear()
     _has_ended = is_terminating = False
     with suppress(ValueError):
         if signal.getsignal(signal.SIGTERM) is _on_sigterm:
