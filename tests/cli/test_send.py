@@ -259,3 +259,26 @@ def test_a_plain_send_loads_no_other_command_sink_or_heavy_library(tmp_path):
     unwanted = {"rich", "pydantic", "aiohttp", "botocore", "structlog", "s3", "otel", "reading.results", "compare"}
     assert "delivered" in printed
     assert [name for name in printed.split() if name.endswith(tuple(unwanted))] == []
+
+
+@pytest.mark.parametrize("publish_partial", [True, False])
+@pytest.mark.parametrize("is_in_parts", [False, True])
+def test_a_copy_says_that_a_later_run_failed(cli, bucket, monkeypatch, is_in_parts, publish_partial):
+    if is_in_parts:
+        monkeypatch.setattr("evalsinks.report.codec.MAX_BYTES", 16_000)
+    with BlockingRouter("source") as router:
+        with router.run("r", suite="s", target="t") as run:
+            run.add_many([sample(f"s{number}") for number in range(300)])
+        with suppress(KeyError), router.run("r", suite="s", target="t", publish_partial=publish_partial) as run:
+            run.add(sample("s0"))
+            raise KeyError
+    assert Path("source/runs/r/parts").exists() == is_in_parts
+    for _ in range(2):
+        result = cli("send", "source", "--to", "copy", "--to", bucket.url())
+        assert (result.status, "a later run with this id did not complete (failed)" in result.err) == (0, True), (
+            result.err
+        )
+        for store in ("source", "copy", bucket.url()):
+            entry, report = load_result_blocking(store, "r")
+            assert (entry.status, entry.later_status, len(report.samples)) == ("completed", "failed", 300)
+    assert cli("compare", "copy/r", "copy/r", "--fail-on", "regression").status == 1

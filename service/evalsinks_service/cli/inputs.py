@@ -12,6 +12,7 @@ from cyclopts import Parameter
 import evalsinks
 from evalsinks import RedactionError, Report, ReportError, SettingsError, SinkError
 from evalsinks.integrations.importers import Imported, ImportOptions, NotResultsError, read_results, without_companions
+from evalsinks.integrations.importers.base import StoredImport
 from evalsinks.integrations.mapping.rejudging import with_names, with_rules
 from evalsinks.integrations.mapping.verdicts import PassRules
 from evalsinks.report import keys
@@ -181,7 +182,9 @@ def _stored_run(folder: Path, options: ImportOptions, warn: Callable[[str], None
     if entry.status == "running" or entry.source == "batches":
         raise ReportError("this run has no report: it is still under way, or its report was withheld")
     named = with_names(rejudged(report, options, warn), options.id, options.suite, options.target)
-    return Imported(named, entry.status)
+    for remark in entry.remarks:
+        warn(remark)
+    return StoredImport.of(named, entry.status, entry)
 
 
 def rejudged(stored: Report, options: ImportOptions, warn: Callable[[str], None]) -> Report:

@@ -109,9 +109,11 @@ class BlockingRouter:
         exits.forget(self._events)
         exits.forget(self)
 
-    def write_report(self, report: Report, *, status: EndStatus = "completed") -> BlockingDelivery:
+    def write_report(
+        self, report: Report, *, status: EndStatus = "completed", later_status: EndStatus | None = None
+    ) -> BlockingDelivery:
         portal = self._started()
-        write = partial(self._router.write_report, report, status=status)
+        write = partial(self._router.write_report, report, status=status, later_status=later_status)
         return BlockingDelivery(portal, portal.wait_for(lambda: self._router._open().tasks.submit(write)))
 
     def write_dashboard(self, dashboard: Sealable, id: str) -> BlockingDelivery:

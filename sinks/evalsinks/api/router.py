@@ -157,18 +157,25 @@ class Router:
             raise RuntimeError("the router is not open; use it inside `async with`")
         return self._pipeline
 
-    async def write_report(self, report: Report, *, status: EndStatus = "completed") -> Delivery:
+    async def write_report(
+        self, report: Report, *, status: EndStatus = "completed", later_status: EndStatus | None = None
+    ) -> Delivery:
         """Return once the redacted report is durable; delivery goes on behind. An invalid one raises `ReportError`.
 
         If its run ended early, say how in `status`, so that readers and the gate do not take it for complete.
+        For a copy of a completed result, `later_status` is its entry's: how a later run with its id ended early.
         """
         checked_end_status(status)
+        if later_status and (checked_end_status(later_status) == "completed" or status != "completed"):
+            raise ValueError("later_status is how a run ended early, after a completed one")
         with self._open().holding_open() as outbox:
             delivery = _followed(outbox, ["report"], "reports; add one that does")
             is_small = len(getattr(report, "samples", ())) <= _SAMPLES_SEALED_INLINE and not self.redactor.has_detectors
             payloads = [self.redactor.seal(report) if is_small else await self._threads.run(self.redactor.seal, report)]
             if status != "completed":
                 payloads = await self._threads.run(sealing.with_status, payloads[0], status)
+            elif later_status:
+                payloads.append(await self._threads.run(sealing.later_manifest, payloads[0], later_status))
             return await self._send(outbox, payloads, delivery)
 
     async def write_dashboard(self, dashboard: Sealable, id: str) -> Delivery:

@@ -5,7 +5,7 @@ from typing import cast
 
 from evalsinks.redaction.payload import Payload, _mint, digest_of, restamped
 from evalsinks.redaction.redactor import MASKED_ID, Redactor
-from evalsinks.redaction.stamps import as_partial
+from evalsinks.redaction.stamps import as_partial, next_stamp
 from evalsinks.report import codec, keys, model, runs, times
 from evalsinks.report.errors import ReportError
 from evalsinks.report.kinds import Kind
@@ -13,6 +13,7 @@ from evalsinks.report.model import Report, Sample
 from evalsinks.report.runs import RunHead, RunManifest, RunStatus
 
 MERGE = cast(Kind, "merge")
+_SHARED_FIELDS = ("id", "suite", "target", "started_at", "ended_at", "summary")  # Of a report and its `run.json`.
 
 
 def seal_head(redactor: Redactor, id: str | None, suite: str, target: str, started_at: str) -> RunHead:
@@ -49,9 +50,17 @@ def seal_streamed(redactor: Redactor, report: Report, stamp: int, *, is_part: bo
 def with_status(sealed_report: Payload, status: RunStatus) -> list[Payload]:
     """A partial report from elsewhere, after a `run.json` that says so, since report/v1 has no place for a status."""
     report = codec.decode(sealed_report.body)
-    shared = {name: getattr(report, name) for name in ("id", "suite", "target", "started_at", "ended_at", "summary")}
+    shared = {name: getattr(report, name) for name in _SHARED_FIELDS}
     manifest = RunManifest(version="run/v1", status=status, report=sealed_report.digest, **shared)
     return [seal_manifest(manifest, sealed_report.stamp), restamped(sealed_report, as_partial(sealed_report.stamp))]
+
+
+def later_manifest(sealed_report: Payload, status: RunStatus) -> Payload:
+    """The `run.json` of a run that came after this report and did not complete. It names no report of its own."""
+    report = codec.decode(sealed_report.body)
+    empty = model.build(report.id, report.suite, report.target, report.ended_at, report.ended_at, [])
+    shared = {name: getattr(empty, name) for name in _SHARED_FIELDS}
+    return seal_manifest(RunManifest(version="run/v1", status=status, **shared), next_stamp())
 
 
 def seal_heartbeat(id: str, stamp: int) -> Payload:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from evalsinks.integrations.mapping import names
 from evalsinks.integrations.mapping.verdicts import PassRules
@@ -15,6 +15,9 @@ from evalsinks.report.errors import ReportError
 from evalsinks.report.model import Report, Sample, build
 from evalsinks.report.rules import checked_samples, sample_key
 from evalsinks.report.runs import EndStatus
+
+if TYPE_CHECKING:
+    from evalsinks.destinations.reading.entries import Entry
 
 _SHARE = 1000
 _LM_EVAL_SAMPLES = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl", re.IGNORECASE)
@@ -49,6 +52,18 @@ class Imported(NamedTuple):
 
     report: Report
     status: EndStatus = "completed"
+
+
+class StoredImport(Imported):
+    """A result from a store, with what the store says of it. Programs unpack an import, so it is still a pair."""
+
+    entry: "Entry"
+
+    @classmethod
+    def of(cls, report: Report, status: EndStatus, entry: "Entry") -> Self:
+        made = cls(report, status)
+        made.entry = entry
+        return made
 
 
 class Draft(NamedTuple):

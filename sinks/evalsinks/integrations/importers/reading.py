@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from evalsinks.integrations.importers.base import (
     Draft,
@@ -16,6 +16,7 @@ from evalsinks.integrations.importers.base import (
     ImportOptions,
     Job,
     NotResultsError,
+    StoredImport,
     finish,
     is_lm_eval_pair,
     lm_eval_task,
@@ -28,6 +29,9 @@ from evalsinks.report.errors import ReportError, TooLargeError
 from evalsinks.report.model import Report
 from evalsinks.report.runs import EndStatus, decode_manifest
 from evalsinks.runtime import logs
+
+if TYPE_CHECKING:
+    from evalsinks.destinations.reading.entries import Result
 
 Source = str | os.PathLike[str] | BinaryIO
 
@@ -70,10 +74,13 @@ def read_results(
             problem = "the file looks like a runner's results, but a field is missing or has the wrong type"
         else:
             if isinstance(found, Report):
-                found, status = _with_workers(found, path, warn), _stored_status(found, path)
+                status = _stored_status(found, path)
+                stored = _stored_result(path, warn) if path else None
+                stored = stored if status == "completed" else None
+                found = stored.report if stored else found
                 judged = with_rules(found, job.rules) if options.pass_if else found
                 named = with_names(judged, options.id, options.suite, options.target)
-                results = [Imported(named, status)]
+                results = [StoredImport.of(named, status, stored.entry) if stored else Imported(named, status)]
             else:
                 results = finish(found, options)
             for position in job.rules.unused():
@@ -82,16 +89,18 @@ def read_results(
     raise ReportError(problem)
 
 
-def _with_workers(report: Report, path: Path | None, warn: Callable[[str], None]) -> Report:
-    """Nor must it leave behind the samples that the run's workers have added, if the report does not yet have them."""
-    if path is None or not any((path.parent / "runs" / path.stem).glob(f"{keys.JOINER_MARK}*.jsonl")):
-        return report
+def _stored_result(path: Path, warn: Callable[[str], None]) -> "Result | None":
+    """The completed result of this report's store, if workers or a run that did not complete may bear on it."""
+    folder = path.parent / "runs" / path.stem
+    latest = decode_manifest(beside.read_bytes()).status if (beside := folder / "run.json").is_file() else "completed"
+    if latest in ("running", "completed") and not any(folder.glob(f"{keys.JOINER_MARK}*.jsonl")):
+        return None
     from evalsinks.destinations.reading import load_result_blocking
 
     result = load_result_blocking(path.parent, path.stem)
     for remark in result.entry.remarks:
         warn(remark)
-    return result.report if result.status == "completed" else report
+    return result if result.status == "completed" else None
 
 
 def _stored_status(report: Report, path: Path | None) -> EndStatus:
