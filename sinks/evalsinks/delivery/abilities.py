@@ -17,10 +17,20 @@ class HasUrl(Protocol):
 
 
 @runtime_checkable
+class WithholdsUrl(Protocol):
+    @property
+    def withheld_url(self) -> str | None:
+        """Where it writes, if it has no `url` and its name does not say. Only the digest is stored."""
+
+
+@runtime_checkable
 class HasTransportOptions(Protocol):
     @property
     def transport_options(self) -> Collection[str]:
-        """The options of its URL that say how to write, not where. Changing one keeps the backlog."""
+        """The options of its URL that say how to write, not where. Changing one keeps the backlog.
+
+        One given as `name=value`, as in the URL, may be added but neither changed nor removed.
+        """
 
 
 @runtime_checkable

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import msgspec
 
-from evalsinks.delivery.abilities import HasAccount, HasAudience, HasTransportOptions, HasUrl
+from evalsinks.delivery.abilities import HasAccount, HasAudience, HasTransportOptions, HasUrl, WithholdsUrl
 from evalsinks.delivery.sink import Sink
 from evalsinks.redaction.redactor import Redactor
 from evalsinks.state import SettingsError
@@ -47,8 +47,9 @@ class Recipient:
         The first call may read the redaction key's file.
         """
         scrub, url = self.redactor.scrubber.scrub_credentials, _url_of(self.sink)
-        if url and scrub(url) != url:
-            return SinkAddress(scrub(self.sink.name), None, _audience_of(self.sink), _digest(url))
+        withheld = self.sink.withheld_url if isinstance(self.sink, WithholdsUrl) else None
+        if withheld := url if url and scrub(url) != url else withheld:
+            return SinkAddress(scrub(self.sink.name), None, _audience_of(self.sink), _digest(withheld))
         return SinkAddress(scrub(self.sink.name), url, _audience_of(self.sink))
 
     def serves(self, stored: SinkAddress) -> bool:
@@ -56,7 +57,7 @@ class Recipient:
         return stored in self._inherited or self._missing_pairs(stored) == []
 
     def handover(self, stored: SinkAddress) -> str | None:
-        """The command that gives this sink a backlog which differs only in its key, headers or service name.
+        """The command that gives this sink a backlog which differs only in its key, headers or resource.
 
         Only a person knows whether those are the same project's.
         """
@@ -75,7 +76,8 @@ class Recipient:
         if address.url is None:
             return address.name, address.withheld_url
         base, _, query = address.url.partition("?")
-        return base, [option for option in query.split("&") if option and option.partition("=")[0] not in self._ignored]
+        options = filter(None, query.split("&"))
+        return base, [option for option in options if {option, option.partition("=")[0]}.isdisjoint(self._ignored)]
 
 
 def identity_of(sink: Sink) -> str:
