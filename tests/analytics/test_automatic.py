@@ -78,10 +78,10 @@ def test_ctrl_c_during_a_dashboards_query_is_an_ordinary_interrupt():
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
         def make(parts, redactor):
-            connection = connect()
+            connections = [connect() for _ in range(20)]  # Closing these, as the exception is dropped, is C++ too.
             os.kill(os.getpid(), signal.SIGINT)
             while True:
-                connection.sql("SELECT sum(hash(range)) FROM range(3000000)").fetchall()
+                connections[0].sql("SELECT sum(hash(range)) FROM range(3000000)").fetchall()
 
         async def main():
             async with Router([MemorySink()], dashboard=make) as router:

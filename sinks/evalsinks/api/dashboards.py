@@ -14,7 +14,7 @@ from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import codec, runs
 from evalsinks.report.model import Report
 from evalsinks.runtime import logs
-from evalsinks.runtime.exits import stopped_at_exit
+from evalsinks.runtime.exits import call_native
 from evalsinks.runtime.tasks import Notifier, Supervisor
 from evalsinks.runtime.threads import Threads
 from evalsinks.state import SettingsError
@@ -98,8 +98,7 @@ class DashboardQueue:
     def _sealed(self, bodies: Sequence[bytes]) -> Payload:
         reports = list(map(codec.decode, bodies))
         try:
-            with stopped_at_exit():
-                return self._make(reports, self._redactor).seal(reports[0].id, self._redactor)
+            return call_native(lambda: self._make(reports, self._redactor).seal(reports[0].id, self._redactor))
         except (SystemExit, KeyboardInterrupt, asyncio.CancelledError):
             # Raised in a task, these would stop the run's loop or this queue. No signal reaches this thread.
             raise RuntimeError("the dashboard's code tried to exit") from None

@@ -7,14 +7,16 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Literal, NoReturn, Protocol
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Literal, NoReturn, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 from evalsinks.runtime.forks import in_forked_child
 from evalsinks.runtime.green import is_green
 
+T = TypeVar("T")
 Ending = Literal["normal", "abrupt", "interrupted", "terminated"]
 """`abrupt` is `os._exit(0)`. `interrupted` is Ctrl-C, or `os._exit` with a failure."""
 
@@ -29,6 +31,7 @@ class Finisher(Protocol):
 
 _finishers: WeakKeyDictionary[Finisher, bool] = WeakKeyDictionary()
 _threads_to_stop: set[int] = set()
+_stopped_threads: set[int] = set()
 _real_exit: Callable[[int], NoReturn] | None = None
 _has_ended = is_terminating = False
 
@@ -67,26 +70,33 @@ def _at_exit() -> None:
     _stop_threads()
 
 
-@contextmanager
-def stopped_at_exit() -> Iterator[None]:
-    """For a daemon thread's calls into C++. At exit they get `SystemExit`, and a few seconds to return.
+def call_native(function: Callable[[], T]) -> T:
+    """Call what uses C++ from a daemon thread. At exit it gets `KeyboardInterrupt`, and a few seconds to return.
 
     Python ends a daemon thread that asks for the GIL during shutdown, and doing so under C++ frames aborts the process.
+    That goes for destructors too, so none is left for whoever drops an exception.
     """
     _threads_to_stop.add(thread := threading.get_ident())
     try:
-        yield
+        return function()
+    except Exception as error:  # DuckDB's own exit hook interrupts its queries.
+        traceback.clear_frames(error.__traceback__)
+        raise
     finally:
         _threads_to_stop.discard(thread)
+        while thread in _stopped_threads:  # It sleeps until the process ends.
+            with suppress(KeyboardInterrupt):
+                time.sleep(3600)
 
 
 def _stop_threads() -> None:
     deadline = time.monotonic() + _STOPPING_SECONDS
-    while _threads_to_stop and time.monotonic() < deadline:  # Again and again, since a report's runner catches it.
+    while _threads_to_stop and time.monotonic() < deadline:  # Again and again, since native code can swallow it.
         import ctypes
 
         for thread in list(_threads_to_stop):
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SystemExit))
+            _stopped_threads.add(thread)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(KeyboardInterrupt))
         time.sleep(0.02)
 
 
