@@ -63,12 +63,20 @@ def test_pools(all_arrived_once, method, pool):
     all_arrived_once(20)
 
 
-@pytest.mark.parametrize("is_started", [False, True])
-def test_the_parent_delivers_what_killed_children_leave(all_arrived_once, is_started):
+PARENTS = {
+    "idle": "",
+    "started": "router.__enter__()",
+    "idle, and refused threads at exit": "atexit.register(setattr, threading.Thread, 'start', refuse)",
+}
+
+
+@pytest.mark.parametrize("parent", PARENTS)
+def test_the_parent_delivers_what_killed_children_leave(all_arrived_once, parent):
     ended = script(f"""
-        import asyncio, signal
+        import asyncio, atexit, signal, threading
         from tests.workers.jobs import job, router
-        {"router.__enter__()" if is_started else ""}
+        def refuse(thread): raise RuntimeError("can't create new thread at interpreter shutdown")
+        {PARENTS[parent]}
         for number in range(3):
             if not os.fork():
                 for sink in router.sinks:

@@ -21,6 +21,7 @@ from evalsinks.report.model import Report
 from evalsinks.report.runs import EndStatus
 from evalsinks.runtime import exits
 from evalsinks.runtime.forks import in_forked_child
+from evalsinks.runtime.loops import run_loop
 
 
 class BlockingRouter:
@@ -76,8 +77,14 @@ class BlockingRouter:
         try:
             if not (hurried or self._closed or self._starter or self._events.is_relayed) and self._has_leftovers():
                 self._start()
+        except RuntimeError:  # Python 3.12 starts no thread during exit.
+            run_loop(self._open_and_close)
         finally:
             self._close(hurried=hurried)
+
+    async def _open_and_close(self) -> None:
+        async with self._router:
+            pass
 
     def _has_leftovers(self) -> bool:
         """Whether children that were killed, or could not wait, have left something for a parent that only made it."""
