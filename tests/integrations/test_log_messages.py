@@ -3,13 +3,17 @@
 import enum
 import gettext
 import logging
+import subprocess
+import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from evalsinks import BlockingRouter
 from evalsinks.integrations.logging import EventHandler
+from evalsinks.redaction.events import messages
 from evalsinks.redaction.events.policy import CONTENT, CREDENTIAL, TEXT
 from evalsinks.testing import MemorySink
 from tests.support.events import events_at
@@ -122,3 +126,59 @@ def test_a_value_is_judged_however_it_is_formatted():
         f"{CREDENTIAL} was used",
         f"with pwd {CREDENTIAL}",
     ]
+
+
+def test_an_empty_string_is_not_taken_for_a_value():
+    """Python 3.15 loads it with an instruction of its own."""
+
+    def work(is_late=False, job="a-1"):
+        log.warning("job " + job + ("!" if is_late else "") + " is done")
+
+    assert ["job ", "job", " is done"] in messages._f_strings(work.__code__)
+
+
+ON_AN_UNKNOWN_PYTHON = """
+import dis, importlib, json, logging, sys, types
+from unittest import mock
+
+from evalsinks import BlockingRouter
+from evalsinks.integrations.logging import EventHandler
+from evalsinks.redaction.events import messages
+from evalsinks.testing import MemorySink
+from tests.support.events import events_at
+
+with mock.patch.object(sys, sys.argv[1], eval(sys.argv[2])):
+    importlib.reload(messages)
+dis.get_instructions = lambda code: ()  # None of its instructions means anything to us.
+
+
+def work(router, words, password):
+    router.emit({"event": "it has started"})
+    logging.warning("job %s is done", 7)
+    router.emit({"event": f"{words}."})
+    router.emit({"message": f"heard {words}"})
+    logging.warning(f"tried {password}")
+    logging.warning(f"{password}-1")
+    logging.warning(f"{password}: it has started")
+
+
+with BlockingRouter([sink := MemorySink()]) as router:
+    logging.root.handlers = [EventHandler(router)]
+    work(router, *sys.argv[3:])
+for event in events_at(sink):
+    print(event["event"].partition(" at <string>:")[0])
+"""
+
+
+@pytest.mark.parametrize(
+    "pretence",
+    [
+        ("version_info", "(3, 99, 0)"),
+        ("implementation", "types.SimpleNamespace(**vars(sys.implementation) | {'name': 'other'})"),
+    ],
+    ids=["newer", "other"],
+)
+def test_on_an_unknown_python_only_whole_constants_leave(pretence):
+    command = [sys.executable, "-c", ON_AN_UNKNOWN_PYTHON, *pretence, said(), "hunter"]
+    printed = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True).stdout
+    assert printed.splitlines() == ["it has started", "job %s is done", *[TEXT] * 5]

@@ -17,6 +17,8 @@ from typing import Any, NamedTuple, cast
 from evalsinks.redaction.events import arguments, policy
 
 MESSAGE_NAMES = ("message", "msg")
+_KNOWS_BYTECODE = sys.implementation.name == "cpython" and sys.version_info[:2] <= (3, 15)
+"""Any release may change its instructions. Misread, they would hide an f-string, and so let its values pass."""
 _CALLERS = 6  # Enough to see past a helper, and past the wrappers that monitoring agents put around `logging`.
 _PLUMBING = frozenset({"logging", "structlog", "evalsinks"})
 _REMEMBERED = 10_000
@@ -44,6 +46,8 @@ class Logged(NamedTuple):
 def of_log(text: str, place: str, caller: FrameType | None) -> str:
     """Only what is seen to be written passes."""
     kept = from_source(text, caller)
+    if not _KNOWS_BYTECODE and kept == policy.TEXT:
+        return f"{kept} at {place}" if place else kept
     if kept is None or kept.endswith(policy.TEXT) or kept.startswith(policy.TEXT):
         kept = _after_tag(text, kept, caller) or kept
     if kept:
@@ -191,7 +195,7 @@ def _f_strings(code: CodeType) -> Iterator[list[str]]:
         if step.opcode in dis.hasjrel:
             depth_at[step.argval] = depth + dis.stack_effect(step.opcode, step.arg, jump=True)
         depth += dis.stack_effect(step.opcode, step.arg, jump=False)
-        if step.opname == "LOAD_CONST":
+        if step.opname in ("LOAD_CONST", "LOAD_COMMON_CONSTANT"):
             stack[depth] = [step.argval] if type(step.argval) is str else _UNNAMED
         elif "LOAD_" in step.opname:  # From 3.13, one step can load two variables, or store one and load another.
             names = step.argval if type(step.argval) is tuple else (step.argval,)
@@ -231,21 +235,24 @@ _sources: dict[int, _Source] = {}
 
 
 def from_source(text: str, frame: FrameType | None = None, *, needs_word: bool = False) -> str | None:
-    """The message as it may leave, or None if the code that is logging shows no sign of it."""
+    """The message as it may leave, or None if the code that is logging shows no sign of it.
+
+    Where the bytecode is unknown, any message might have been formatted, so all but whole constants are withheld.
+    """
     frame, distance = frame or sys._getframe(1), 0
     while frame and distance < _CALLERS:
         source = _sources.get(id(frame.f_code)) or _learn(frame)
         if not source.is_plumbing:
             if text in source.literals:
                 return vouched(text)
-            for template in source.templates:
+            for template in source.templates if _KNOWS_BYTECODE else ():
                 # Punctuation alone fits too many messages by chance.
                 may_fit = text.startswith(template.pieces[0]) and (template.has_word or not (distance or needs_word))
                 if may_fit and (masked := template.masked(text)):
                     return masked
             distance += 1
         frame = frame.f_back
-    return None
+    return None if _KNOWS_BYTECODE else policy.TEXT
 
 
 def _learn(frame: FrameType) -> _Source:
