@@ -9,7 +9,7 @@ name: evalsinks
 
 x-evalsinks: &evalsinks
   image: evalsinks
-  build: { context: ../.., dockerfile: deploy/Dockerfile }
+  pull_policy: never
   restart: unless-stopped
   read_only: true
   cap_drop: [ALL]
@@ -54,20 +54,24 @@ x-nats-environment: &nats-environment
 services:
   serve:
     <<: *evalsinks
+    build: { context: ../.., dockerfile: deploy/Dockerfile } # For all: builds of one image at once can collide.
     command: [serve, --config, /etc/evalsinks/evalsinks.toml]
     environment: { <<: [*shared, *storage] }
     ports: ["127.0.0.1:8080:8080"]
     volumes: ["state:/var/lib/evalsinks", /tmp]
 
   s3:
-    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
+    image: chrislusf/seaweedfs:4.18 # The project's own image.
     restart: unless-stopped
-    entrypoint: [sh, -c, "mkdir -p /data/evals && exec minio server /data"]
-    environment:
-      MINIO_ROOT_USER: s3-root-user
-      MINIO_ROOT_PASSWORD: ${S3_PASSWORD:?see the top of compose.yaml}
-      MINIO_UPDATE: "off"
-      MINIO_BROWSER: "off"
+    entrypoint: [sh, -c]
+    # Only the S3 port asks for credentials, so the other parts listen inside the container alone.
+    command:
+      - >-
+        until echo s3.bucket.list | weed shell -master=127.0.0.1:9333 | grep -qw evals;
+        do echo s3.bucket.create -name evals | weed shell -master=127.0.0.1:9333; sleep 1; done &
+        exec weed server -dir=/data -ip=127.0.0.1 -volume.max=0 -master.volumeSizeLimitMB=1024 -master.telemetry=false
+        -s3 -s3.ip.bind=0.0.0.0 -s3.port=9000 -s3.port.iceberg=0
+    environment: *storage
     ports: ["127.0.0.1:9000:9000"]
     volumes: ["s3:/data"]
 

@@ -90,6 +90,9 @@ def test_compose_is_valid_and_has_no_default_password():
     project = json.loads(result.stdout)
     for name in ("serve", "replica", "registry", "worker"):
         parse(project["services"][name]["command"])
+        assert (project["services"][name]["image"], project["services"][name]["pull_policy"]) == ("evalsinks", "never")
+    builders = [each for each in project["services"].values() if "build" in each]
+    assert [(each["image"], each.get("profiles")) for each in builders] == [("evalsinks", None)]
     assert {port["host_ip"] for each in project["services"].values() for port in each.get("ports", ())} == {"127.0.0.1"}
     assert all(Path(config["file"]).exists() for config in project["configs"].values())
     node = project["services"]["nats-1"]["environment"]
