@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 STATE_VARIABLE = "EVALSINKS_STATE_DIR"
+IS_POSIX = hasattr(os, "fork")
 _NOT_IN_A_PATH = re.compile(r"[\x00\ud800-\udc7f\udd00-\udfff]")  # The rest stand for bytes that are not UTF-8.
 
 StrPath = str | os.PathLike[str]
@@ -13,6 +14,12 @@ StrPath = str | os.PathLike[str]
 
 class SettingsError(ValueError):
     """A setting or a sink's URL is wrong. The message says what to change, and quotes no value."""
+
+
+def require_posix(what: str) -> None:
+    """Delivery needs `flock` and synced folders."""
+    if not IS_POSIX:
+        raise SettingsError(f"{what} is not supported on Windows, where results can only be read and compared; use WSL")
 
 
 def state_folder(given: StrPath | None = None) -> Path:
@@ -39,6 +46,8 @@ def make_private_folder(folder: Path) -> None:
 
 
 def sync_folder(folder: Path) -> None:
+    if not IS_POSIX:  # Windows cannot open a folder.
+        return
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)

@@ -16,6 +16,7 @@ from cyclopts import (
 )
 
 import evalsinks
+from evalsinks.state import require_posix
 from evalsinks_service.cli import output
 
 _ABOUT = "Send eval results once; they reach files, S3 and OpenTelemetry, redacted and durable."
@@ -34,6 +35,7 @@ _COMMANDS = {
     "serve:serve": "Take results over HTTP from workers in any language, and deliver them or queue them.",
     "serve:worker": "Deliver what `serve --queue` has published. Run any number, with the same names for the sinks.",
 }
+_POSIX_ONLY = {target.partition(":")[2] for target in _COMMANDS} - {"validate", "redact", "ls", "show", "compare"}
 
 
 def _version() -> str:
@@ -44,6 +46,8 @@ def _version() -> str:
 
 def parse(arguments: Sequence[str]) -> Callable[[], int | None]:
     """The chosen command, ready to call. Raises `CycloptsError` for a mistake of usage."""
+    if arguments and arguments[0] in _POSIX_ONLY:
+        require_posix(f"`evalsinks {arguments[0]}`")
     app = App(
         "evalsinks",
         help=f"{_ABOUT}\n\n{_STATUSES}",

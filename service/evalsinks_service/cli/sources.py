@@ -64,7 +64,7 @@ def default_store(setup: Setup) -> str:
 
 def in_default_store(name: str, setup: Setup) -> str:
     """The name itself, unless it can only be the id of a stored result."""
-    if "/" in name or os.path.exists(name) or name.lower().endswith((*SUFFIXES, ".parquet")):
+    if "/" in name or os.sep in name or os.path.exists(name) or name.lower().endswith((*SUFFIXES, ".parquet")):
         return name
     if not has_scheme(store := default_store(setup)):
         return os.path.join(store, name)
@@ -116,6 +116,7 @@ class Sources:
             path = Path(name).resolve()
             is_a_runs = path.suffix == ".json" and os.path.exists(path.parent / "runs" / path.stem / "run.json")
             return _Stored(path.parent, path.name) if is_a_runs else None
+        name = name.replace(os.sep, "/")
         if "/" not in name and (self._store or not os.path.isdir(name)):
             return _Stored(self._store or default_store(self._setup), name)
         place, mark, query = name.partition("?") if has_scheme(name) else (name, "", "")

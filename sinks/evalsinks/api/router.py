@@ -37,7 +37,7 @@ from evalsinks.report.runs import EndStatus, checked_end_status
 from evalsinks.runtime.forks import fork_gate
 from evalsinks.runtime.tasks import require_loop
 from evalsinks.runtime.threads import Threads
-from evalsinks.state import SettingsError, StrPath
+from evalsinks.state import SettingsError, StrPath, require_posix
 
 _SAMPLES_SEALED_INLINE = 64  # Below this, a hop to a thread costs more than the work.
 
@@ -84,6 +84,7 @@ class Router:
         settings: Settings | None = None,
         **limits: Unpack[Limits],
     ) -> None:
+        require_posix("a router")
         self.settings = settings = settings or Settings.load()
         self.state_dir = settings.state_folder(state_dir)
         self.redactor = (redactor or settings.redactor(self.state_dir)).with_state_dir(self.state_dir)

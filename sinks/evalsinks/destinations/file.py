@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 from urllib.parse import unquote
 from weakref import WeakValueDictionary
 
-from aiofiles.base import wrap
+from aiofiles.os import wrap
 
 from evalsinks.delivery.sink import ErrorClass, Hint, SinkError, StoredObject, StoreNote
 from evalsinks.destinations import folder
@@ -18,7 +18,7 @@ from evalsinks.report.kinds import KINDS
 from evalsinks.runtime.batching import Batcher
 from evalsinks.runtime.executor import DaemonExecutor
 from evalsinks.runtime.tasks import gather
-from evalsinks.state import SettingsError, StrPath, absolute
+from evalsinks.state import IS_POSIX, SettingsError, StrPath, absolute
 
 T = TypeVar("T")
 _Stored = list[StoreNote] | SinkError
@@ -71,7 +71,8 @@ class FileSink:
         parts, options = split_url(url, ["name", "compression"])
         if parts.netloc not in ("", "localhost") or not parts.path:
             raise SettingsError("a file: URL takes a local path, as in file:///var/evals")
-        return cls(unquote(parts.path, errors="surrogateescape"), **options)
+        path = unquote(parts.path, errors="surrogateescape")
+        return cls(path.removeprefix("/") if not IS_POSIX and path[2:3] == ":" else path, **options)  # As in /C:/evals.
 
     async def write(self, payload: Payload) -> Sequence[Hint] | None:
         require_payload(payload)

@@ -4,7 +4,6 @@ Each path segment is opened relative to its parent without following links, so n
 """
 
 import errno
-import fcntl
 import os
 import secrets
 import stat
@@ -17,10 +16,13 @@ from evalsinks.delivery.sink import StoredObject, StoreNote
 from evalsinks.delivery.versioning import Version, resolve
 from evalsinks.redaction import stamps
 from evalsinks.redaction.payload import Payload
-from evalsinks.state import make_private_folder
+from evalsinks.state import IS_POSIX, make_private_folder, require_posix
+
+if IS_POSIX:
+    import fcntl
 
 _TEMPORARY_PREFIX = ".evalsinks-"
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY
+_FOLDER = os.O_RDONLY | getattr(os, "O_DIRECTORY", 0)
 
 
 def store(root: Path, payloads: Sequence[Payload]) -> list[list[StoreNote] | OSError]:
@@ -57,6 +59,10 @@ def _settle(root: Path, folder: int, payload: Payload, file: "_Temporary") -> li
 
 
 def read(root: Path, key: str) -> bytes | None:
+    if not IS_POSIX:
+        with suppress(FileNotFoundError):
+            return path.read_bytes() if (path := _checked_path(root, key)).is_file() else None
+        return None
     with suppress(FileNotFoundError, NotADirectoryError), _parent(root, key, create=False) as (folder, name):
         found = _read(folder, name)
         return found[0] if found else None
@@ -87,12 +93,23 @@ def _entries(root: Path, parent: str) -> Iterator[Iterable[os.DirEntry[str]]]:
     with ExitStack() as stack:
         entries: Iterable[os.DirEntry[str]] = ()
         try:
-            folder, _ = stack.enter_context(_parent(root, f"{parent}any", create=False))
-            entries = stack.enter_context(os.scandir(folder))
+            if IS_POSIX:
+                folder, _ = stack.enter_context(_parent(root, f"{parent}any", create=False))
+                entries = stack.enter_context(os.scandir(folder))
+            else:
+                entries = stack.enter_context(os.scandir(_checked_path(root, f"{parent}any").parent))
         except OSError as error:
             if error.errno not in (None, errno.ENOENT, *((errno.ENOTDIR, errno.ELOOP) if parent else ())):
                 raise
         yield entries
+
+
+def _checked_path(root: Path, key: str) -> Path:
+    """For reading on Windows, which opens nothing relative to a folder. A link made just after is missed."""
+    path = Path(os.path.realpath(root), key)
+    if {"", ".", ".."} & {*key.split("/")} or {"\\", ":"} & {*key} or Path(os.path.realpath(path)) != path:
+        raise FileNotFoundError("not a key")
+    return path
 
 
 def probe(root: Path) -> None:
@@ -115,6 +132,7 @@ def _replace(root: Path, key: str, body: bytes, stamp: int) -> None:
 @contextmanager
 def _parent(root: Path, key: str, *, create: bool) -> Iterator[tuple[int, str]]:
     """The open folder that holds the key, and the key's last segment."""
+    require_posix("writing to a folder")
     *segments, name = key.split("/")
     if {"", ".", ".."} & {*segments, name}:
         raise FileNotFoundError("not a key")

@@ -75,4 +75,5 @@ def _start_child() -> None:
         reset()
 
 
-os.register_at_fork(before=fork_gate.shut, after_in_parent=fork_gate.reopen, after_in_child=_start_child)
+if hasattr(os, "register_at_fork"):  # Not on Windows.
+    os.register_at_fork(before=fork_gate.shut, after_in_parent=fork_gate.reopen, after_in_child=_start_child)

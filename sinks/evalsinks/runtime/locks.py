@@ -1,11 +1,14 @@
 """Ownership of a file in the state folder, held as an OS lock, which ends with the process."""
 
-import fcntl
 import os
 from contextlib import suppress
 from pathlib import Path
 
 from evalsinks.runtime.forks import fork_gate, in_forked_child
+from evalsinks.state import IS_POSIX
+
+if IS_POSIX:
+    import fcntl
 
 _held: set["Lock"] = set()
 

@@ -7,7 +7,6 @@ It is a plain file that only grows. Beside a busy thread each system call waits 
 making a database takes more of them than an event has time for.
 """
 
-import fcntl
 import os
 import re
 import time
@@ -23,7 +22,10 @@ from evalsinks.redaction.payload import Payload
 from evalsinks.redaction.stamps import STEP
 from evalsinks.runtime import logs
 from evalsinks.runtime.locks import Lock, lock_path, read_note
-from evalsinks.state import sync_folder
+from evalsinks.state import IS_POSIX, sync_folder
+
+if IS_POSIX:
+    import fcntl
 
 OBJECT_BYTES = 8 << 20
 OBJECT_SECONDS = 60.0
