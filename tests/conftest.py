@@ -16,8 +16,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="session", autouse=True)
 def anyio_backend():
+    """With this, anyio runs every async test. The oldest release that we support has no `anyio_mode`."""
     return "asyncio"
 
 

@@ -33,7 +33,9 @@ class Metrics:
         self._accepted: Counter[str] = Counter()
         self._redactions: Counter[str] = Counter()
         self._registry = CollectorRegistry()
-        readers = [PrometheusMetricReader(registry=self._registry), *_otlp_readers()]
+        prometheus = PrometheusMetricReader()
+        self._registry.register(prometheus._collector)  # Its `registry` argument would need the SDK at 1.42.
+        readers = [prometheus, *_otlp_readers()]
         self._provider = MeterProvider(readers, _resource(redactor), AlwaysOffExemplarFilter(), shutdown_on_exit=False)
         meter = self._provider.get_meter("evalsinks")
         for name, callback, description in [

@@ -108,7 +108,7 @@ def _read_line(drafter: Drafter, line: bytes, place: str, received: datetime | N
         elif version == VERSION:
             problem = f"is not valid {VERSION}: it needs a time with a zone, a level, an event and fields"
             return drafter.again(msgspec.convert(given, Event))
-    except (ValueError, OverflowError, RecursionError):
+    except (msgspec.DecodeError, ValueError, OverflowError, RecursionError):
         version = VERSION
     if version == VERSION:
         raise ReportError(problem, place)
