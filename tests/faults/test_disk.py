@@ -6,6 +6,7 @@ import shutil
 import signal
 import sqlite3
 import stat
+import subprocess
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -245,7 +246,7 @@ async def test_the_outbox_is_private_holds_redacted_bytes_and_gives_space_back(t
             paths = [state_dir, *state_dir.rglob("*")]
             assert {stat.S_IMODE(path.stat().st_mode) for path in paths} == {0o600, 0o700}
             # Copied by another process: closing a file here would drop SQLite's locks on it.
-            assert os.spawnlp(os.P_WAIT, "grep", "grep", "-rq", "jo@example.com", str(state_dir)) == 1
+            assert subprocess.run(["grep", "-rq", "jo@example.com", state_dir], check=False).returncode == 1
         assert size() > 3_000_000
         sink.heal()
         await until(lambda: size() < 300_000)
