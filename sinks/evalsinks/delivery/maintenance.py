@@ -160,7 +160,7 @@ def _survey_runs(group: SinkGroup, found: Survey) -> list[Path]:
         owner = holder(lock_path(path))
         try:
             state, samples = journal.peek(path)
-        except (*STORAGE_ERRORS, ValueError):
+        except (*STORAGE_ERRORS, ValueError, msgspec.DecodeError):
             state = None
         if state is None:
             unreadable += [] if owner else [path]

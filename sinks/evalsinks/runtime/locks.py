@@ -1,12 +1,15 @@
 """Ownership of a file in the state folder, held as an OS lock, which ends with the process."""
 
 import errno
-import fcntl
 import os
 from contextlib import suppress
 from pathlib import Path
 
 from evalsinks.runtime.forks import fork_gate, in_forked_child
+from evalsinks.state import IS_POSIX
+
+if IS_POSIX:
+    import fcntl
 
 NO_LOCKS = (errno.ENOSYS, errno.EOPNOTSUPP)
 
