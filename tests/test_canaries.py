@@ -122,7 +122,7 @@ async def use_the_library(urls):
         deliveries.append(run.delivery)
         await router.flush()
         router._events.close()
-        await router._pipeline.spools._send(young_too=True)
+        await router._pipeline.spools._send(even_if_not_due=True)
         while any(each.pending and not each.error for each in router.stats().values()):
             await asyncio.sleep(0.02)
     print(router, run, deliveries, [each.receipt for each in deliveries], router.stats(), router.sinks[:-1])

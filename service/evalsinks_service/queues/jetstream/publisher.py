@@ -32,8 +32,9 @@ class MessagePublisher:
         self, jetstream: RetryingClient, layout: StreamLayout, codec: MessageCodec, kinds: Mapping[str, Collection[str]]
     ) -> None:
         self._jetstream, self._layout, self._codec, self._keys = jetstream, layout, codec, sorted(kinds)
-        self._takers = {kind: [key for key in self._keys if kind in kinds[key]] for kind in KINDS}
-        self._batchers = {kind: Batcher(self._publish_together) for kind in KINDS}
+        queued = [kind for kind in KINDS if not KINDS[kind].is_disposable]
+        self._takers = {kind: [key for key in self._keys if kind in kinds[key]] for kind in queued}
+        self._batchers = {kind: Batcher(self._publish_together) for kind in queued}
 
     def sequences(self, id: str) -> dict[str, int] | None:
         """By the key of each sink that has a message. None unless the id is of this set of sinks."""
