@@ -92,7 +92,7 @@ def _move_into(outbox: Path, taken: Path) -> None:
         (path for path in taken.rglob("*") if path.is_file()), key=lambda path: path.suffix in (".db", ".lock")
     ):
         target = outbox / path.relative_to(taken)
-        if path.parent.name == "runs":  # This machine may have its own go at the same id.
+        if path.parent.name == "runs":  # This machine may have its own run with the same id.
             stem, _, ending = path.name.partition(".")
             if any(not os.path.samefile(ours, path.with_name(ours.name)) for ours in target.parent.glob(f"{stem}.db")):
                 target = target.with_name(f"{stem}-{taken.name}.{ending}")

@@ -41,6 +41,10 @@ def superseded_manifest(id: str, digest: str) -> str:
     return f"{run_folder(id)}superseded/{digest}.json"
 
 
+def is_superseded_manifest(key: str) -> bool:
+    return key.startswith("runs/") and key.split("/")[2:3] == ["superseded"]
+
+
 def run_id(key: str) -> str:
     """Of a whole report, or of anything in a run's folder."""
     return key.split("/")[1] if "/" in key else key.removesuffix(".json")

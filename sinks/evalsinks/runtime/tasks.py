@@ -5,7 +5,7 @@ import math
 import os
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextvars import Context, copy_context
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -15,6 +15,7 @@ from anyio.abc import TaskGroup
 from evalsinks.runtime import logs
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 Args = TypeVarTuple("Args")
 
 _detached: set[asyncio.Task[Any]] = set()  # A loop refers to its tasks only weakly.
@@ -54,6 +55,15 @@ async def gather(calls: Iterable[Awaitable[T]]) -> list[T]:
     if failures:
         raise failures[0]
     return [results[position] for position in range(len(results))]
+
+
+async def gather_in_chunks(
+    function: Callable[[Item], Awaitable[T]], items: Sequence[Item], size: int
+) -> AsyncIterator[list[tuple[Item, T]]]:
+    """Each item with its result, `size` at a time. The next chunk starts only when it is asked for."""
+    for start in range(0, len(items), size):
+        chunk = items[start : start + size]
+        yield list(zip(chunk, await gather(map(function, chunk)), strict=True))
 
 
 class Supervisor:

@@ -51,7 +51,9 @@ class Merges:
         try:
             # For most owners one listing shows that no worker has joined, and that no other result has been sent.
             listed = await stored.listing() if owner_ended_at else []
-            if owner_ended_at and not any(keys.is_joiners(each.key) or _is_superseded(each) for each in listed):
+            if owner_ended_at and not any(
+                keys.is_joiners(each.key) or keys.is_superseded_manifest(each.key) for each in listed
+            ):
                 return Attempt()
             async with self._locks.setdefault((store, id), anyio.Lock()):
                 now, manifest = stamps.next_stamp(), await stored.manifest()
@@ -94,7 +96,11 @@ class Merges:
         # Without workers, only a run that overlapped this one matters, and an id may have been used every night.
         since = 0 if spans else open_interval(manifest)[0] / 1e9 - stamps.MAX_SECONDS_AHEAD
         others = await stored.earlier_manifests(
-            [each.key for each in listed if _is_superseded(each) and each.modified.timestamp() >= since]
+            [
+                each.key
+                for each in listed
+                if keys.is_superseded_manifest(each.key) and each.modified.timestamp() >= since
+            ]
         )
         joined, is_own = belonging(manifest, spans, others), manifest.ended_at == owner_ended_at
         if is_own:
@@ -135,10 +141,6 @@ class Merges:
             closed=closed,
             stamp=(ended // stamps.STEP + 1 + len(collector.spans)) * stamps.STEP,
         )
-
-
-def _is_superseded(stored: StoredObject) -> bool:
-    return stored.key.split("/")[2:3] == ["superseded"]
 
 
 def _warn_of_workers(id: str, reason: str) -> None:

@@ -18,7 +18,7 @@ from evalsinks.redaction.redactor import Redactor
 from evalsinks.report import codec, keys, runs
 from evalsinks.report.errors import ReportError
 from evalsinks.report.runs import RunManifest
-from evalsinks.runtime.tasks import gather
+from evalsinks.runtime.tasks import gather_in_chunks
 from evalsinks.runtime.threads import Threads
 
 _READS_AT_ONCE = 16
@@ -55,14 +55,13 @@ class StoredRun:
         return body
 
     async def each_batch(self, names: Sequence[str], use: Callable[[str, runs.Batch], object]) -> None:
-        def use_all(some: Sequence[str], bodies: Sequence[bytes | None]) -> None:
-            for key, body in zip(some, bodies, strict=True):
+        def use_all(read: Sequence[tuple[str, bytes | None]]) -> None:
+            for key, body in read:
                 if body is not None:
                     use(key, decode_batch(key, body))
 
-        for start in range(0, len(names), _READS_AT_ONCE):
-            some = names[start : start + _READS_AT_ONCE]
-            await self.thread.run(use_all, some, await gather(map(self._read, some)))
+        async for read in gather_in_chunks(self._read, names, _READS_AT_ONCE):
+            await self.thread.run(use_all, read)
 
     async def collect(self, expected: int | None) -> tuple[BatchCollector, RunState]:
         """Every batch under the id, for `publish`."""
@@ -83,8 +82,8 @@ class StoredRun:
 
     async def earlier_manifests(self, names: Sequence[str]) -> list[RunManifest]:
         manifests = []
-        for start in range(0, len(names), _READS_AT_ONCE):
-            for body in filter(None, await gather(map(self._read, names[start : start + _READS_AT_ONCE]))):
+        async for read in gather_in_chunks(self._read, names, _READS_AT_ONCE):
+            for body in [body for _, body in read if body]:
                 with suppress(ReportError):
                     manifests.append(runs.decode_manifest(body))
         return manifests

@@ -19,7 +19,7 @@ from evalsinks.report import codec, keys, model, rules, runs, times
 from evalsinks.report.errors import ReportError, UnknownVersionError
 from evalsinks.report.model import Report
 from evalsinks.report.runs import Batch, Part, RunManifest, RunStatus
-from evalsinks.runtime.tasks import gather
+from evalsinks.runtime.tasks import gather, gather_in_chunks
 from evalsinks.runtime.threads import Threads
 
 T = TypeVar("T")
@@ -210,12 +210,8 @@ class Results:
         return {stored.key: known[stored] for stored in own.batches if stored in known}
 
     async def _read_all(self, wanted: Sequence[StoredObject], decode: Callable[[bytes], T]) -> dict[StoredObject, T]:
-        found: dict[StoredObject, T] = {}
-        for start in range(0, len(wanted), _READS_AT_ONCE):
-            some = wanted[start : start + _READS_AT_ONCE]
-            read = await gather(self._read(stored, decode) for stored in some)
-            found |= {stored: value for stored, value in zip(some, read, strict=True) if value}
-        return found
+        chunks = gather_in_chunks(lambda stored: self._read(stored, decode), wanted, _READS_AT_ONCE)
+        return {stored: value async for read in chunks for stored, value in read if value}
 
     async def _read(self, stored: StoredObject, decode: Callable[[bytes], T]) -> T | None:
         try:
