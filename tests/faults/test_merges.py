@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -140,3 +140,15 @@ async def test_a_store_that_cannot_list_leaves_no_run_pending():
     async with Router([failing_to_list(MemorySink(), "internal")]) as router, router.run("r", **NAMES) as run:
         await run.add(sample())
     assert run.delivery.receipt.ok
+
+
+async def test_a_merge_goes_by_the_id_that_it_was_given_and_not_by_one_read_from_the_store(tmp_path):
+    folder = tmp_path / "out"
+    async with Router([folder], state_dir=tmp_path / "worker") as workers, AsyncExitStack() as working:
+        async with Router([folder]) as router, router.run("r", **NAMES):
+            joined = await working.enter_async_context(workers.join("r", **NAMES))
+        described = folder / "runs/r/run.json"
+        described.write_bytes(described.read_bytes().replace(b'"id":"r"', b'"id":"other"'))
+        await joined.add(sample("worker"))
+    assert [path.name for path in folder.glob("*.json")] == ["r.json"]
+    assert ids(decode((folder / "r.json").read_bytes())) == ["worker"]

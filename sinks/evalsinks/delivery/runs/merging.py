@@ -104,7 +104,7 @@ class Merges:
         )
         joined, is_own = belonging(manifest, spans, others), manifest.ended_at == owner_ended_at
         if is_own:
-            _warn_of_others(manifest, spans, others)
+            _warn_of_others(stored.id, manifest, spans, others)
         if not joined and (is_own or not owner_ended_at):
             return
 
@@ -112,7 +112,7 @@ class Merges:
             if key in joined or belonging(manifest, [BatchSpan.of(key, batch.header)], others):
                 collector.add(key, batch)
 
-        with closing(await stored.thread.run(BatchCollector, manifest.id)) as collector:
+        with closing(await stored.thread.run(BatchCollector, stored.id)) as collector:
             await stored.each_batch([key for key in names if key in joined or not keys.is_joiners(key)], add)
             if not collector.spans:
                 return
@@ -147,10 +147,10 @@ def _warn_of_workers(id: str, reason: str) -> None:
     logs.warn(f"a run's report lacks the workers that joined it; {_REMEDY}", run=id, reason=reason)
 
 
-def _warn_of_others(manifest: RunManifest, spans: Sequence[BatchSpan], others: Sequence[RunManifest]) -> None:
+def _warn_of_others(id: str, manifest: RunManifest, spans: Sequence[BatchSpan], others: Sequence[RunManifest]) -> None:
     if workers := {span.head for span in unclaimed(spans, [manifest, *others])}:
         message = f"workers that did not overlap a run are not in its report; if they are its own, {_REMEDY}"
-        logs.warn(message, run=manifest.id, workers=len(workers))
+        logs.warn(message, run=id, workers=len(workers))
     if overlapping(manifest, others):
         message = "another run with this id completed after this one began; its report is now under superseded/"
-        logs.warn(message, run=manifest.id)
+        logs.warn(message, run=id)

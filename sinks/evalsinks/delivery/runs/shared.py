@@ -36,17 +36,17 @@ class StoredRun:
     """What one store has under a run's id. Every call may raise `SinkError`."""
 
     def __init__(self, store: GuardedSink, id: str, redactor: Redactor) -> None:
-        self._guard, self._store, self._id, self._redactor = store, cast(Store, store.sink), id, redactor
+        self._guard, self._store, self.id, self._redactor = store, cast(Store, store.sink), id, redactor
         self.thread = Threads()
 
     async def listing(self) -> list[StoredObject]:
         async def listed() -> list[StoredObject]:
-            return [stored async for stored in self._store.list(keys.run_folder(self._id))]
+            return [stored async for stored in self._store.list(keys.run_folder(self.id))]
 
         return await self._guard.call(listed, codec.MAX_BYTES)
 
     async def manifest(self) -> RunManifest | None:
-        body = await self._read(keys.manifest(self._id))
+        body = await self._read(keys.manifest(self.id))
         return None if body is None else runs.decode_manifest(body)
 
     async def _read(self, key: str) -> bytes | None:
@@ -65,7 +65,7 @@ class StoredRun:
 
     async def collect(self, expected: int | None) -> tuple[BatchCollector, RunState]:
         """Every batch under the id, for `publish`."""
-        collector = await self.thread.run(BatchCollector, self._id)
+        collector = await self.thread.run(BatchCollector, self.id)
         try:
             now, names = stamps.next_stamp(), [stored.key for stored in await self.listing()]
             await self.each_batch([key for key in names if keys.is_batch(key)], collector.add)
@@ -75,7 +75,7 @@ class StoredRun:
             raise
 
     async def reports(self, manifest: RunManifest) -> AsyncIterator[bytes]:
-        for key in [keys.part(self._id, part.digest) for part in manifest.parts] or [keys.report(self._id)]:
+        for key in [keys.part(self.id, part.digest) for part in manifest.parts] or [keys.report(self.id)]:
             if (body := await self._read(key)) is None:
                 raise IncompleteRunError("the store lacks the run's report")
             yield body
